@@ -1,0 +1,47 @@
+# GPU is auto, cuda, rocm or cpu. ARGS goes to the assistant, or to pytest.
+GPU ?= auto
+TOOLS := build/tools
+DEV := build/dev
+# Ours come last, so that a site's own Apptainer is the one used.
+BUILD := PATH="$$PATH:$(CURDIR)/$(TOOLS)/bin:$(CURDIR)/$(TOOLS)/env/bin" $(TOOLS)/env/bin/python -m ofa build
+# The test cluster has daemons and users, which takes root.
+AS_ROOT := $(shell [ "$$(id -u)" = 0 ] || echo sudo --preserve-env)
+
+.PHONY: run image test test-fast lint bench clean
+.SILENT:
+
+run: image
+	build/bin/ofa models setup
+	build/bin/ofa $(ARGS)
+
+image: $(TOOLS)/done
+	$(BUILD) --gpu $(GPU) $(BUILD_ARGS)
+
+test: GPU = cpu
+test: image $(DEV)/done
+	$(AS_ROOT) $(DEV)/bin/python -m pytest $(ARGS)
+
+test-fast: $(DEV)/done
+	$(DEV)/bin/python -m pytest tests/unit $(ARGS)
+
+lint: $(DEV)/done
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check --quiet .
+	$(DEV)/bin/mypy
+
+bench: GPU = cpu
+bench: image $(DEV)/done
+	$(AS_ROOT) env PYTHONPATH=.:tests $(DEV)/bin/python benchmarks/run.py $(ARGS)
+
+clean:
+	rm -rf build/bin build/cache build/dev build/libexec build/modulefiles build/python build/tools build/ofa.sif
+
+$(TOOLS)/done: scripts/tools requirements/host.lock
+	scripts/tools $(TOOLS)
+	touch $@
+
+$(DEV)/done: $(TOOLS)/done requirements/dev.lock
+	echo "ofa: Installing the test tools ..." >&2
+	$(TOOLS)/env/bin/python -m venv --clear $(DEV)
+	$(DEV)/bin/python -m pip install --quiet --no-compile --no-deps --require-hashes -r requirements/dev.lock
+	touch $@

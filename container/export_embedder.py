@@ -1,0 +1,66 @@
+"""Export a sentence-transformers model, pooling included, to int8 ONNX: export_embedder.py NAME DIR."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from onnxruntime.quantization import QuantType, quantize_dynamic
+from sentence_transformers import SentenceTransformer
+
+# What these families were trained with, which their files do not record.
+PREFIXES = {
+    "e5-": ("query: ", "passage: "),
+    "bge-": ("Represent this sentence for searching relevant passages: ", ""),
+}
+
+
+class Pooled(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids: Any, attention_mask: Any) -> Any:
+        features = self.model({"input_ids": input_ids, "attention_mask": attention_mask})
+        return torch.nn.functional.normalize(features["sentence_embedding"], dim=1)
+
+
+def export(name: str, folder: Path) -> None:
+    model = SentenceTransformer(name, device="cpu", model_kwargs={"attn_implementation": "eager"}).eval()
+    example = model.tokenizer(["an example", "a longer example of text"], padding=True, return_tensors="pt")
+    inputs = ["input_ids", "attention_mask"]
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        full_precision = f"{scratch}/model.onnx"
+        torch.onnx.export(
+            Pooled(model).eval(),
+            tuple(example[key] for key in inputs),
+            full_precision,
+            input_names=inputs,
+            output_names=["vector"],
+            dynamic_axes={"vector": {0: "texts"}} | {key: {0: "texts", 1: "tokens"} for key in inputs},
+            opset_version=17,
+            dynamo=False,
+        )
+        # Seven-bit weights, since processors without VNNI overflow on eight.
+        quantize_dynamic(
+            full_precision,
+            folder / "model.onnx",
+            weight_type=QuantType.QInt8,
+            per_channel=True,
+            reduce_range=True,
+        )
+    model.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
+    query, passage = next((pair for family, pair in PREFIXES.items() if family in Path(name).name), ("", ""))
+    description = {
+        "name": name,
+        "query_prefix": model.prompts.get("query") or query,
+        "passage_prefix": model.prompts.get("document") or passage,
+        "max_tokens": model.max_seq_length,
+    }
+    (folder / "embedder.json").write_text(json.dumps(description))
+
+
+if __name__ == "__main__":
+    export(sys.argv[1], Path(sys.argv[2]))

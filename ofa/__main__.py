@@ -1,0 +1,5 @@
+import sys
+
+from ofa.cli import main
+
+sys.exit(main())

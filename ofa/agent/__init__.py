@@ -1,0 +1,1 @@
+"""The loop between the model and its tools. It emits events and never prints."""

@@ -1,0 +1,55 @@
+"""What the loop reports. The terminal and --json are two renderings of these."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+
+class Status(NamedTuple):
+    """What is being waited for; empty when the wait is over."""
+
+    text: str
+
+
+class Notice(NamedTuple):
+    text: str
+
+
+class Text(NamedTuple):
+    text: str
+
+
+class Thinking(NamedTuple):
+    text: str
+
+
+class ToolStarted(NamedTuple):
+    name: str
+    arguments: Mapping[str, Any]
+
+
+class ToolOutput(NamedTuple):
+    text: str
+
+
+class ToolFinished(NamedTuple):
+    name: str
+    ok: bool
+    summary: str
+
+
+class Sources(NamedTuple):
+    sources: list[dict[str, str]]  # each has source, place and url
+
+
+class Failure(NamedTuple):
+    text: str
+
+
+class Done(NamedTuple):
+    ok: bool
+
+
+Event = Status | Notice | Text | Thinking | ToolStarted | ToolOutput | ToolFinished | Sources | Failure | Done
+Emit = Callable[[Event], None]

@@ -1,0 +1,24 @@
+"""The system prompt, from the files that the image and the site supply."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ofa.config.modes import Mode, layered_text
+from ofa.config.site import Settings
+
+
+def system_prompt(
+    mode: Mode, layers: Sequence[Path], settings: Settings, folders: Mapping[Path, bool], has_workbench: bool
+) -> str:
+    site = settings.site
+    facts = [f"The cluster is {site.long_name or site.name}. {site.description}".strip()] if site.name else []
+    bound = ", ".join(f"{path}{'' if writable else ' (read-only)'}" for path, writable in folders.items())
+    facts.append(f"Your folders: {bound or 'none'}.")
+    if not has_workbench:
+        facts.append("You cannot run commands in this session. Give the user the commands to run.")
+    elif settings.sandbox.network == "host":
+        facts.append("At this site, your commands and jobs do have the network.")
+    sandbox = [layered_text("AGENTS.md", layers)] if has_workbench else []
+    return "\n\n".join([layered_text("prompts/common.md", layers), mode.prompt, *sandbox, "\n".join(facts)])

@@ -1,0 +1,113 @@
+"""The agent's end of the workbench's shell. What comes back from there is untrusted."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ofa.errors import SandboxError
+from ofa.wire import Channel, in_background
+
+# Starts a workbench. Returns the channel to its shell, and the launcher's for approvals.
+OpenWorkbench = Callable[[], tuple[Channel, Channel]]
+JudgeJob = Callable[[str, str], str | None]
+_KILL_SECONDS = 5
+
+
+class Finished(NamedTuple):
+    status: int
+    folder: str
+    timed_out: bool
+
+
+class Shell:
+    def __init__(self, open_workbench: OpenWorkbench) -> None:
+        self._open_workbench = open_workbench
+        self._channels: tuple[Channel, Channel] | None = None
+        self._inbox: queue.Queue[tuple[Channel, dict[str, Any] | None]] = queue.Queue()
+        self._running = False
+
+    def run(
+        self, command: str, timeout: float, on_output: Callable[[str], None], judge_job: JudgeJob
+    ) -> Finished:
+        """Ctrl-C and the timeout end the command's whole process group."""
+        shell, _ = self._channels = self._channels or self._start()
+        self._running = True
+        try:
+            with contextlib.suppress(OSError):  # a dead workbench is noticed below
+                shell.send(command=command)
+            try:
+                return self._follow(timeout, on_output, judge_job)
+            except TimeoutError:
+                return self._kill(on_output)._replace(timed_out=True)
+            except KeyboardInterrupt:
+                self._kill(on_output)
+                raise
+        finally:
+            self._running = False
+
+    def _start(self) -> tuple[Channel, Channel]:
+        shell, launcher = self._open_workbench()
+        reply = launcher.receive() or {"error": "The launcher has gone."}
+        if "error" in reply:
+            shell.close()
+            launcher.close()
+            raise SandboxError(reply["error"])
+        inbox = self._inbox = queue.Queue(maxsize=16)
+
+        def collect(channel: Channel) -> None:
+            for message in channel:
+                if self._running:
+                    inbox.put((channel, message))
+                elif channel is launcher:
+                    launcher.send(
+                        refusal="a background process cannot ask for approval. Submit in the foreground."
+                    )
+            if channel is shell:
+                inbox.put((shell, None))
+
+        in_background(collect, shell)
+        in_background(collect, launcher)
+        return shell, launcher
+
+    def _follow(self, timeout: float, on_output: Callable[[str], None], judge_job: JudgeJob) -> Finished:
+        assert self._channels
+        launcher = self._channels[1]
+        deadline = time.monotonic() + timeout
+        while (left := deadline - time.monotonic()) > 0:
+            try:
+                sender, message = self._inbox.get(timeout=min(left, 3600))
+            except queue.Empty:
+                continue
+            if message is None:
+                raise self._lost()
+            if sender is launcher:
+                refusal: str | None = "the user interrupted."
+                try:
+                    refusal = judge_job(message["request"], message["script"])
+                finally:
+                    with contextlib.suppress(OSError):
+                        launcher.send(refusal=refusal)
+                deadline = time.monotonic() + left  # the person's time is not the command's
+            elif isinstance(message.get("status"), int):
+                return Finished(message["status"], str(message.get("folder")), timed_out=False)
+            else:
+                on_output(str(message.get("output", "")))
+        raise TimeoutError
+
+    def _kill(self, on_output: Callable[[str], None]) -> Finished:
+        assert self._channels
+        try:
+            self._channels[0].send(kill=True)
+            return self._follow(_KILL_SECONDS, on_output, lambda *_: "the command was stopped.")
+        except (OSError, KeyboardInterrupt):  # TimeoutError is an OSError
+            raise self._lost() from None
+
+    def _lost(self) -> SandboxError:
+        for channel in self._channels or ():
+            channel.close()
+        self._channels = None
+        return SandboxError("The workbench ended. The next command gets a new one, in the project's folder.")

@@ -1,0 +1,63 @@
+"""What a tool is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import pydantic
+
+from ofa.agent.approvals import Approvals, Request
+from ofa.errors import OfaError
+from ofa.model.backend import ToolSpec
+
+MAX_RESULT_CHARS = 12000
+
+
+class ToolError(OfaError):
+    """Its text goes to the model, which can then try something else."""
+
+
+class Arguments(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=True):
+    pass
+
+
+class Outcome(NamedTuple):
+    for_model: str
+    for_person: str
+    ok: bool = True
+
+
+class Tool(NamedTuple):
+    name: str
+    description: str
+    arguments: type[Arguments]
+    action: Callable[[Any], Outcome]
+
+    def spec(self) -> ToolSpec:
+        schema = self.arguments.model_json_schema()
+        for entry in (schema, *schema["properties"].values()):
+            entry.pop("title", None)
+        return ToolSpec(self.name, self.description, schema)
+
+    def run(self, arguments: Mapping[str, Any]) -> Outcome:
+        try:
+            return self.action(self.arguments.model_validate(arguments))
+        except pydantic.ValidationError as error:
+            problems = "; ".join(
+                f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()
+            )
+            return failed(
+                f"Bad arguments. {problems}. {self.name} takes: {', '.join(self.arguments.model_fields)}."
+            )
+        except OfaError as error:
+            return failed(str(error))
+
+
+def failed(message: str) -> Outcome:
+    return Outcome(message, message, ok=False)
+
+
+def require(approvals: Approvals, request: Request) -> None:
+    if refusal := approvals.refusal(request):
+        raise ToolError(f"Not done: {refusal}")

@@ -1,0 +1,96 @@
+"""File access for the tools, held to the bound folders even while a command swaps links in them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import stat
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from ofa.agent.tools.base import ToolError
+from ofa.config.paths import AUTORUN_NAMES
+
+
+class Workspace:
+    def __init__(self, folders: Mapping[Path, bool], folder: Path) -> None:
+        """`folders` maps each bound folder to whether it is writable."""
+        self._folders = folders
+        self.first_folder = folder
+        self.folder = folder  # follows the shell's
+
+    def resolve(self, name: str, writing: bool = False) -> Path:
+        if "\0" in name:
+            raise ToolError("A path cannot hold a NUL character.")
+        path = Path(os.path.realpath(self.folder / name))
+        holders = [folder for folder in self._folders if path.is_relative_to(folder)]
+        if not holders:
+            raise ToolError(
+                f"{name} is outside the bound folders: {', '.join(map(str, self._folders)) or 'none'}."
+            )
+        holder = max(holders, key=lambda folder: len(folder.parts))
+        if writing and not self._folders[holder]:
+            raise ToolError(f"{holder} is read-only here.")
+        if writing and set(path.relative_to(holder).parts) & set(AUTORUN_NAMES):
+            raise ToolError(
+                f"{name} is protected, since other tools run what is there. Ask the user to change it."
+            )
+        return path
+
+    @contextlib.contextmanager
+    def open(self, path: Path) -> Iterator[BinaryIO]:
+        with _explained(path), _parent(path) as parent:
+            descriptor = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                os.close(descriptor)
+                raise ToolError(f"{path} is not a regular file.")
+            with os.fdopen(descriptor, "rb") as file:
+                yield file
+
+    def names_in(self, path: Path) -> list[str]:
+        with _explained(path), _parent(path / "any") as folder:
+            return sorted(os.listdir(f"/proc/self/fd/{folder}"))
+
+    def replace(self, path: Path, content: bytes) -> None:
+        """Whole or not at all, keeping the file's mode."""
+        temporary = f".ofa-{secrets.token_hex(6)}"
+        with _explained(path), _parent(path, create=True) as parent:
+            try:
+                with os.fdopen(
+                    os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent), "wb"
+                ) as file:
+                    with contextlib.suppress(FileNotFoundError):
+                        mode = os.lstat(path.name, dir_fd=parent).st_mode
+                        if not mode & stat.S_IWUSR:
+                            raise ToolError(f"{path} is write-protected.")
+                        os.fchmod(file.fileno(), stat.S_IMODE(mode))
+                    file.write(content)
+                os.replace(temporary, path.name, src_dir_fd=parent, dst_dir_fd=parent)
+            finally:
+                with contextlib.suppress(OSError):
+                    os.unlink(temporary, dir_fd=parent)
+
+
+@contextlib.contextmanager
+def _parent(path: Path, create: bool = False) -> Iterator[int]:
+    """Walk down a resolved path. Any link met now was planted since, and stops the walk."""
+    folder = os.open("/", os.O_PATH)
+    try:
+        for name in path.parts[1:-1]:
+            if create and not os.access(name, os.F_OK, dir_fd=folder):
+                os.mkdir(name, dir_fd=folder)
+            above, folder = folder, os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            os.close(above)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+@contextlib.contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(f"{path}: {error.strerror}.") from None

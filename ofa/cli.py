@@ -1,0 +1,136 @@
+"""The one command line. It sends each command to the host side or to the image side."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+from ofa import __version__
+from ofa.config.paths import in_image
+from ofa.errors import ConfigError, exit_status
+
+MODES = ("code", "hpc")
+APPROVAL_MODES = ("read-only", "ask", "auto", "all")
+DEFAULT_BUDGET = 6000
+# command: (summary, its handler on the host, its handler in the image)
+_COMMANDS = {
+    "chat": ("", "host.launch:chat", "image.chat:chat"),
+    "exec": ("run one command in the workbench", "host.execute:execute", None),
+    "search": ("show what retrieval would give the model", "host.launch:search", "image.documents:search"),
+    "index": ("refresh the shared collections", "host.launch:index", "image.documents:index"),
+    "status": ("show the model's allocation", "host.status:status", None),
+    "stop": ("release the model's allocation now", "host.status:stop", None),
+    "models": ("get a model", "host.launch:models", "image.models:models"),
+    "build": ("build the image from a checkout", "host.build.image:build", None),
+    "install": ("deploy an image, its launcher and a modulefile", "host.install:install", None),
+    "unpack": ("write the launcher out of the image", None, "image.unpack:unpack"),
+}
+# Without these, `ofa doctor` would be put to the model as a question, on a GPU.
+_PLANNED_COMMANDS = ("bind", "check", "doctor", "eval", "jobs", "mcp")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"ofa: {message}. See `{self.prog} --help`.\n")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _chat_parser() -> _Parser:
+    listing = "\n".join(f"  ofa {name:8} {entry[0]}" for name, entry in _COMMANDS.items() if entry[0])
+    parser = _Parser(
+        prog="ofa",
+        description="An AI assistant for Slurm clusters. It sees only the current folder.",
+        epilog=f"other commands:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("question", nargs="*", help="one task, then exit; piped input joins it (default: chat)")
+    add("--mode", default="code", metavar="NAME", help="a mode of the image or the site (default: code)")
+    for mode in MODES:
+        add(f"--{mode}", dest="mode", action="store_const", const=mode, help=f"the same as --mode {mode}")
+    add("--model", metavar="ID", help="the model to use")
+    add("--list-models", action="store_true", help="list the installed models")
+    add("--approve", choices=APPROVAL_MODES, default="ask", help="what needs no asking (default: ask)")
+    add("--no-rag", action="store_true", help="do not add documentation to questions")
+    add("--local", action="store_true", help="run the model here, without an allocation")
+    add("--json", action="store_true", help="print a task's events as JSON Lines")
+    add("--version", action="version", version=f"ofa {__version__}")
+    return parser
+
+
+def _command_parser(command: str) -> _Parser:
+    parser = _Parser(prog=f"ofa {command}", description=_COMMANDS[command][0], allow_abbrev=False)
+    add = parser.add_argument
+    if command == "exec":
+        add("program", nargs=argparse.REMAINDER, metavar="-- CMD...")
+    elif command == "search":
+        add("query", nargs="*")
+        add("--collection", action="append", metavar="NAME", help="search only this one (default: all)")
+        add("--budget", type=_positive, default=DEFAULT_BUDGET, metavar="CHARS")
+        add("--batch", type=Path, metavar="FILE", help='JSON Lines, each with a "question"')
+        add("--json", action="store_true")
+    elif command == "index":
+        add("--config", type=Path, metavar="FILE", help="default: $OFA_ROOT/collections.toml")
+        add("--collection", action="append", metavar="NAME", help="refresh only this one")
+        add("--force", action="store_true", help="embed everything again")
+    elif command == "status":
+        add("--json", action="store_true")
+    elif command == "models":
+        actions = parser.add_subparsers(dest="action", required=True)
+        pull = actions.add_parser("pull", help="get a named model")
+        pull.add_argument("name", help="an Ollama name, hf:ORG/REPO, a GGUF file or a safetensors folder")
+        setup = actions.add_parser("setup", help="get one that suits the hardware, unless one is installed")
+        setup.add_argument("--memory-gb", type=_positive, help="the memory to fit (default: detected)")
+    elif command == "build":
+        add("--source", type=Path, default=Path(), metavar="DIR", help="the checkout (default: here)")
+        add("--output", type=Path, default=Path("build"), metavar="DIR", help="default: build")
+        add("--gpu", choices=("auto", "cuda", "rocm", "cpu"), default="auto")
+        add("--base", default="docker://debian:bookworm-slim", metavar="URI", help="a Debian base image")
+        add("--compression", choices=("lz4", "gzip", "zstd"), default="lz4")
+    elif command in ("install", "unpack"):
+        add("prefix", type=Path)
+        if command == "install":
+            add("--image", type=Path, metavar="SIF", help="default: the one in use")
+    return parser
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    if len(argv) and argv[0] in _PLANNED_COMMANDS:
+        raise ConfigError(f"This version has no `ofa {argv[0]}`. To ask a question, put it in quotes.")
+    if len(argv) and argv[0] != "chat" and argv[0] in _COMMANDS:
+        command, arguments = argv[0], _command_parser(argv[0]).parse_args(argv[1:])
+    else:
+        command, arguments = "chat", _chat_parser().parse_args(argv)
+    arguments.command, arguments.argv = command, list(argv)
+    return arguments
+
+
+def run(argv: Sequence[str], **extras: object) -> int:
+    arguments = parse(argv)
+    vars(arguments).update(extras)
+    handler = _COMMANDS[arguments.command][2 if in_image() else 1]
+    if handler is None and in_image():
+        raise ConfigError(
+            f"`{arguments.command}` needs the launcher, on the host. Get it with "
+            f"`apptainer run -B PREFIX {os.environ.get('SINGULARITY_CONTAINER', 'ofa.sif')} unpack PREFIX`."
+        )
+    if handler is None:
+        raise ConfigError("Run this from the image: `apptainer run -B PREFIX ofa.sif unpack PREFIX`.")
+    module, function = handler.split(":")  # imported late, since start-up time counts
+    status: int = getattr(import_module(f"ofa.{module}"), function)(arguments)
+    return status
+
+
+def main() -> int:
+    return exit_status(lambda: run(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""Settings, paths, modes and the model registry. Standard library and tomli only."""

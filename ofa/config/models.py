@@ -1,0 +1,136 @@
+"""The models that ofa knows, their parameters, and which of them are installed."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from ofa.config.site import Model
+from ofa.config.tables import checked, read_text
+from ofa.errors import ConfigError, ModelError
+
+OLLAMA_REGISTRY = "registry.ollama.ai"
+DEMO_SOURCE = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+DEMO_MODEL = "smollm2-135m-instruct"
+DEMO_WARNING = (
+    f"{DEMO_MODEL} only shows that the set-up works: it is far too small to give useful answers. "
+    "Get a real model with `ofa models pull NAME`."
+)
+
+
+class Known(NamedTuple):
+    parameters: Mapping[str, float]
+    memory_gb: int = 0  # weights and context; 0 for a model that ofa never suggests
+
+
+_GEMMA = {"temperature": 1.0, "top_p": 0.95, "top_k": 64, "repeat_penalty": 1.15, "num_predict": 32768}
+# Best first: with no default set, the first one installed is used.
+REGISTRY = {
+    "gemma4:31b-it-q8_0": Known({**_GEMMA, "num_ctx": 65536}, memory_gb=46),
+    "gemma4:31b": Known(_GEMMA, memory_gb=30),
+    "gemma4:26b": Known(_GEMMA, memory_gb=22),
+    "gpt-oss:120b": Known({"num_ctx": 65536}),
+    "llama3.3:70b": Known({}),
+    "phi4:14b": Known({}),
+    "gemma4:e4b": Known(_GEMMA, memory_gb=14),
+    "gemma4:e2b": Known(_GEMMA, memory_gb=9),
+    DEMO_MODEL: Known({"temperature": 0.2, "repeat_penalty": 1.15, "num_predict": 300}),
+}
+_PARAMETER_KINDS = {
+    "temperature": 0.0,
+    "top_p": 0.0,
+    "top_k": 0,
+    "repeat_penalty": 0.0,
+    "num_predict": 0,
+    "num_ctx": 0,
+    "num_gpu": 0,
+}
+_PART = r"[A-Za-z0-9_][\w.-]*"
+_NAME = re.compile(rf"(?:(?:({_PART}(?::\d+)?)/)?({_PART})/)?({_PART})(?::({_PART}))?", re.ASCII)
+
+
+class ModelName(NamedTuple):
+    """Ollama's [HOST/][NAMESPACE/]MODEL[:TAG]."""
+
+    host: str
+    namespace: str
+    model: str
+    tag: str
+
+    @classmethod
+    def parse(cls, text: str) -> ModelName:
+        match = _NAME.fullmatch(text)
+        if not match:
+            raise ModelError(f"{text!r} is not a model name. Use the form gemma4:31b.")
+        return cls(match[1] or OLLAMA_REGISTRY, match[2] or "library", match[3], match[4] or "latest")
+
+    def manifest(self, weights: Path) -> Path:
+        return weights.joinpath("manifests", *self)
+
+    def __str__(self) -> str:
+        name = f"{self.host}/{self.namespace}/{self.model}"
+        name = name.removeprefix(f"{OLLAMA_REGISTRY}/library/").removeprefix(f"{OLLAMA_REGISTRY}/")
+        return name if self.tag == "latest" else f"{name}:{self.tag}"
+
+
+def installed_models(weights: Path) -> list[str]:
+    """Best first; the demonstration model is last."""
+    found = {str(ModelName(*path.parts[-4:])) for path in (weights / "manifests").glob("*/*/*/[!.]*")}
+    ranked = [name for name in REGISTRY if name in found] + sorted(found - REGISTRY.keys())
+    return sorted(ranked, key=lambda name: name == DEMO_MODEL)
+
+
+def choose_model(requested: str | None, settings: Model, weights: Path) -> str:
+    name = requested or settings.default
+    if settings.endpoint:
+        if not name:
+            raise ModelError(f"Name the model to use at {settings.endpoint}, with --model or OFA_MODEL.")
+        return name
+    if name and ModelName.parse(name).manifest(weights).is_file():
+        return str(ModelName.parse(name))
+    installed = installed_models(weights)
+    if name:
+        others = f", or use --model with one of: {', '.join(installed)}" if installed else ""
+        raise ModelError(f"The model {name} is not in {weights}. Run `ofa models pull {name}`{others}.")
+    if not installed:
+        raise ModelError(
+            f"There is no model in {weights}. Run `ofa models setup` or `ofa models pull NAME`, "
+            "or point OLLAMA_MODELS at a folder of weights."
+        )
+    return installed[0]
+
+
+def list_models(weights: Path) -> int:
+    choose_model(None, Model(), weights)  # explains an empty folder
+    print("\n".join(installed_models(weights)))
+    return 0
+
+
+def model_parameters(name: str, environ: Mapping[str, str]) -> dict[str, float]:
+    """The registry's values, under OFA_MODELS_JSON's, under OFA_TEMPERATURE and its like."""
+    parameters = dict(REGISTRY[name].parameters) if name in REGISTRY else {}
+    if path := environ.get("OFA_MODELS_JSON"):
+        parameters.update(_from_json(Path(path), name))
+    for key, example in _PARAMETER_KINDS.items():
+        variable = f"OFA_{key.upper()}"
+        if value := environ.get(variable):
+            try:
+                parameters[key] = type(example)(value)
+            except ValueError:
+                raise ConfigError(f"{variable}={value} is not valid. Use a number like {example}.") from None
+    return parameters
+
+
+def _from_json(path: Path, name: str) -> dict[str, float]:
+    try:
+        entries = json.loads(read_text(path))
+    except ValueError as error:
+        raise ConfigError(
+            f"{path} is not valid JSON: {error}. Correct it or unset OFA_MODELS_JSON."
+        ) from None
+    if not isinstance(entries, dict):
+        raise ConfigError(f'{path} must map model ids to parameters: {{"{name}": {{"top_k": 40}}}}.')
+    return checked(entries.get(name, entries.get(f"{name}:latest", {})), _PARAMETER_KINDS, path, name)

@@ -1,0 +1,109 @@
+"""Where ofa's files are, on the host and in the image."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from ofa.errors import ConfigError
+
+IMAGE_ROOT = Path("/ofa")
+IMAGE_PYTHON = IMAGE_ROOT / "python/bin/python3"
+# What the user's other tools run unasked.
+AUTORUN_NAMES = (".git", ".vscode", ".envrc")
+
+
+def in_image() -> bool:
+    return Path(sys.prefix) == IMAGE_ROOT / "python"
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # a directory service that this node cannot reach
+        return os.environ.get("USER", str(os.getuid()))
+
+
+def within(path: Path, folder: Path) -> bool:
+    return path.parts[: len(folder.parts)] == folder.parts
+
+
+class Paths(NamedTuple):
+    """All absolute, with links resolved."""
+
+    home: Path
+    root: Path
+    image: Path
+    site_toml: Path
+    user_config: Path
+    scratch: Path
+    models: Path
+    vectordb: Path
+
+    @classmethod
+    def find(cls, environ: Mapping[str, str]) -> Paths:
+        def setting(name: str, default: Path) -> Path:
+            value = environ.get(name)
+            return Path(os.path.realpath(os.path.expanduser(value) if value else default))
+
+        home = setting("HOME", Path(os.path.expanduser("~")))
+        running_image = environ.get("SINGULARITY_CONTAINER") if in_image() else None
+        own_data = setting("XDG_DATA_HOME", home / ".local/share") / "ofa"
+        root = setting("OFA_ROOT", Path(running_image).parent if running_image else own_data)
+        scratch = Path("/scratch") / user_name()
+        if not os.access(scratch, os.W_OK):
+            scratch = setting("XDG_STATE_HOME", home / ".local/state") / "ofa"
+        return cls(
+            home=home,
+            root=root,
+            image=setting("OFA_IMAGE", Path(running_image or root / "ofa.sif")),
+            site_toml=setting("OFA_SITE_TOML", root / "site.toml"),
+            user_config=setting("XDG_CONFIG_HOME", home / ".config") / "ofa",
+            scratch=setting("OFA_SCRATCH", scratch),
+            models=setting("OLLAMA_MODELS", root / "models"),
+            vectordb=setting("OFA_VECTORDB", root / "vectordb"),
+        )
+
+    def as_environment(self) -> dict[str, str]:
+        """Variables from which `find` gives these paths again, in a container or a job."""
+        values = {
+            "HOME": self.home,
+            "OFA_ROOT": self.root,
+            "OFA_IMAGE": self.image,
+            "XDG_CONFIG_HOME": self.user_config.parent,
+            "OFA_SCRATCH": self.scratch,
+            "OLLAMA_MODELS": self.models,
+            "OFA_VECTORDB": self.vectordb,
+        }
+        if self.site_toml.exists():
+            values["OFA_SITE_TOML"] = self.site_toml
+        return {name: str(path) for name, path in values.items()}
+
+    @property
+    def state(self) -> Path:
+        return self.scratch / ".ofa"
+
+    def state_folder(self, *names: str) -> Path:
+        """A private folder below the state folder, made if need be."""
+        folder = self.state
+        try:
+            self.scratch.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            found = folder.lstat()
+            if found.st_uid != os.getuid() or folder.is_symlink():
+                raise ConfigError(
+                    f"{folder} is a link or belongs to another user. Set OFA_SCRATCH to a folder of your own."
+                )
+            if found.st_mode & 0o077:
+                folder.chmod(0o700)
+            folder = folder.joinpath(*names)
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot keep state in {folder}: {error.strerror}. Set OFA_SCRATCH to a folder you can write."
+            ) from None
+        return folder

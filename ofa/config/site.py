@@ -1,0 +1,173 @@
+"""The site's settings, with the user's and the environment's laid over them."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ofa.config import walltime
+from ofa.config.paths import Paths
+from ofa.config.tables import checked, read_toml
+from ofa.errors import ConfigError
+
+
+class Site(NamedTuple):
+    name: str = ""
+    org: str = ""
+    long_name: str = ""
+    description: str = ""
+    login_host: str = ""
+    protected_roots: tuple[str, ...] = ()
+
+
+class Scheduler(NamedTuple):
+    kind: str = ""  # unset: Slurm if this machine has one
+    partition: str = ""
+    gres: str = "gpu:1"
+    mem: str = ""
+    ntasks_per_node: int = 0
+    walltime: str = "00:30:00"
+    account_discovery: str = ""
+    extra_args: tuple[str, ...] = ()
+    idle_minutes: float = 30.0
+    linger_minutes: float = 2.0
+
+
+class Modules(NamedTuple):
+    load: tuple[str, ...] = ()
+    cuda_rhel8: str = ""
+    cuda_rhel9: str = ""
+
+
+class Sandbox(NamedTuple):
+    software: str = "image"
+    read_only: tuple[str, ...] = ()
+    network: str = "none"
+    pass_env: tuple[str, ...] = ()
+
+
+class Limits(NamedTuple):
+    partitions: tuple[str, ...] = ()  # empty: any
+    max_nodes: int = 16
+    max_time: str = "24:00:00"
+    max_gpus: int = 16
+    max_active_jobs: int = 200
+    max_node_hours_per_day: float = 1000.0
+
+    @property
+    def max_minutes(self) -> float:
+        return walltime.minutes(self.max_time) or math.inf
+
+
+class Model(NamedTuple):
+    default: str = ""
+    endpoint: str = ""
+    allow_shared_port: bool = False
+    tested: tuple[str, ...] = ()
+
+
+class Web(NamedTuple):
+    enabled: bool = True
+
+
+class Settings(NamedTuple):
+    site: Site = Site()
+    scheduler: Scheduler = Scheduler()
+    modules: Modules = Modules()
+    sandbox: Sandbox = Sandbox()
+    limits: Limits = Limits()
+    model: Model = Model()
+    web: Web = Web()
+
+
+_CHOICES = {
+    "scheduler.kind": ("slurm", "none"),
+    "sandbox.software": ("image", "host"),
+    "sandbox.network": ("none", "host"),
+}
+_TIMES = ("scheduler.walltime", "limits.max_time")
+_ABSOLUTE_PATHS = ("site.protected_roots", "sandbox.read_only")
+# Only their defaults work. Ignoring another value would give a site less than it asked for.
+_NOT_BUILT = (
+    "sandbox.software",
+    "modules.load",
+    "modules.cuda_rhel8",
+    "modules.cuda_rhel9",
+    "model.allow_shared_port",
+)
+_OVERRIDES = {
+    "OFA_PARTITION": ("scheduler", "partition"),
+    "OFA_WALLTIME": ("scheduler", "walltime"),
+    "OFA_GRES": ("scheduler", "gres"),
+    "OFA_MODEL": ("model", "default"),
+    "OFA_ENDPOINT": ("model", "endpoint"),
+}
+
+
+def load_settings(paths: Paths, environ: Mapping[str, str]) -> Settings:
+    site = Settings()
+    if environ.get("OFA_SITE_TOML") or paths.site_toml.exists():
+        site = _overlaid(site, read_toml(paths.site_toml), paths.site_toml)
+    settings = site
+    user_file = paths.user_config / "settings.toml"
+    if user_file.exists():
+        settings = _overlaid(settings, read_toml(user_file), user_file)
+    for variable, (table, key) in _OVERRIDES.items():
+        if environ.get(variable):
+            settings = _overlaid(settings, {table: {key: environ[variable]}}, variable)
+    prefixes = environ.get("OFA_PROTECTED_PREFIXES", "").replace(",", ":").split(":")
+    protected = (*site.site.protected_roots, *settings.site.protected_roots, *filter(None, prefixes))
+    return settings._replace(
+        site=settings.site._replace(protected_roots=tuple(dict.fromkeys(protected))),
+        limits=_narrowed(site.limits, settings.limits, user_file),
+        web=Web(site.web.enabled and settings.web.enabled),
+    )
+
+
+def _overlaid(settings: Settings, tables: dict[str, Any], origin: object) -> Settings:
+    if tables.get("mcp"):
+        raise ConfigError(f"{origin}: this version has no MCP client. Remove the [mcp] tables.")
+    tables = checked(tables, {name: {} for name in (*Settings._fields, "mcp")}, origin)
+    changed = {}
+    for name, current in settings._asdict().items():
+        entries = checked(tables.get(name, {}), current._field_defaults, origin, name)
+        for key, value in entries.items():
+            if problem := _problem(f"{name}.{key}", value, current._field_defaults[key]):
+                raise ConfigError(f"{origin}: {name}.{key} = {value!r} {problem}.")
+        changed[name] = current._replace(**entries)
+    return Settings(**changed)
+
+
+def _problem(key: str, value: Any, default: object) -> str | None:
+    if key in _CHOICES and value not in _CHOICES[key]:
+        return f"is not valid. Use {' or '.join(map(repr, _CHOICES[key]))}"
+    if key in _NOT_BUILT and value != default:
+        return "is not supported by this version. Remove the key"
+    if key in _TIMES and walltime.minutes(value) is None:
+        return f"is not a time. Use {walltime.FORMS}"
+    if key in _ABSOLUTE_PATHS and not all(map(os.path.isabs, value)):
+        return "has a relative path. Start each with /"
+    if key == "model.endpoint" and value and not value.startswith(("http://", "https://")):
+        return "is not a URL. Use the form http://HOST:PORT/v1"
+    return None
+
+
+def _narrowed(site: Limits, user: Limits, user_file: Path) -> Limits:
+    partitions = user.partitions or site.partitions
+    if site.partitions:
+        partitions = tuple(name for name in partitions if name in site.partitions)
+        if not partitions:
+            raise ConfigError(
+                f"{user_file}: limits.partitions must be among the site's: {', '.join(site.partitions)}."
+            )
+    return Limits(
+        partitions=partitions,
+        max_nodes=min(site.max_nodes, user.max_nodes),
+        max_time=min(site, user, key=lambda limits: limits.max_minutes).max_time,
+        max_gpus=min(site.max_gpus, user.max_gpus),
+        max_active_jobs=min(site.max_active_jobs, user.max_active_jobs),
+        max_node_hours_per_day=min(site.max_node_hours_per_day, user.max_node_hours_per_day),
+    )

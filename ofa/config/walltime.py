@@ -1,0 +1,21 @@
+"""Slurm's way of writing a length of time."""
+
+from __future__ import annotations
+
+import math
+import re
+
+FORMS = "minutes, hours:minutes:seconds or days-hours"
+
+
+def minutes(text: str) -> float | None:
+    """Rounded up, as Slurm does. Infinite for no limit; None if the text is not a time."""
+    if text.upper() in ("UNLIMITED", "INFINITE"):
+        return math.inf
+    match = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)
+    if not match:
+        return None
+    fields = [int(field) for field in match[2].split(":")]
+    units = (3600, 60, 1) if match[1] or len(fields) == 3 else (60, 1)
+    seconds = int(match[1] or 0) * 86400 + sum(field * unit for field, unit in zip(fields, units))
+    return math.ceil(seconds / 60) or math.inf

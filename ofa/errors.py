@@ -1,0 +1,67 @@
+"""The errors that ofa expects, and how a person sees them."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterable
+
+# C0 and C1 controls except tab and newline, the overrides that reorder text, and undecodable bytes.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class OfaError(Exception):
+    """A failure with a known cause. The message names the cause and then the fix."""
+
+
+class ConfigError(OfaError):
+    """A setting, flag or environment variable is wrong."""
+
+
+class SandboxError(OfaError):
+    """A container cannot be started with all of its protections."""
+
+
+class SlurmError(OfaError):
+    """Slurm, or the broker in front of it, refused a request."""
+
+
+class ModelError(OfaError):
+    """The model cannot be had, or did not answer."""
+
+
+class KnowledgeError(OfaError):
+    """A document or an index cannot be read."""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text from anywhere cannot drive the terminal."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def tell(message: str) -> None:
+    print(printable(f"ofa: {message}"), file=sys.stderr, flush=True)
+
+
+def did_you_mean(name: str, valid: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    names = sorted(valid)
+    nearest = get_close_matches(name, names, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def exit_status(program: Callable[[], int]) -> int:
+    """Run an entry point, turning every expected failure into one message and a status."""
+    try:
+        return program()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        sys.stdout = None  # or Python reports the closed pipe again at exit
+        return 141
+    except OfaError as error:
+        tell(str(error))
+    except OSError as error:
+        tell(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+    return 1

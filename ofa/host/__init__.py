@@ -1,0 +1,1 @@
+"""What runs outside every container: the launcher, the model keeper, build and install."""

@@ -1,0 +1,1 @@
+"""Building the image, in cached stages."""

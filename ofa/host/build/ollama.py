@@ -1,0 +1,89 @@
+"""The stage that fetches Ollama: its makers' release for a GPU, conda-forge's build for a CPU."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import shutil
+import urllib.request
+from pathlib import Path
+
+from ofa.host.build.workshop import BuildError, Workshop
+
+VERSION = "0.24.0"
+_RELEASE = f"https://github.com/ollama/ollama/releases/download/v{VERSION}"
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+# An archive that is not listed here is held to the release's own sha256sum.txt.
+_PINNED = {
+    "ollama-linux-amd64.tar.zst": "15c5f8d66ba06e0d3b4719df8868612dbd66e14e82760929bb3552e1657cdcdb",
+    "ollama-linux-arm64.tar.zst": "6e9a3ce5f64e93312902e39c420ec336255f078a368ca25e99b339d08a6dfa4b",
+}
+
+
+def release_url() -> str:
+    return os.environ.get("OFA_OLLAMA_RELEASE", _RELEASE).rstrip("/")
+
+
+def release_archives(gpu: str, machine: str) -> list[str]:
+    architecture = _ARCHITECTURES.get(machine)
+    if architecture is None or (gpu == "rocm" and architecture != "amd64"):
+        raise BuildError(f"Ollama has no {gpu} release for {machine}. Build with GPU=cpu.")
+    return [
+        f"ollama-linux-{architecture}{suffix}.tar.zst"
+        for suffix in ([""] if gpu == "cuda" else ["", "-rocm"])
+    ]
+
+
+def published_checksums() -> dict[str, str]:
+    try:
+        with urllib.request.urlopen(f"{release_url()}/sha256sum.txt", timeout=20) as response:
+            lines = [line.split() for line in response.read().decode().splitlines()]
+    except OSError as error:
+        raise _unreachable(error) from None
+    return {os.path.basename(line[1]): line[0] for line in lines if len(line) == 2}
+
+
+def fetch_ollama(workshop: Workshop, gpu: str, folder: Path) -> None:
+    scratch = workshop.scratch()
+    if gpu == "cpu":
+        workshop.conda_create(folder, f"ollama={VERSION}=cpu*")
+        return
+    folder.mkdir()
+    checksums = {**published_checksums(), **_PINNED}
+    for name in release_archives(gpu, platform.machine()):
+        download_verified(name, checksums.get(name, "one in sha256sum.txt"), scratch / name)
+        workshop.run(
+            "tar", "--use-compress-program=zstd", "--no-same-owner", "-xf", scratch / name, "-C", folder
+        )
+    libraries = folder / "lib/ollama"
+    if not list(libraries.glob(f"{gpu}*")):
+        raise BuildError(f"Ollama's release holds no {gpu} libraries. Check OFA_OLLAMA_RELEASE.")
+    for unused in libraries.glob("cuda*") if gpu == "rocm" else ():
+        shutil.rmtree(unused)
+
+
+def download_verified(name: str, expected: str, target: Path) -> None:
+    found = hashlib.sha256()
+    try:
+        with (
+            urllib.request.urlopen(f"{release_url()}/{name}", timeout=60) as response,
+            target.open("wb") as file,
+        ):
+            while block := response.read(1 << 20):
+                found.update(block)
+                file.write(block)
+    except OSError as error:
+        raise _unreachable(error) from None
+    if found.hexdigest() != expected:
+        target.unlink()
+        raise BuildError(
+            f"{name} has the checksum {found.hexdigest()}, not {expected}. Try again, or another mirror."
+        )
+
+
+def _unreachable(error: OSError) -> BuildError:
+    return BuildError(
+        f"A GPU image needs Ollama's release, and {release_url()} cannot be reached ({error}). "
+        "Set OFA_OLLAMA_RELEASE to a copy of it (file:// works), or build with GPU=cpu."
+    )

@@ -1,0 +1,46 @@
+"""ofa exec: one command in the workbench."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import signal
+
+from ofa.errors import ConfigError, tell
+from ofa.host.services import autorun_notices
+from ofa.host.terminal import private_terminal
+from ofa.sandbox.context import Context
+from ofa.sandbox.workbench import workbench
+from ofa.slurm.broker import Broker
+
+_FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    command = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
+    if not command:
+        raise ConfigError("Name a command: `ofa exec -- make test`.")
+    context = Context(os.environ)
+    for notice in (*context.view.notices, *autorun_notices(context)):
+        tell(notice)
+    interactive = os.isatty(0) and os.isatty(1) and _in_foreground()
+    with contextlib.ExitStack() as stack:
+        streams = stack.enter_context(private_terminal()) if interactive else (0, 1, 2)
+        container, listener = stack.enter_context(
+            workbench(context, command, streams, own_terminal=interactive)
+        )
+        Broker(context).serve_in_background(listener)
+        for number in (*_FORWARDED, *([] if interactive else [signal.SIGWINCH])):
+            signal.signal(number, lambda received, _: container.signal(received))
+        status = container.wait()
+    for notice in autorun_notices(context):
+        tell(notice)
+    return status
+
+
+def _in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False

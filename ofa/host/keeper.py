@@ -1,0 +1,159 @@
+"""The model keeper: one background process for each user and host, which holds the allocation.
+
+Launchers talk to control.sock; an open connection that has asked for the model is a lease.
+Agents send Ollama's HTTP to model/model.sock, the only part that a container sees.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from ofa.host.allocation import Allocation, cancel_recorded_job
+from ofa.host.keeper_client import CONTROL_SOCKET, MODEL_SOCKET
+from ofa.host.plan import Plan
+from ofa.wire import Channel, accept_forever, in_background, listen
+
+_JOB_FILE = "job"
+_FIRST_CALL_SECONDS = 10
+
+
+class Keeper:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._changed = threading.Condition()
+        self._allocation: Allocation | None = None
+        self._leases: set[Channel] = set()
+        self._started = self._last_used = self._last_leased = time.monotonic()
+        self._closing = False
+
+    def run(self) -> None:
+        in_background(accept_forever, listen(self._folder / MODEL_SOCKET), self._carry)
+        in_background(accept_forever, listen(self._folder / CONTROL_SOCKET), self._serve)
+        try:
+            while not self._closing:
+                time.sleep(0.2)
+                self._release_if_unwanted()
+        finally:
+            self._release("The model's keeper was stopped.")
+
+    def _live_allocation(self) -> Allocation | None:
+        return self._allocation if self._allocation and self._allocation.state != "ended" else None
+
+    def _release(self, reason: str) -> None:
+        if allocation := self._live_allocation():
+            allocation.release(reason)
+
+    def _release_if_unwanted(self) -> None:
+        now = time.monotonic()
+        with self._changed:
+            allocation = self._live_allocation()
+            if self._leases:
+                self._last_leased = now
+            if allocation is None:
+                expected = self._allocation is None and now - self._started < _FIRST_CALL_SECONDS
+                self._closing = not self._leases and not expected
+                return
+            if allocation.state != "ready" or allocation.tunnel.busy:
+                self._last_used = now
+            if self._leases:
+                unwanted = now - self._last_used > max(allocation.plan.idle_minutes * 60, 2)
+            else:  # a place in the queue is not kept for someone who has left
+                lingered = now - self._last_leased > allocation.plan.linger_minutes * 60
+                unwanted = lingered or allocation.state == "queued"
+            if unwanted:
+                allocation.state = "ending"
+        if unwanted:
+            allocation.release("The model was idle.")
+
+    def _carry(self, connection: socket.socket) -> None:
+        allocation = self._live_allocation()
+        self._last_used = time.monotonic()
+        if allocation and allocation.state == "ready":
+            allocation.tunnel.carry(connection)
+        connection.close()
+
+    def _serve(self, connection: socket.socket) -> None:
+        with contextlib.closing(Channel(connection)) as client, contextlib.suppress(OSError):
+            try:
+                for request in client:
+                    if request["do"] == "acquire":
+                        self._acquire(client, Plan(*request["plan"]))
+                        continue
+                    status = self._status()
+                    if request["do"] == "stop":
+                        self._release("The model was released by `ofa stop`.")
+                    client.send(**status)
+            finally:
+                with self._changed:
+                    self._leases.discard(client)
+
+    def _status(self) -> dict[str, Any]:
+        allocation = self._live_allocation()
+        return {**(allocation.status() if allocation else {"state": "stopped"}), "chats": len(self._leases)}
+
+    def _acquire(self, client: Channel, plan: Plan) -> None:
+        """Send each change of state, until the model is ready or has failed."""
+        with self._changed:
+            held = self._live_allocation()
+            differs = held is not None and held.plan.identity != plan.identity
+            if held and differs and self._leases - {client}:
+                client.send(
+                    error=f"Another ofa is using {held.plan.identity}. Close it, or use the same ones."
+                )
+                return
+            self._leases.add(client)
+        if differs:
+            self._release("Another image or other weights were asked for.")
+        with self._changed:
+            self._changed.wait_for(lambda: not self._allocation or self._allocation.state != "ending")
+            if self._closing:
+                raise ConnectionResetError  # the client starts a new keeper
+            allocation = self._live_allocation() or Allocation(plan, self._changed, self._folder / _JOB_FILE)
+            self._allocation, self._last_used = allocation, time.monotonic()
+            while allocation.state not in ("ready", "ended"):
+                if allocation.state != "ending":
+                    client.send(**allocation.status())  # repeated, which also notices a client that left
+                self._changed.wait(timeout=0.5)
+            client.send(
+                **(allocation.status() if allocation.state == "ready" else {"error": allocation.failure})
+            )
+
+
+def _clean_up(folder: Path) -> None:
+    for name in (CONTROL_SOCKET, MODEL_SOCKET):
+        (folder / name).unlink(missing_ok=True)
+    cancel_recorded_job(folder / _JOB_FILE, os.environ)
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    with (folder / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        _clean_up(folder)
+        # Two processes share the lock. Whichever of them is killed, the other cleans up.
+        if keeper := os.fork():
+            signal.signal(signal.SIGTERM, lambda *_: os.kill(keeper, signal.SIGTERM))
+            os.waitpid(keeper, 0)
+            _clean_up(folder)
+            return
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        try:
+            Keeper(folder).run()
+        finally:
+            _clean_up(folder)
+
+
+if __name__ == "__main__":
+    main()

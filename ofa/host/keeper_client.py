@@ -1,0 +1,83 @@
+"""The launcher's side of the model keeper."""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ofa.errors import ModelError
+from ofa.host.plan import Plan
+from ofa.wire import Channel, connect, in_background
+
+CONTROL_SOCKET = "control.sock"
+MODEL_SOCKET = "model/model.sock"
+_START_SECONDS = 60
+
+
+def ask_keeper(folder: Path, action: str) -> dict[str, Any]:
+    """Starts no keeper: with none, the model is stopped."""
+    reply = None
+    with (
+        contextlib.suppress(OSError),
+        contextlib.closing(Channel(connect(folder / CONTROL_SOCKET))) as keeper,
+    ):
+        keeper.send(do=action)
+        reply = keeper.receive()
+    return reply or {"state": "stopped", "chats": 0}
+
+
+class Lease:
+    """Keeps the model, once asked for, until this process ends."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._keeper: Channel | None = None
+        self._one_at_a_time = threading.Lock()
+
+    def acquire(self, plan: Plan) -> Iterator[dict[str, Any]]:
+        """The model's states on its way; the last one is ready."""
+        with self._one_at_a_time:
+            for _attempt in range(3):  # a keeper may be on its way out, or have been killed
+                keeper = self._keeper = self._keeper or self._connect(plan)
+                with contextlib.suppress(OSError):
+                    keeper.send(do="acquire", plan=plan)
+                for status in keeper:
+                    if "error" in status:
+                        raise ModelError(status["error"])
+                    yield status
+                    if status["state"] == "ready":
+                        return
+                keeper.close()
+                self._keeper = None
+        raise ModelError(f"The model's keeper keeps stopping. See {self._folder / 'keeper.log'}.")
+
+    def _connect(self, plan: Plan) -> Channel:
+        started: subprocess.Popen[bytes] | None = None
+        log = self._folder / "keeper.log"
+        deadline = time.monotonic() + _START_SECONDS
+        while time.monotonic() < deadline and not (started and started.returncode):
+            with contextlib.suppress(OSError):
+                return Channel(connect(self._folder / CONTROL_SOCKET))
+            if started is None or started.returncode == 0:  # 0: another keeper held the lock
+                with log.open("ab") as output:
+                    started = subprocess.Popen(
+                        [sys.executable, "-I", "-m", "ofa.host.keeper", self._folder],
+                        stdin=subprocess.DEVNULL,
+                        stdout=output,
+                        stderr=output,
+                        cwd="/",
+                        env=plan.environment,
+                        start_new_session=True,
+                    )
+                in_background(started.wait)
+            time.sleep(0.02)
+        raise ModelError(
+            f"The model's keeper did not start (see {log}). "
+            "Set OFA_SCRATCH to a file system that supports locks and sockets."
+        )

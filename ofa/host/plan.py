@@ -1,0 +1,108 @@
+"""How the model is to be started for this run: in a new allocation, in the user's, or in place."""
+
+from __future__ import annotations
+
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from ofa.errors import ConfigError
+from ofa.sandbox.context import Context
+from ofa.slurm.programs import Slurm
+
+_STEP_OPTIONS = ("--nodes=1", "--ntasks=1", "--mpi=none", "--cpu-bind=none", "--export=ALL", "--chdir=/")
+
+
+class Plan(NamedTuple):
+    command: list[str]
+    environment: dict[str, str]
+    allocates: bool
+    identity: str  # runs that agree on this can share a model
+    idle_minutes: float
+    linger_minutes: float
+
+
+def keeper_folder(context: Context) -> Path:
+    """One keeper a host; a job has its own, since it has its own GPUs and its own end."""
+    job = context.environ.get("SLURM_JOB_ID")
+    return context.paths.state_folder("run", socket.gethostname() + (f"-job{job}" if job else ""))
+
+
+def uses_slurm(context: Context) -> bool:
+    kind = context.settings.scheduler.kind
+    return kind == "slurm" or (not kind and Slurm(context).is_configured())
+
+
+def model_plan(context: Context, local: bool) -> Plan:
+    environ, scheduler = context.environ, context.settings.scheduler
+    places = {"apptainer": context.apptainer(), "image": context.image(), "weights": context.paths.models}
+    step = [sys.executable, "-I", "-m", "ofa.host.model_step", json.dumps(places, default=str)]
+    allocates = False
+    if not local and "SLURMD_NODENAME" not in environ and uses_slurm(context):
+        slurm = Slurm(context)
+        if "SLURM_JOB_ID" in environ:  # the shell of the user's own salloc, still on the login node
+            step = [slurm.path("srun"), "--overlap", *_STEP_OPTIONS, *step]
+        else:
+            allocates = True
+            step = [
+                slurm.path("salloc"),
+                *allocation_options(context),
+                slurm.path("srun"),
+                *_STEP_OPTIONS,
+                *step,
+            ]
+    identity = f"the image {places['image']} and the weights in {places['weights']}"
+    return Plan(step, dict(environ), allocates, identity, scheduler.idle_minutes, scheduler.linger_minutes)
+
+
+def allocation_options(context: Context) -> list[str]:
+    scheduler = context.settings.scheduler
+    values = {
+        "job-name": context.environ.get("OFA_JOB_NAME") or "ofa",
+        "nodes": 1,
+        "account": context.environ.get("OFA_ACCOUNT") or _discovered_account(context),
+        "partition": scheduler.partition,
+        "gres": "" if scheduler.gres == "none" else scheduler.gres,
+        "mem": scheduler.mem,
+        "ntasks-per-node": scheduler.ntasks_per_node,
+        "time": scheduler.walltime,
+    }
+    for argument in scheduler.extra_args:
+        if not argument.startswith("-") and argument == scheduler.extra_args[0]:
+            raise ConfigError(
+                f'scheduler.extra_args starts with {argument!r}. Write options, such as "--qos=high".'
+            )
+    return [
+        *scheduler.extra_args,
+        *(f"--{name}={value}" for name, value in values.items() if value),
+        "--no-bell",
+    ]
+
+
+def _discovered_account(context: Context) -> str:
+    command = context.settings.scheduler.account_discovery
+    if not command:
+        return ""
+    fix = "Correct scheduler.account_discovery, or set OFA_ACCOUNT."
+    try:
+        result = subprocess.run(
+            ["/bin/sh", "-c", command],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            cwd="/",
+            env=context.environ,
+            timeout=30,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise ConfigError(f"`{command}` gave no account in 30 s. {fix}") from None
+    if result.returncode:
+        raise ConfigError(
+            f"`{command}` failed: {result.stderr.strip() or f'status {result.returncode}'}. {fix}"
+        )
+    return "".join(result.stdout.split()[:1])

@@ -1,0 +1,103 @@
+"""What the launcher does for the agent, which can start nothing on the host by itself."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import threading
+from collections.abc import Sequence
+
+from ofa.config.paths import IMAGE_PYTHON
+from ofa.errors import OfaError
+from ofa.host.keeper_client import Lease
+from ofa.host.plan import Plan, keeper_folder, model_plan
+from ofa.sandbox.context import Context
+from ofa.sandbox.workbench import workbench
+from ofa.slurm.broker import Broker
+from ofa.wire import Channel, in_background
+
+
+class Services:
+    """A request is a name and one end of a new socket pair, on which that service then talks."""
+
+    def __init__(self, context: Context, local: bool) -> None:
+        self._context = context
+        self._local = local
+        self._lease = Lease(keeper_folder(context))
+        self._plan: Plan | None = None
+        self._workbenches: list[threading.Thread] = []
+
+    def serve(self, requests: socket.socket) -> None:
+        handlers = {b"model": self._model, b"workbench": self._workbench, b"notices": self._notices}
+        with contextlib.suppress(OSError):
+            while True:
+                name, descriptors, _, _ = socket.recv_fds(requests, 64, 2)
+                if name not in handlers:
+                    return
+                thread = in_background(handlers[name], *(socket.socket(fileno=each) for each in descriptors))
+                if name == b"workbench":
+                    self._workbenches.append(thread)
+
+    def finish(self) -> None:
+        """Workbenches end by themselves once the agent has; wait until their folders are gone."""
+        for thread in self._workbenches:
+            thread.join(timeout=30)
+
+    def _model(self, connection: socket.socket) -> None:
+        with contextlib.closing(Channel(connection)) as agent:
+            try:
+                self._plan = self._plan or model_plan(self._context, self._local)
+                for status in self._lease.acquire(self._plan):
+                    with contextlib.suppress(OSError):
+                        agent.send(**status)
+            except OfaError as error:
+                with contextlib.suppress(OSError):
+                    agent.send(error=str(error))
+
+    def _workbench(self, commands: socket.socket, control: socket.socket) -> None:
+        """`commands` goes to the workbench's shell. `control`, which it never gets, carries approvals."""
+        asking = threading.Lock()
+
+        def approve(request: str, script: str) -> str | None:
+            with asking:
+                agent.send(request=request, script=script)
+                answer = agent.receive() or {"refusal": "the chat has ended."}
+            return str(answer["refusal"]) if answer["refusal"] else None
+
+        shell = [str(IMAGE_PYTHON), "-I", "-m", "ofa.sandbox.shell"]
+        with contextlib.closing(Channel(control)) as agent, commands, open(os.devnull, "wb") as nowhere:
+            streams = (commands.fileno(), nowhere.fileno(), nowhere.fileno())
+            with contextlib.suppress(OSError):
+                try:
+                    with workbench(self._context, shell, streams) as (container, listener):
+                        commands.close()
+                        agent.send(ready=True)
+                        Broker(self._context, approve).serve_in_background(listener)
+                        container.wait()
+                except (OfaError, OSError) as error:
+                    agent.send(error=str(error))
+
+    def _notices(self, connection: socket.socket) -> None:
+        with contextlib.closing(Channel(connection)) as agent, contextlib.suppress(OSError):
+            agent.send(notices=autorun_notices(self._context))
+
+
+def autorun_notices(context: Context) -> Sequence[str]:
+    """Point out, once, each auto-run file that has appeared since ofa last looked at this project."""
+    if not context.view.writable_sources():
+        return []
+    record = context.project_state() / "autorun.json"
+    present = sorted(map(str, context.view.autorun_files()))
+    try:
+        known = json.loads(record.read_text())
+    except (FileNotFoundError, ValueError):
+        known = None
+    if known != present:
+        record.write_text(json.dumps(present))
+    return [
+        f"{path} is new, and your other tools may run what it holds. If you did not make it, read it first."
+        for path in present
+        if known is not None and path not in known
+    ]

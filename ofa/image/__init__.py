@@ -1,0 +1,1 @@
+"""Entry points inside the image: they wire the agent to a launcher, or run without one."""

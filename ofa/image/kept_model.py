@@ -1,0 +1,74 @@
+"""The keeper's model as a back end: loaded ahead of the first question, fetched again when it has gone."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ofa.agent import events
+from ofa.config.progress import describe
+from ofa.errors import ModelError
+from ofa.image.once import once
+from ofa.image.surroundings import Surroundings
+from ofa.model.backend import Delta, Message, ToolSpec
+from ofa.wire import in_background
+
+if TYPE_CHECKING:
+    from ofa.model.ollama_backend import OllamaBackend
+
+
+class KeptModel:
+    def __init__(self, surroundings: Surroundings, emit: events.Emit) -> None:
+        self._surroundings = surroundings
+        self._emit = emit
+        self._ollama = once(self._connect)
+        self._loading: threading.Thread | None = None
+        self._failure: ModelError | None = None
+
+    def start_loading(self, report_failure: bool) -> None:
+        """An unreported failure is the first request's, which spares Slurm a second, doomed one."""
+        self._loading = in_background(self._load, report_failure)
+
+    def chat(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec] = (),
+        schema: dict[str, Any] | None = None,
+    ) -> Iterator[Delta]:
+        if self._loading:
+            self._loading.join()
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+        return self._ollama().chat(messages, tools, schema)
+
+    def _load(self, report_failure: bool) -> None:
+        try:
+            worker = self._acquire()  # before the slow imports, so that the job queues meanwhile
+            self._emit(events.Status(f"Loading {self._surroundings.model} on {worker['node']}"))
+            if warning := self._ollama().load():
+                self._emit(events.Notice(warning))
+        except ModelError as error:
+            if report_failure:
+                self._emit(events.Failure(str(error)))
+            else:
+                self._failure = error
+        self._emit(events.Status(""))
+
+    def _acquire(self) -> Mapping[str, Any]:
+        waited = False
+        for status in self._surroundings.model_states():
+            if status["state"] == "ready":
+                if waited:
+                    self._emit(events.Status(""))
+                return status
+            waited = True
+            self._emit(events.Status(describe(status)))
+        raise ModelError("The launcher has gone. Start ofa again.")
+
+    def _connect(self) -> OllamaBackend:
+        from ofa.model.ollama_backend import OllamaBackend
+
+        outside = self._surroundings
+        return OllamaBackend(outside.model_socket, self._acquire, outside.model, outside.parameters)

@@ -1,0 +1,62 @@
+"""What a chat gets from outside its container, and how it asks the launcher for that."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ofa.errors import ModelError
+from ofa.wire import Channel
+
+
+class Surroundings(NamedTuple):
+    model: str
+    parameters: Mapping[str, float]
+    model_socket: str
+    model_states: Callable[[], Iterator[Mapping[str, Any]]]  # the last one is ready
+    folders: dict[Path, bool]  # whether each is writable
+    project: Path | None
+    history: Path | None = None
+    open_workbench: Callable[[], tuple[Channel, Channel]] | None = None
+    notices: Callable[[], list[str]] = list
+
+
+def from_launcher(session: Mapping[str, Any]) -> Surroundings:
+    requests = socket.socket(fileno=session["requests"])
+
+    def call(service: str, count: int = 1) -> list[Channel]:
+        pairs = [socket.socketpair() for _ in range(count)]
+        socket.send_fds(requests, [service.encode()], [theirs.fileno() for _, theirs in pairs])
+        for _, theirs in pairs:
+            theirs.close()
+        return [Channel(ours) for ours, _ in pairs]
+
+    def model_states() -> Iterator[Mapping[str, Any]]:
+        with contextlib.closing(call("model")[0]) as launcher:
+            for status in launcher:
+                if "error" in status:
+                    raise ModelError(status["error"])
+                yield status
+
+    def open_workbench() -> tuple[Channel, Channel]:
+        shell, control = call("workbench", 2)
+        return shell, control
+
+    def notices() -> list[str]:
+        with contextlib.closing(call("notices")[0]) as launcher:
+            return list((launcher.receive() or {}).get("notices", ()))
+
+    return Surroundings(
+        model=session["model"],
+        parameters=session["parameters"],
+        model_socket=session["model_socket"],
+        model_states=model_states,
+        folders={Path(path): writable for path, writable in session["folders"].items()},
+        project=session["project"] and Path(session["project"]),
+        history=Path(session["state"], "history"),
+        open_workbench=open_workbench,
+        notices=notices,
+    )

@@ -1,0 +1,1 @@
+"""Reading, indexing and searching documents."""

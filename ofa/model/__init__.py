@@ -1,0 +1,1 @@
+"""Ollama's worker, model downloads, and the chat back ends."""

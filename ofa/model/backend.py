@@ -1,0 +1,74 @@
+"""What the agent needs of a chat model, whoever serves it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from ofa.errors import ModelError
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: Mapping[str, Any]
+    id: str = ""
+
+
+class Message(NamedTuple):
+    role: str  # system, user, assistant or tool
+    content: str
+    calls: tuple[ToolCall, ...] = ()  # an assistant's
+    answers: ToolCall | None = None  # a tool's
+    thinking: str = ""
+
+
+class ToolSpec(NamedTuple):
+    name: str
+    description: str
+    parameters: dict[str, Any]  # a JSON schema
+
+    def as_function(self) -> dict[str, Any]:
+        return {"type": "function", "function": self._asdict()}
+
+
+class Delta(NamedTuple):
+    text: str = ""
+    thinking: str = ""
+    call: ToolCall | None = None
+    cut_short: bool = False  # by a token limit
+
+
+class ContextFullError(ModelError):
+    """The conversation no longer fits the model's window."""
+
+
+class PassingModelError(ModelError):
+    """Asking again may well work: a call did not parse, or the server went away."""
+
+
+class NoToolSupportError(ModelError):
+    """The model cannot make native tool calls."""
+
+
+class Backend(Protocol):
+    def chat(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec] = (),
+        schema: dict[str, Any] | None = None,
+    ) -> Iterator[Delta]:
+        """With a schema, the text is JSON that fits it."""
+
+
+def server_error(status: int, message: str) -> ModelError:
+    text = message.lower()
+    if "does not support tools" in text or "enable-auto-tool-choice" in text:
+        return NoToolSupportError(message)
+    if "context" in text and any(word in text for word in ("exceeds", "maximum", "longer than")):
+        return ContextFullError(message)
+    if "memory" in text:
+        return ModelError(
+            f"The model does not fit: {message}. Lower OFA_NUM_CTX, or use a smaller model or more memory."
+        )
+    kind = ModelError if 400 <= status < 500 else PassingModelError
+    return kind(f"The model's server answered: {message}")

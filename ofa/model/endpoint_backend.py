@@ -1,0 +1,98 @@
+"""Chat with a site's own OpenAI-compatible service."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import httpx
+
+from ofa.errors import ModelError
+from ofa.model.backend import Delta, Message, PassingModelError, ToolCall, ToolSpec, server_error
+
+_STANDARD_PARAMETERS = {"temperature": "temperature", "top_p": "top_p", "num_predict": "max_tokens"}
+
+
+class EndpointBackend:
+    def __init__(self, url: str, key: str, model: str, parameters: Mapping[str, float]) -> None:
+        self._client = httpx.Client(
+            base_url=url,
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=httpx.Timeout(600, connect=10),
+            transport=httpx.HTTPTransport(),  # direct: a web proxy must not see the prompts
+        )
+        options = {
+            _STANDARD_PARAMETERS[name]: value
+            for name, value in parameters.items()
+            if name in _STANDARD_PARAMETERS
+        }
+        self._request = {"model": model, "stream": True, **options}
+
+    def chat(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec] = (),
+        schema: dict[str, Any] | None = None,
+    ) -> Iterator[Delta]:
+        body: dict[str, Any] = {**self._request, "messages": [_as_openai(message) for message in messages]}
+        if tools:
+            body["tools"] = [tool.as_function() for tool in tools]
+        if schema:
+            body["response_format"] = {
+                "type": "json_schema",
+                "json_schema": {"name": "step", "schema": schema},
+            }
+        try:
+            with self._client.stream("POST", "chat/completions", json=body) as response:
+                if response.status_code in (401, 403):
+                    raise ModelError(f"{self._client.base_url} refused the key. Check OFA_ENDPOINT_KEY.")
+                if not response.is_success:
+                    raise server_error(response.status_code, response.read().decode(errors="replace")[:500])
+                yield from _deltas(response.iter_lines())
+        except httpx.TransportError as error:
+            raise ModelError(f"Cannot reach {self._client.base_url}: {error}. Check OFA_ENDPOINT.") from None
+        except (ValueError, LookupError) as error:
+            raise PassingModelError(
+                f"{self._client.base_url} sent a reply that does not parse: {error}"
+            ) from None
+
+
+def _deltas(lines: Iterable[str]) -> Iterator[Delta]:
+    pieces: dict[int, dict[str, str]] = defaultdict(lambda: defaultdict(str))
+    finished = False
+    for line in lines:
+        if not line.startswith("data:") or line[5:].strip() == "[DONE]":
+            continue
+        event = json.loads(line[5:])
+        if "error" in event:
+            raise server_error(500, str(event["error"]))
+        for choice in event["choices"]:
+            delta, reason = choice["delta"], choice.get("finish_reason")
+            thinking = delta.get("reasoning") or delta.get("reasoning_content") or ""
+            yield Delta(delta.get("content") or "", thinking, cut_short=reason == "length")
+            finished = finished or bool(reason)
+            for call in delta.get("tool_calls") or ():
+                for field, text in {"id": call.get("id"), **call.get("function", {})}.items():
+                    pieces[call["index"]][field] += text or ""
+    if not finished:
+        raise PassingModelError("The model's reply broke off.")
+    for call in pieces.values():
+        yield Delta(call=ToolCall(call["name"], json.loads(call["arguments"] or "{}"), call["id"]))
+
+
+def _as_openai(message: Message) -> dict[str, Any]:
+    entry: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.answers:
+        entry["tool_call_id"] = message.answers.id
+    if message.calls:
+        entry["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
+            }
+            for call in message.calls
+        ]
+    return entry

@@ -1,0 +1,59 @@
+"""Turning a GGUF file or a safetensors folder into an Ollama model: importer SOURCE NAME WEIGHTS."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from ofa.errors import ModelError, exit_status
+from ofa.model.server import OLLAMA, OllamaServer, enter_private_network
+
+# Ollama does not recognise every spelling of this format, and then sends the bare prompt.
+_CHATML = '''TEMPLATE """{{ range .Messages }}<|im_start|>{{ .Role }}
+{{ .Content }}<|im_end|>
+{{ end }}<|im_start|>assistant
+"""
+PARAMETER stop <|im_end|>
+PARAMETER stop <|im_start|>
+'''
+
+
+def modelfile(source: Path) -> str:
+    templates = [source / "tokenizer_config.json", source / "chat_template.jinja"]
+    described = "".join(path.read_text(errors="replace") for path in templates if path.is_file())
+    plain_chatml = "<|im_start|>assistant" in described and "tool_call" not in described
+    return f"FROM ./model\n{_CHATML if plain_chatml else ''}"
+
+
+def main() -> int:
+    source, name, weights = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
+    enter_private_network()
+    # Conversion writes a whole copy of the model, which the container's /tmp cannot hold.
+    with (
+        tempfile.TemporaryDirectory(prefix=".import-", dir=weights) as scratch,
+        contextlib.closing(OllamaServer({"OLLAMA_MODELS": weights, "TMPDIR": scratch})) as server,
+    ):
+        Path(scratch, "model").symlink_to(source)  # so that no path of the user's is Modelfile syntax
+        Path(scratch, "Modelfile").write_text(modelfile(source))
+        result = subprocess.run(
+            [OLLAMA, "create", name],
+            cwd=scratch,
+            env=server.environment,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+    if result.returncode:
+        reason = re.sub(r"(?s).*Error: ", "", result.stderr).strip()
+        raise ModelError(
+            f"Ollama cannot import {source}: {reason}. Use a GGUF file of a model that it supports."
+        )
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(exit_status(main))

@@ -1,0 +1,91 @@
+"""Running Ollama itself, always on a loopback that no other user shares."""
+
+from __future__ import annotations
+
+import collections
+import fcntl
+import os
+import socket
+import struct
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping
+
+from ofa.config.paths import IMAGE_ROOT
+from ofa.errors import ConfigError, ModelError, SandboxError
+from ofa.wire import in_background
+
+OLLAMA = IMAGE_ROOT / "ollama/bin/ollama"
+_START_SECONDS = 120
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
+
+
+def enter_private_network() -> None:
+    """For a container that has the host's network. The process must have no other thread."""
+    try:
+        os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNET)
+        with socket.socket() as handle:
+            fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+    except OSError as error:
+        raise SandboxError(
+            f"Ollama cannot have a network of its own ({error.strerror}), and other users could reach it on the "
+            "shared one. Ask the administrator to allow user and network namespaces, or set OFA_ENDPOINT."
+        ) from None
+
+
+class OllamaServer:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        """`variables` has OLLAMA_MODELS and the GPU's; nothing else is inherited but the driver's path."""
+        port = variables.get("OFA_OLLAMA_PORT") or "11434"
+        if not port.isdecimal() or not 1024 <= int(port) <= 65535:
+            raise ConfigError(f"OFA_OLLAMA_PORT={port} is not valid. Use a number from 1024 to 65535.")
+        self._port = int(port)
+        self._home = tempfile.TemporaryDirectory(prefix="ofa-ollama-")
+        self.environment = {
+            **variables,
+            "HOME": self._home.name,
+            "PATH": os.defpath,
+            "LD_LIBRARY_PATH": "/.singularity.d/libs",
+            "OLLAMA_HOST": f"127.0.0.1:{port}",
+            "OLLAMA_KEEP_ALIVE": "-1",  # the keeper decides
+            "OLLAMA_NO_CLOUD": "1",
+            "OLLAMA_NOPRUNE": "1",
+        }
+        self.process = subprocess.Popen(
+            [OLLAMA, "serve"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=self.environment,
+        )
+        self._last_lines: collections.deque[bytes] = collections.deque(maxlen=1)
+        self._reader = in_background(self._last_lines.extend, self.process.stdout)
+        self._wait_until_up()
+
+    def dial(self) -> socket.socket:
+        connection = socket.create_connection(("127.0.0.1", self._port))
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
+
+    def last_words(self) -> str:
+        self._reader.join(timeout=1)
+        return f"Ollama ended with status {self.process.poll()}: {b''.join(self._last_lines).decode(errors='replace').strip()[-300:]}"
+
+    def close(self) -> None:
+        self.process.terminate()
+        try:
+            self.process.wait(3)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+        self._home.cleanup()
+
+    def _wait_until_up(self) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while self.process.poll() is None and time.monotonic() < deadline:
+            try:
+                return self.dial().close()
+            except OSError:
+                time.sleep(0.02)
+        self.close()
+        raise ModelError(self.last_words())

@@ -1,0 +1,1 @@
+"""What each container sees, and the Apptainer command line for it."""

@@ -1,0 +1,67 @@
+"""The one Apptainer command line behind all three containers."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ofa.config.paths import IMAGE_PYTHON
+from ofa.sandbox.gpu import NO_GPUS, Gpus
+from ofa.sandbox.mounts import Mount
+
+_CAUSES = {
+    r"network namespace|--net\b|network requires": (
+        "This site forbids network namespaces, which keep commands and the model off the network. "
+        "Ask the administrator to raise user.max_net_namespaces."
+    ),
+    r"user namespace|setgroups|uid_map": (
+        "Apptainer needs user namespaces or its setuid install. Ask the administrator to enable one."
+    ),
+    r"fuse": "Apptainer needs squashfuse, and /dev/fuse at mode 666. Ask the administrator to check both.",
+    r"unknown user|user.*information": "This node does not know your user. Ask the administrator to check NSS.",
+    r"image format|open image": "The image is damaged or unreadable. Copy it again, or run `make image`.",
+}
+
+
+def effective(mounts: Sequence[Mount]) -> list[Mount]:
+    """Parents before children, one mount a target. A later mount wins, but never lifts read-only."""
+    by_target: dict[Path, Mount] = {}
+    for mount in mounts:
+        earlier = by_target.get(mount.target)
+        if earlier is None or earlier.writable:
+            by_target[mount.target] = mount
+    return sorted(by_target.values(), key=lambda mount: len(mount.target.parts))
+
+
+def exec_command(
+    apptainer: Path, image: Path, mounts: Sequence[Mount], *, network: bool, gpus: Gpus = NO_GPUS
+) -> list[str]:
+    """Up to and including the image's Python."""
+    unmounted = "bind-paths,hostfs,cwd"
+    if any(mount.target == Path("/tmp") for mount in mounts):
+        unmounted += ",tmp"
+    command = [str(apptainer), "--quiet", "exec", "--containall", "--no-home", "--no-init", "--no-eval"]
+    command += ["--no-mount", unmounted, "--pwd", "/", *gpus.flags]
+    if os.getuid() == 0:
+        command += ["--userns", "--no-privs"]
+    if not network:
+        command += ["--net", "--network", "none"]
+    for mount in mounts:
+        command += ["--mount", mount.argument()]
+    return [*command, str(image), str(IMAGE_PYTHON), "-I"]
+
+
+def apptainer_environment(apptainer: Path, environ: Mapping[str, str]) -> dict[str, str]:
+    """For Apptainer itself. Inherited APPTAINER* variables could add binds, so none gets through."""
+    kept = {name: environ[name] for name in ("HOME", "USER", "LD_LIBRARY_PATH") if environ.get(name)}
+    return {**kept, "PATH": f"{apptainer.parent}:{environ['PATH']}"}
+
+
+def explain_failure(output: str) -> str:
+    """Apptainer's last words, and the fix if we know one."""
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", output).strip().splitlines()
+    last_words = " ".join(" ".join(lines[-3:]).split()) or "it gave no reason"
+    fixes = [fix for pattern, fix in _CAUSES.items() if re.search(pattern, last_words, re.IGNORECASE)]
+    return f"{last_words.rstrip('.')}. {fixes[0] if fixes else ''}".strip()

@@ -1,0 +1,91 @@
+"""Starting a container that proves its mounts and ends when its launcher does."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from ofa.errors import SandboxError
+from ofa.sandbox.apptainer import apptainer_environment, effective, exec_command, explain_failure
+from ofa.sandbox.context import Context
+from ofa.sandbox.gpu import NO_GPUS, Gpus
+from ofa.sandbox.mounts import Mount
+from ofa.wire import Channel
+
+Streams = tuple[int, int, int]
+_GRACE_SECONDS = 5
+
+
+class Container:
+    """Runs `module`, which begins with `ofa.sandbox.handshake` and receives `setup` from it."""
+
+    def __init__(
+        self,
+        context: Context,
+        module: str,
+        mounts: Sequence[Mount],
+        setup: dict[str, object],
+        *,
+        network: bool,
+        streams: Streams,
+        shared: Sequence[socket.socket] = (),
+        gpus: Gpus = NO_GPUS,
+        keep_terminal: bool = False,
+    ) -> None:
+        apptainer = context.apptainer()
+        mounts = effective([*_host_files(network), *mounts])
+        fingerprints = [mount.fingerprint() for mount in mounts]
+        command = exec_command(apptainer, context.image(), mounts, network=network, gpus=gpus)
+        ours, theirs = socket.socketpair()
+        self.lifeline = Channel(ours)
+        # Apptainer's own messages are kept apart, and quoted only if it fails.
+        with theirs, tempfile.TemporaryFile(dir=context.paths.state_folder()) as messages:
+            stderr = os.dup(streams[2])
+            try:
+                self.process = subprocess.Popen(
+                    [*command, "-m", module, str(theirs.fileno())],
+                    stdin=streams[0],
+                    stdout=streams[1],
+                    stderr=messages,
+                    cwd="/",
+                    env=apptainer_environment(apptainer, context.environ),
+                    pass_fds=[theirs.fileno(), stderr, *(connection.fileno() for connection in shared)],
+                    start_new_session=not keep_terminal,
+                )
+            finally:
+                os.close(stderr)
+            theirs.close()
+            with contextlib.suppress(OSError):
+                self.lifeline.send(mounts=fingerprints, stderr=stderr, **setup)
+            reply = self.lifeline.receive() or {}
+            if not reply.get("ready"):
+                self.close()
+                messages.seek(0)
+                cause = reply.get("error") or explain_failure(messages.read().decode(errors="replace"))
+                raise SandboxError(f"The sandbox did not start: {cause}")
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            self.lifeline.send(signal=number)
+
+    def wait(self, timeout: float | None = None) -> int:
+        status = self.process.wait(timeout)
+        return status if status >= 0 else 128 - status
+
+    def close(self) -> None:
+        self.lifeline.close()
+        try:
+            self.process.wait(_GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+
+def _host_files(network: bool) -> list[Mount]:
+    names = ["/etc/localtime", "/etc/hosts"] if network else ["/etc/localtime"]
+    return [Mount(Path(os.path.realpath(name)), Path(name)) for name in names if os.path.isfile(name)]

@@ -1,0 +1,59 @@
+"""A bind mount, and the checks that keep a workbench from redirecting one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ofa.config.paths import within
+from ofa.errors import SandboxError
+
+_MAX_LINKS = 40
+
+
+class Mount(NamedTuple):
+    source: Path
+    target: Path
+    writable: bool = False
+
+    @classmethod
+    def in_place(cls, path: Path, writable: bool = False) -> Mount:
+        return cls(path, path, writable)
+
+    def argument(self) -> str:
+        """For --mount, which reads CSV, so commas and colons in a path stay text."""
+        fields = ["type=bind", f"source={self.source}", f"destination={self.target}"]
+        if "\n" in "".join(fields):
+            raise SandboxError(
+                f"Apptainer cannot bind {str(self.source)!r}. Rename it without the line break."
+            )
+        fields += [] if self.writable else ["ro"]
+        return ",".join('"{}"'.format(field.replace('"', '""')) for field in fields)
+
+    def fingerprint(self) -> tuple[str, int, int, bool]:
+        """What the container must find at the target. Apptainer itself follows a link swapped in later."""
+        descriptor = os.open(self.source, os.O_PATH)
+        try:
+            if os.readlink(f"/proc/self/fd/{descriptor}") != str(self.source):
+                raise SandboxError(f"{self.source} has become a link. Put the real folder or file back.")
+            found = os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+        return str(self.target), found.st_dev, found.st_ino, self.writable
+
+
+def link_within(path: Path, folders: Sequence[Path]) -> Path | None:
+    """The first link, on the way to an absolute path, that lies in one of the folders."""
+    reached, remaining, links = Path("/"), list(path.parts), 0
+    while remaining and links < _MAX_LINKS:
+        step = Path(os.path.normpath(reached / remaining.pop(0)))
+        if not os.path.islink(step):
+            reached = step
+        elif any(within(reached, folder) for folder in folders):
+            return step
+        else:
+            remaining[:0] = Path(os.readlink(step)).parts
+            links += 1
+    return None

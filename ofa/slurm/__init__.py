@@ -1,0 +1,1 @@
+"""The broker between a workbench and Slurm, and the wrapper that keeps jobs confined."""

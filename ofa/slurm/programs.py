@@ -1,0 +1,74 @@
+"""Running Slurm's real commands, from the host."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Sequence
+
+from ofa.errors import SlurmError
+from ofa.sandbox.context import Context
+from ofa.sandbox.view import BIND_VARIABLES
+
+_TIMEOUT_SECONDS = 60
+# Nothing here comes from a workbench. A job inherits it, and derives the same sandbox from it.
+_KEPT = (
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "USER",
+    "LOGNAME",
+    "TZ",
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+    "OFA_APPTAINER",
+    "OFA_MODELS_JSON",
+    "OFA_PROTECTED_PREFIXES",
+    *BIND_VARIABLES,
+)
+
+
+class Slurm:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        kept = {name: context.environ[name] for name in _KEPT if context.environ.get(name)}
+        self.environment = {**kept, **context.paths.as_environment()}
+
+    def path(self, name: str) -> str:
+        found = self._context.find_program(name)
+        if not found:
+            raise SlurmError(f"Slurm's {name} is not on this machine's PATH. Load Slurm before starting ofa.")
+        return found
+
+    def is_configured(self) -> bool:
+        """False where Slurm is absent, or installed but part of no cluster."""
+        if not self._context.find_program("salloc"):
+            return False
+        if "SLURM_CONF" in self.environment or os.path.exists("/etc/slurm/slurm.conf"):
+            return True
+        return b"configuration source" not in self.run("scontrol", ["ping"]).stderr
+
+    def run(
+        self, name: str, arguments: Sequence[str], stdin: bytes = b""
+    ) -> subprocess.CompletedProcess[bytes]:
+        try:
+            return subprocess.run(
+                [self.path(name), *arguments],
+                input=stdin,
+                capture_output=True,
+                cwd="/",
+                env=self.environment,
+                timeout=_TIMEOUT_SECONDS,
+                start_new_session=True,  # Ctrl-C must not cut a submission in two
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise SlurmError(
+                f"Slurm's {name} gave no answer in {_TIMEOUT_SECONDS} s. Try again later."
+            ) from None
+
+    def output(self, name: str, arguments: Sequence[str], stdin: bytes = b"") -> str:
+        result = self.run(name, arguments, stdin)
+        if result.returncode:
+            message = result.stderr.decode(errors="replace").strip().removeprefix(f"{name}: error: ")
+            raise SlurmError(message or f"{name} failed with status {result.returncode}.")
+        return os.fsdecode(result.stdout)

@@ -1,0 +1,112 @@
+"""Many connections over one pair of pipes, which is all that srun offers.
+
+A frame is a line, because srun passes output on by lines: a stream number, a space, and base64 data.
+A frame with no data closes its stream.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import itertools
+import json
+import queue
+import socket
+import threading
+from collections.abc import Callable
+from typing import IO, Any
+
+from ofa.wire import hang_up, in_background
+
+_CLOSE = b""
+_GREETING = b"ofa-worker "
+
+
+def send_greeting(outgoing: IO[bytes], **details: object) -> None:
+    """The far end's first line, which says that its server is up."""
+    outgoing.write(b"\n" + _GREETING + json.dumps(details).encode() + b"\n")
+    outgoing.flush()
+
+
+def read_greeting(incoming: IO[bytes]) -> dict[str, Any] | None:
+    for line in incoming:
+        if line.startswith(_GREETING):
+            return dict(json.loads(line[len(_GREETING) :]))
+    return None
+
+
+class Tunnel:
+    """One end. The near end calls `carry`; the far end passes `dial` to reach the real server."""
+
+    def __init__(
+        self, incoming: IO[bytes], outgoing: IO[bytes], dial: Callable[[], socket.socket] | None = None
+    ) -> None:
+        self._incoming = incoming
+        self._outgoing = outgoing
+        self._dial = dial
+        self._writing = threading.Lock()
+        self._numbers = itertools.count(1)
+        self._last_dialled = 0
+        self._inboxes: dict[int, queue.SimpleQueue[bytes]] = {}
+        self._ended = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._inboxes)
+
+    def carry(self, connection: socket.socket) -> None:
+        """Join a local connection to a new one at the far end, until either closes."""
+        first = connection.recv(1 << 16)
+        if not first:
+            connection.close()
+            return
+        with self._writing:  # the far end relies on streams opening in order
+            number = next(self._numbers)
+            inbox = self._inboxes[number] = queue.SimpleQueue()
+            self._write(number, first)
+        if self._ended:
+            inbox.put(_CLOSE)
+        self._pump(number, connection, inbox)
+
+    def run(self) -> None:
+        """Deliver incoming frames until the far end closes the pipe."""
+        for line in self._incoming:
+            label, _, payload = line.partition(b" ")
+            if not label.isdigit() or not line.endswith(b"\n"):
+                continue  # Slurm's task prologs and epilogs share the stream
+            number = int(label)
+            if self._dial and number > self._last_dialled:
+                self._last_dialled = number
+                self._inboxes[number] = queue.SimpleQueue()
+                in_background(self._pump, number, self._dial(), self._inboxes[number])
+            if inbox := self._inboxes.get(number):
+                inbox.put(base64.b64decode(payload))
+        self._ended = True
+        for inbox in list(self._inboxes.values()):
+            inbox.put(_CLOSE)
+
+    def _pump(self, number: int, connection: socket.socket, inbox: queue.SimpleQueue[bytes]) -> None:
+        # Each stream has its own writer, so a client that stops reading holds up no other.
+        writer = in_background(_deliver, inbox, connection)
+        with connection:
+            with contextlib.suppress(OSError):
+                while data := connection.recv(1 << 16):
+                    with self._writing:
+                        self._write(number, data)
+            with self._writing:
+                self._write(number, _CLOSE)
+            del self._inboxes[number]
+            inbox.put(_CLOSE)
+            writer.join()
+
+    def _write(self, number: int, data: bytes) -> None:
+        with contextlib.suppress(OSError, ValueError):  # `run` notices a closed pipe
+            self._outgoing.write(b"%d %s\n" % (number, base64.b64encode(data)))
+            self._outgoing.flush()
+
+
+def _deliver(inbox: queue.SimpleQueue[bytes], connection: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        while data := inbox.get():
+            connection.sendall(data)
+    hang_up(connection)

@@ -1,0 +1,1 @@
+"""The terminal, plain and JSON views of the agent's events."""

@@ -1,0 +1,87 @@
+"""JSON messages between ofa's processes, one a line, over Unix sockets."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import threading
+
+TYPE_CHECKING = False  # the Slurm stubs import this module, and typing is slow to load
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+MAX_MESSAGE_BYTES = 32 << 20
+BROKER_SOCKET = "/dev/shm/.ofa-broker"  # inside a workbench
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self._lines = connection.makefile("rb")
+        self._sending = threading.RLock()  # signal handlers send too
+
+    def send(self, **message: object) -> None:
+        with self._sending:
+            self.connection.sendall(json.dumps(message).encode() + b"\n")
+
+    def receive(self) -> dict[str, Any] | None:
+        """The next message, or None once the peer has gone or has sent anything else."""
+        try:
+            message = json.loads(self._lines.readline(MAX_MESSAGE_BYTES))
+        except (OSError, ValueError, RecursionError):
+            return None
+        return message if isinstance(message, dict) else None
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self.receive, None)
+
+    def close(self) -> None:
+        hang_up(self.connection)
+        self._lines.close()
+        self.connection.close()
+
+
+def hang_up(connection: socket.socket) -> None:
+    """Unlike close, this wakes other threads that wait on the socket."""
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+
+
+def in_background(target: Callable[..., object], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def accept_forever(listener: socket.socket, handle: Callable[[socket.socket], object]) -> None:
+    """Give each connection a thread, until the listener is hung up."""
+    with contextlib.suppress(OSError):
+        while True:
+            in_background(handle, listener.accept()[0])
+
+
+@contextlib.contextmanager
+def _short_address(path: os.PathLike[str] | str) -> Iterator[str]:
+    # A socket address holds 107 bytes; scratch paths can be longer.
+    folder = os.open(os.path.dirname(path), os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
+    finally:
+        os.close(folder)
+
+
+def listen(path: os.PathLike[str] | str) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    with _short_address(path) as address:
+        listener.bind(address)
+    listener.listen(128)
+    return listener
+
+
+def connect(path: os.PathLike[str] | str) -> socket.socket:
+    with _short_address(path) as address, socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(address)
+        return connection.dup()
