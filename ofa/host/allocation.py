@@ -25,8 +25,8 @@ _CHATTER = re.compile(
     r"salloc: (job [0-9]+|Relinq|Waiting|Nodes .* ready|Job allocation .* revoked)|srun: error: .*: task 0"
 )
 _ALLOCATION_FIX = (
-    "Set OFA_PARTITION, OFA_ACCOUNT, OFA_GRES (none for no GPU) or OFA_WALLTIME, or [scheduler] in site.toml, "
-    "to what `sinfo -o '%P %G %l'` offers. Or use --local to run the model here."
+    "Set OFA_PARTITION, OFA_ACCOUNT, OFA_GRES (none for no GPU) or OFA_WALLTIME, or [scheduler] in "
+    "site.toml, to what `sinfo -o '%P %G %l'` offers. Or use --local to run the model here."
 )
 
 

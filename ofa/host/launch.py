@@ -51,7 +51,7 @@ def chat(arguments: argparse.Namespace) -> int:
     for notice in (*context.view.notices, *autorun_notices(context)):
         tell(notice)
     view = context.view
-    session = {
+    session: dict[str, object] = {
         "model": model,
         "parameters": parameters,
         "model_socket": str(_AGENT_MODEL_FOLDER / model_socket.name),

@@ -7,7 +7,7 @@ import json
 import os
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ofa.config.paths import IMAGE_PYTHON
 from ofa.errors import OfaError
@@ -30,7 +30,11 @@ class Services:
         self._workbenches: list[threading.Thread] = []
 
     def serve(self, requests: socket.socket) -> None:
-        handlers = {b"model": self._model, b"workbench": self._workbench, b"notices": self._notices}
+        handlers: dict[bytes, Callable[..., None]] = {
+            b"model": self._model,
+            b"workbench": self._workbench,
+            b"notices": self._notices,
+        }
         with contextlib.suppress(OSError):
             while True:
                 name, descriptors, _, _ = socket.recv_fds(requests, 64, 2)

@@ -53,7 +53,8 @@ def _questions(path: Path) -> list[str]:
             questions.append(json.loads(line.decode("utf-8-sig"))["question"].strip())
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ConfigError(
-                f'Line {number} of the batch is not like {{"question": "..."}}. Use one such object a line, in UTF-8.'
+                f'Line {number} of the batch is not like {{"question": "..."}}. '
+                "Use one such object a line, in UTF-8."
             ) from None
     return questions
 

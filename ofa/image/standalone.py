@@ -27,7 +27,6 @@ from ofa.wire import accept_forever, in_background, listen
 def without_launcher(
     paths: Paths, settings: Settings, requested_model: str | None, read_only: bool
 ) -> Surroundings:
-
     flag = gpu_flag()
     driver_missing = flag and not any(Path("/.singularity.d/libs").iterdir())
     if not settings.model.endpoint and (driver_missing or not paths.models.is_dir()):
@@ -49,9 +48,7 @@ def without_launcher(
     view = find_view(Path.cwd(), paths, settings._replace(sandbox=Sandbox()), {}, protected, read_only)
     for notice in view.notices:
         tell(notice)
-    tell(
-        "Without the launcher there is no sandbox for commands, so none can be run. `unpack PREFIX` gives you one."
-    )
+    tell("No command can run without the launcher, which makes their sandbox. `unpack PREFIX` writes it.")
     worker = _ChildWorker(paths.models)
     folders = {mount.target: mount.writable for mount in view.folders}
     folders.update({path: False for path in protected if view.project and path.is_relative_to(view.project)})
@@ -78,7 +75,6 @@ class _ChildWorker:
         yield {"state": "ready", **self._greeting}
 
     def _start(self) -> Mapping[str, Any]:
-
         variables = json.dumps(worker_variables(os.environ, self._weights))
         command = [sys.executable, "-I", "-m", "ofa.model.worker", variables, "--private-network"]
         pipe = subprocess.PIPE
@@ -87,7 +83,8 @@ class _ChildWorker:
         greeting = read_greeting(worker.stdout)
         if greeting is None:
             raise ModelError(worker.stderr.read().decode(errors="replace").strip().removeprefix("ofa: "))
-        atexit.register(lambda: (worker.terminate(), worker.wait()))
+        atexit.register(worker.wait)
+        atexit.register(worker.terminate)
         tunnel = Tunnel(worker.stdout, worker.stdin)
         in_background(tunnel.run)
         in_background(accept_forever, listen(self.socket), tunnel.carry)

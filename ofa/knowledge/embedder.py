@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
@@ -17,6 +17,9 @@ Vector = NDArray[np.float32]
 
 class Embedder:
     def __init__(self, folder: Path) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # on by default, and read when the library loads
+        import onnxruntime
+
         self._description = json.loads((folder / "embedder.json").read_text())
         self.name: str = self._description["name"]
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -38,7 +41,6 @@ class Embedder:
 
     def _embed(self, text: str) -> Vector:
         ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
-        vector: Vector = self._session.run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids)})[0][
-            0
-        ]
+        (vectors,) = self._session.run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids)})
+        vector: Vector = vectors[0]
         return vector

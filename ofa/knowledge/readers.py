@@ -64,7 +64,7 @@ def _pdf_pages(content: bytes) -> list[Part]:
     import pymupdf
 
     try:
-        with pymupdf.open(stream=content, filetype="pdf") as document:
+        with pymupdf.open(stream=content, filetype="pdf") as document:  # type: ignore[no-untyped-call]
             if document.needs_pass:
                 raise KnowledgeError("it is encrypted. Save a copy without the password")
             pages = [Part(page.get_text(), page=number) for number, page in enumerate(document, start=1)]

@@ -42,7 +42,7 @@ class Library:
         for name in names or ():
             if name not in links:
                 raise KnowledgeError(
-                    f"There is no collection {name}. Make it with `ofa index`, or choose from: {', '.join(links)}."
+                    f"There is no collection {name}. Run `ofa index`, or choose from: {', '.join(links)}."
                 )
         self._embedder = embedder
         self._collections = [

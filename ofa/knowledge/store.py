@@ -41,7 +41,7 @@ class Passage(NamedTuple):
 
 
 def _chroma(folder: Path | str) -> Any:
-    return chromadb.PersistentClient(str(folder), chromadb.Settings(anonymized_telemetry=False))
+    return chromadb.PersistentClient(str(folder), chromadb.config.Settings(anonymized_telemetry=False))
 
 
 def publish(link: Path, embedder: str, passages: Sequence[Passage], vectors: Sequence[Vector]) -> None:
@@ -122,7 +122,7 @@ class Collection:
         )
 
     def contents(self) -> list[tuple[Passage, Vector]]:
-        found = []
+        found: list[tuple[int, Vector]] = []
         for start in range(0, self.size, _BATCH):
             batch = self._dense.get(ids=list(map(str, range(start, start + _BATCH))), include=["embeddings"])
             found += zip(map(int, batch["ids"]), batch["embeddings"], strict=True)

@@ -132,5 +132,5 @@ def _translated(host: str, wanted: str) -> Iterator[None]:
         ) from None
     except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
         raise UnreachableError(
-            f"Cannot get {wanted} from {host}: {error}. Try again, or download it elsewhere and pull the file."
+            f"Cannot get {wanted} from {host}: {error}. Try again, or fetch it elsewhere and pull the file."
         ) from None

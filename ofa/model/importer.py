@@ -26,18 +26,19 @@ def modelfile(source: Path) -> str:
     templates = [source / "tokenizer_config.json", source / "chat_template.jinja"]
     described = "".join(path.read_text(errors="replace") for path in templates if path.is_file())
     plain_chatml = "<|im_start|>assistant" in described and "tool_call" not in described
-    return f"FROM ./model\n{_CHATML if plain_chatml else ''}"
+    return f"FROM {source.resolve()}\n{_CHATML if plain_chatml else ''}"
 
 
 def main() -> int:
     source, name, weights = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
+    if not str(source.resolve()).isprintable():  # a line break would start a new Modelfile command
+        raise ModelError(f"{str(source)!r} has a control character in its name. Rename it.")
     enter_private_network()
     # Conversion writes a whole copy of the model, which the container's /tmp cannot hold.
     with (
         tempfile.TemporaryDirectory(prefix=".import-", dir=weights) as scratch,
         contextlib.closing(OllamaServer({"OLLAMA_MODELS": weights, "TMPDIR": scratch})) as server,
     ):
-        Path(scratch, "model").symlink_to(source)  # so that no path of the user's is Modelfile syntax
         Path(scratch, "Modelfile").write_text(modelfile(source))
         result = subprocess.run(
             [OLLAMA, "create", name],

@@ -27,7 +27,7 @@ Acquire = Callable[[], Mapping[str, Any]]
 
 
 class _NeverTruncate(httpx.HTTPTransport):
-    """Ollama silently drops the front of a long prompt unless told otherwise, and its client cannot tell it."""
+    """Ollama silently drops the front of a long prompt unless told not to, which its client cannot do."""
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         if request.url.path == "/api/chat":

@@ -1,13 +1,14 @@
 """Tool calls for a model that has none, by decoding to a JSON schema.
 
-Each step is first a short, constrained choice between a tool call and a reply. A reply is then
-written freely, so that it streams and its code needs no JSON escapes.
+The model writes freely, so that an answer streams and its code needs no JSON escapes. As soon as it
+starts on a call, it is stopped and asked again under the schema, so that the call is well formed.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from ofa.model.backend import (
@@ -20,7 +21,7 @@ from ofa.model.backend import (
     ToolSpec,
 )
 
-_REPLY = "reply"
+_CALL_START = '{"action"'
 
 
 class WithSchemaFallback:
@@ -40,35 +41,55 @@ class WithSchemaFallback:
                 return
             except NoToolSupportError:
                 self._native = False
-        plain = [_as_plain(message) for message in messages]
-        if tools:
-            # The question comes last, so that both requests share the conversation as their cached prefix.
-            choice = self._backend.chat(
-                [*plain, Message("user", _instructions(tools))], schema=step_schema(tools)
-            )
-            try:
-                step = json.loads("".join(delta.text for delta in choice))
-                if step["action"] != _REPLY:
-                    yield Delta(call=ToolCall(step["action"], step["arguments"]))
-                    return
-            except (ValueError, LookupError, TypeError):
-                raise PassingModelError(
-                    "The model's tool call was cut short. Raise OFA_NUM_PREDICT."
-                ) from None
-        yield from self._backend.chat(plain, schema=schema)
+        system, *plain = map(_as_plain, messages)
+        if not tools:
+            yield from self._backend.chat([system, *plain], schema=schema)
+            return
+        plain.insert(0, system._replace(content=f"{system.content}\n\n{_instructions(tools)}"))
+        lead_in = yield from _up_to_a_call(self._backend.chat(plain))
+        if lead_in is None:
+            return
+        if lead_in.strip():
+            plain += [Message("assistant", lead_in), Message("user", "Write that tool call.")]
+        text = "".join(delta.text for delta in self._backend.chat(plain, schema=call_schema(tools)))
+        try:
+            call = json.loads(text)
+            yield Delta(call=ToolCall(call["action"], call["arguments"]))
+        except (ValueError, LookupError, TypeError):
+            raise PassingModelError("The model's tool call was cut short. Raise OFA_NUM_PREDICT.") from None
 
 
-def step_schema(tools: Sequence[ToolSpec]) -> dict[str, Any]:
-    def action(name: str, **more: object) -> dict[str, Any]:
-        properties = {"action": {"const": name}, **more}
-        return {
-            "type": "object",
-            "properties": properties,
-            "required": list(properties),
-            "additionalProperties": False,
-        }
+def _up_to_a_call(deltas: Iterator[Delta]) -> Generator[Delta, None, str | None]:
+    """Pass on the text before a call, and return it. None if there is no call."""
+    passed = held = ""
+    for delta in deltas:
+        text, held = held + delta.text, ""
+        for brace in re.finditer(r"\{\s*", text):
+            opening = "{" + text[brace.end() :]
+            if opening.startswith(_CALL_START):
+                yield Delta(text[: brace.start()])
+                return passed + text[: brace.start()]
+            if _CALL_START.startswith(opening):
+                text, held = text[: brace.start()], text[brace.start() :]
+                break
+        passed += text
+        yield delta._replace(text=text)
+    yield Delta(held)
+    return None
 
-    return {"anyOf": [action(_REPLY), *(action(tool.name, arguments=tool.parameters) for tool in tools)]}
+
+def call_schema(tools: Sequence[ToolSpec]) -> dict[str, Any]:
+    return {
+        "anyOf": [
+            {
+                "type": "object",
+                "properties": {"action": {"const": tool.name}, "arguments": tool.parameters},
+                "required": ["action", "arguments"],
+                "additionalProperties": False,
+            }
+            for tool in tools
+        ]
+    }
 
 
 def _instructions(tools: Sequence[ToolSpec]) -> str:
@@ -76,9 +97,9 @@ def _instructions(tools: Sequence[ToolSpec]) -> str:
         f"- {tool.name}({', '.join(tool.parameters['properties'])}): {tool.description}" for tool in tools
     )
     return (
-        f"Choose your next action. The tools:\n{listing}\n"
-        'To use one, write {"action": NAME, "arguments": {...}}. '
-        f'If the request is a question that you can answer now, or its work is done, write {{"action": "{_REPLY}"}}.'
+        f"Your tools:\n{listing}\n"
+        f'To use one, write {_CALL_START}: NAME, "arguments": {{...}}}} and wait for its result. '
+        "Answer a question in plain words."
     )
 
 

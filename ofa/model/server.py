@@ -29,8 +29,8 @@ def enter_private_network() -> None:
             fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
     except OSError as error:
         raise SandboxError(
-            f"Ollama cannot have a network of its own ({error.strerror}), and other users could reach it on the "
-            "shared one. Ask the administrator to allow user and network namespaces, or set OFA_ENDPOINT."
+            f"Ollama cannot have a network of its own ({error.strerror}), and other users could reach it on "
+            "the shared one. Ask the administrator to allow user and network namespaces, or set OFA_ENDPOINT."
         ) from None
 
 
@@ -70,7 +70,8 @@ class OllamaServer:
 
     def last_words(self) -> str:
         self._reader.join(timeout=1)
-        return f"Ollama ended with status {self.process.poll()}: {b''.join(self._last_lines).decode(errors='replace').strip()[-300:]}"
+        said = b"".join(self._last_lines).decode(errors="replace").strip()
+        return f"Ollama ended with status {self.process.poll()}: {said[-300:]}"
 
     def close(self) -> None:
         self.process.terminate()

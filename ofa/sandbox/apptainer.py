@@ -20,7 +20,7 @@ _CAUSES = {
         "Apptainer needs user namespaces or its setuid install. Ask the administrator to enable one."
     ),
     r"fuse": "Apptainer needs squashfuse, and /dev/fuse at mode 666. Ask the administrator to check both.",
-    r"unknown user|user.*information": "This node does not know your user. Ask the administrator to check NSS.",
+    r"unknown user|user.*information": "This node does not know you. Ask the administrator to check NSS.",
     r"image format|open image": "The image is damaged or unreadable. Copy it again, or run `make image`.",
 }
 

@@ -68,11 +68,8 @@ class Context:
         own += [path for path in named if path.resolve() not in (paths.root, paths.scratch)]
         # A prefix such as ~ or /projects/ours may also hold projects, which must stay writable.
         own += [prefix for prefix in prefixes if prefix not in self.folder.parents]
-        return list(
-            dict.fromkeys(
-                Path(os.path.realpath(path)) for path in (*own, *self.settings.site.protected_roots)
-            )
-        )
+        own += map(Path, self.settings.site.protected_roots)
+        return list(dict.fromkeys(Path(os.path.realpath(path)) for path in own))
 
     def _is_protected(self, path: Path) -> bool:
         return any(within(path, protected) for protected in self.protected)

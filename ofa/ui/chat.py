@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
@@ -49,7 +48,7 @@ class Chat:
         )
 
     def show(self, event: events.Event) -> None:
-        """While the person is typing, the model's progress goes to the toolbar and the rest above the prompt."""
+        """While the person types, the model's progress goes to the toolbar and the rest above the prompt."""
         application = self._prompt.app
         if isinstance(event, events.Status):
             self._status = event.text
@@ -69,7 +68,7 @@ class Chat:
                 text = self._prompt.prompt(
                     "ofa> ",
                     bottom_toolbar=lambda: printable(" | ".join(filter(None, [self._status, session.title]))),
-                    pre_run=self._after_first_paint(session),
+                    pre_run=lambda: self._warm_up_after_first_paint(session),
                     handle_sigint=False,
                 ).strip()
             except KeyboardInterrupt:
@@ -85,9 +84,9 @@ class Chat:
             except OfaError as error:
                 self._printer(events.Failure(str(error)))
 
-    def _after_first_paint(self, session: ChatSession) -> Callable[[], object]:
+    def _warm_up_after_first_paint(self, session: ChatSession) -> None:
         # Loading holds the interpreter's lock, which would delay the prompt itself.
-        return lambda: asyncio.get_running_loop().call_later(0.05, session.warm_up)
+        asyncio.get_running_loop().call_later(0.05, session.warm_up)
 
     def _handle(self, session: ChatSession, text: str) -> None:
         command = text.split()[0] if re.match(r"/[a-z]+(\s|$)", text) else None

@@ -138,16 +138,7 @@ def _install_python(workshop: Workshop, lock: Path, folder: Path) -> None:
         else:
             path.unlink(missing_ok=True)
     # Unchecked, so that no import reads the source's date, and copies stay valid.
-    options = [
-        "-f",
-        "-q",
-        "-j0",
-        "--invalidation-mode=unchecked-hash",
-        "-s",
-        folder,
-        "-p",
-        IMAGE_ROOT / "python",
-    ]
+    options = ["-fq", "-j0", "--invalidation-mode=unchecked-hash", f"-s{folder}", f"-p{IMAGE_ROOT}/python"]
     workshop.run(python, "-I", "-m", "compileall", *options, "-x", "/tests?/", folder / "lib")
     (folder / _PACKAGES / "ofa").mkdir()
 
