@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 
 from ofa.agent import events
@@ -13,7 +14,7 @@ from ofa.model.backend import Backend, ContextFullError, Message, PassingModelEr
 
 MAX_STEPS = 50
 MAX_SETBACKS = 3  # failed or repeated calls in a row
-MAX_RETRIES = 2
+RETRY_PAUSES = (0.5, 3.0)  # in seconds: the keeper may not have noticed yet that a model has gone
 
 
 class Agent:
@@ -95,7 +96,7 @@ class Agent:
         return outcomes
 
     def _reply(self, tools: Sequence[ToolSpec]) -> Message:
-        retries = 0
+        pauses = list(RETRY_PAUSES)
         while True:
             try:
                 reply = self._stream(tools)
@@ -108,9 +109,10 @@ class Agent:
                     ) from None
                 self._emit(events.Notice(f"The model's context is full, so {given_up} had to go."))
             except PassingModelError as error:
-                if (retries := retries + 1) > MAX_RETRIES:
+                if not pauses:
                     raise
                 self._emit(events.Notice(f"{str(error).rstrip('.')}. Asking again."))
+                time.sleep(pauses.pop(0))
             else:
                 self.conversation.add(reply)
                 return reply

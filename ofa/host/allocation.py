@@ -88,6 +88,7 @@ class Allocation:
             self._update("ready", **greeting)
             in_background(self._ask_slurm)
             self.tunnel.run()
+            self._update("ending")
         self._process.wait()
         listener.join(timeout=2)
         self.failure = self.failure or self._explain(was_ready=bool(greeting))

@@ -68,7 +68,7 @@ class Keeper:
                 unwanted = now - self._last_used > max(allocation.plan.idle_minutes * 60, 2)
             else:  # a place in the queue is not kept for someone who has left
                 lingered = now - self._last_leased > allocation.plan.linger_minutes * 60
-                unwanted = lingered or allocation.state == "queued"
+                unwanted = lingered or allocation.state == "queued" or _task_has_ended(allocation.plan)
             if unwanted:
                 allocation.state = "ending"
         if unwanted:
@@ -126,6 +126,12 @@ class Keeper:
             client.send(
                 **(allocation.status() if allocation.state == "ready" else {"error": allocation.failure})
             )
+
+
+def _task_has_ended(plan: Plan) -> bool:
+    """Without cgroups, Slurm loses track of a background process, which would outlast its job."""
+    task = plan.environment.get("SLURM_TASK_PID") if "SLURMD_NODENAME" in plan.environment else None
+    return bool(task) and not os.path.exists(f"/proc/{task}")
 
 
 def _clean_up(folder: Path) -> None:

@@ -11,7 +11,8 @@ import sys
 from ofa.agent import events
 from ofa.agent.approvals import Approvals
 from ofa.config.models import DEMO_MODEL, DEMO_WARNING, list_models
-from ofa.config.paths import Paths
+from ofa.config.modes import load_mode
+from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.config.site import load_settings
 from ofa.errors import ConfigError, tell
 from ofa.image.session import Session
@@ -27,6 +28,7 @@ def chat(arguments: argparse.Namespace) -> int:
     settings = load_settings(paths, os.environ)
     if arguments.list_models:
         return list_models(paths.models)
+    mode = load_mode(arguments.mode, [IMAGE_ROOT, paths.root])
     question = _question(arguments.question)
     if not question and (arguments.json or not (sys.stdin.isatty() and sys.stdout.isatty())):
         raise ConfigError(
@@ -43,7 +45,9 @@ def chat(arguments: argparse.Namespace) -> int:
     approvals = Approvals(
         arguments.approve, functools.partial(ask_person, printer) if has_terminal() else None
     )
-    new_session = functools.partial(Session, arguments, paths, settings, surroundings, approvals)
+    new_session = functools.partial(
+        Session, mode, not arguments.no_rag, paths, settings, surroundings, approvals
+    )
     if surroundings.model == DEMO_MODEL:
         tell(DEMO_WARNING)
     elif settings.model.tested and surroundings.model not in settings.model.tested:

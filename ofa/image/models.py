@@ -92,9 +92,5 @@ def _import(source: Path, weights: Path) -> int:
     )
     status = subprocess.call([sys.executable, "-I", "-m", "ofa.model.importer", source, name, weights])
     if status == 0:
-        # Ollama writes blobs for their owner alone.
-        for blob in (weights / "blobs").iterdir():
-            if blob.stat().st_uid == os.getuid():
-                blob.chmod(0o644)
         tell(f"Installed {name}.")
     return status

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import os
 from pathlib import Path
@@ -12,7 +11,7 @@ from ofa.agent import events
 from ofa.agent.approvals import Approvals
 from ofa.agent.prompt import system_prompt
 from ofa.cli import DEFAULT_BUDGET
-from ofa.config.modes import load_mode
+from ofa.config.modes import Mode
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.config.site import Settings
 from ofa.errors import OfaError, SandboxError
@@ -37,7 +36,8 @@ class _Parts(NamedTuple):
 class Session:
     def __init__(
         self,
-        arguments: argparse.Namespace,
+        mode: Mode,
+        retrieve: bool,
         paths: Paths,
         settings: Settings,
         surroundings: Surroundings,
@@ -45,10 +45,10 @@ class Session:
         emit: events.Emit,
     ) -> None:
         layers = [IMAGE_ROOT, paths.root]
-        self._mode = load_mode(arguments.mode, layers)
+        self._mode = mode
         has_workbench = surroundings.open_workbench is not None
         self._system = system_prompt(self._mode, layers, settings, surroundings.folders, has_workbench)
-        self._retrieves = bool(self._mode.collections) and not arguments.no_rag
+        self._retrieves = retrieve and bool(mode.collections)
         self._settings = settings
         self._surroundings = surroundings
         self._approvals = approvals

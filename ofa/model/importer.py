@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from ofa.config.models import ModelName
 from ofa.errors import ModelError, exit_status
 from ofa.model.server import OLLAMA, OllamaServer, enter_private_network
 
@@ -30,15 +32,26 @@ def modelfile(source: Path) -> str:
 
 
 def main() -> int:
-    source, name, weights = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
+    source, name, weights = Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3])
     if not str(source.resolve()).isprintable():  # a line break would start a new Modelfile command
         raise ModelError(f"{str(source)!r} has a control character in its name. Rename it.")
     enter_private_network()
-    # Conversion writes a whole copy of the model, which the container's /tmp cannot hold.
-    with (
-        tempfile.TemporaryDirectory(prefix=".import-", dir=weights) as scratch,
-        contextlib.closing(OllamaServer({"OLLAMA_MODELS": weights, "TMPDIR": scratch})) as server,
-    ):
+    # Conversion leaves two more copies of the model, which the container's /tmp cannot hold.
+    with tempfile.TemporaryDirectory(prefix=".import-", dir=weights) as scratch:
+        _convert(source, name, scratch)
+        manifest = ModelName.parse(name).manifest(Path(scratch))
+        described = json.loads(manifest.read_text())
+        blobs = [layer["digest"].replace(":", "-") for layer in (described["config"], *described["layers"])]
+        for made in (*(Path(scratch, "blobs", blob) for blob in dict.fromkeys(blobs)), manifest):
+            target = weights / made.relative_to(scratch)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            made.chmod(0o644)  # Ollama writes them for their owner alone
+            made.replace(target)
+    return 0
+
+
+def _convert(source: Path, name: str, scratch: str) -> None:
+    with contextlib.closing(OllamaServer({"OLLAMA_MODELS": scratch, "TMPDIR": scratch})) as server:
         Path(scratch, "Modelfile").write_text(modelfile(source))
         result = subprocess.run(
             [OLLAMA, "create", name],
@@ -53,7 +66,6 @@ def main() -> int:
         raise ModelError(
             f"Ollama cannot import {source}: {reason}. Use a GGUF file of a model that it supports."
         )
-    return 0
 
 
 if __name__ == "__main__":

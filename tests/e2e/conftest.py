@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+from support.site import BUILD, Site, User
+
+
+@pytest.fixture(scope="session")
+def site():
+    assert os.getuid() == 0 and (BUILD / "ofa.sif").exists(), "Run these tests with `make test`."
+    was_up = Path("/var/lib/ofa-test-cluster/run").exists()
+    site = Site()
+    try:
+        site.deploy()
+        yield site
+    finally:
+        if not was_up:
+            site.down()
+
+
+@pytest.fixture
+def user(site):
+    user = User(site)
+    yield user
+    user.close()
+
+
+@pytest.fixture
+def other_user(site):
+    user = User(site, "OFA_TEST_OTHER_USER")
+    yield user
+    user.close()

@@ -1,0 +1,95 @@
+#!/ofa/python/bin/python3
+"""Stands in for `ollama serve`, and only for the model's choices. test_contract.py holds it to the real one.
+
+A model's manifest file holds its script: {"tools": bool, "window": characters, "steps": [...]}.
+The step taken is the number of assistant messages so far. A step may have:
+  text, thinking   what to stream
+  calls            [[name, arguments], ...]
+  echo             reply with the request itself, as JSON
+  expect           text that the last message must hold
+  pause            seconds between pieces
+  fail             how many times to answer 500 first
+"""
+
+import collections
+import json
+import os
+import re
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+loaded = set()
+failures = collections.Counter()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def answer(self, status, *objects, pause=0):
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        for each in objects:
+            self.wfile.write(json.dumps(each).encode() + b"\n")
+            time.sleep(pause)
+
+    def do_GET(self):
+        models = [{"name": name, "model": name, "size": 1, "size_vram": 0} for name in loaded]
+        self.answer(200, {"models": models})
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        name = request["model"]
+        manifest = Path(os.environ["OLLAMA_MODELS"], "manifests/registry.ollama.ai/library", name, "latest")
+        if not manifest.exists():
+            return self.answer(404, {"error": f"model '{name}' not found"})
+        script = json.loads(manifest.read_text())
+        if self.path == "/api/show":
+            facts = {"general.architecture": "llama", "llama.context_length": 8192}
+            capabilities = ["completion", "tools"] if script["tools"] else ["completion"]
+            return self.answer(200, {"model_info": facts, "capabilities": capabilities})
+        return self.chat(request, script)
+
+    def chat(self, request, script):
+        name, messages = request["model"], request.get("messages", [])
+
+        def part(done_reason=None, **message):
+            ending = {"done": True, "done_reason": done_reason} if done_reason else {"done": False}
+            return {"model": name, "message": {"role": "assistant", "content": "", **message}, **ending}
+
+        if request.get("tools") and not script["tools"]:
+            problem = f"registry.ollama.ai/library/{name}:latest does not support tools"
+            return self.answer(400, {"error": problem})
+        loaded.add(f"{name}:latest")
+        if not messages:
+            return self.answer(200, part("load"))
+        too_long = sum(len(each.get("content", "")) for each in messages) > script["window"]
+        if too_long and request.get("truncate") is False:
+            return self.answer(400, {"error": "the input length exceeds the context length"})
+        number = sum(each["role"] == "assistant" for each in messages)
+        step = script["steps"][min(number, len(script["steps"]) - 1)]
+        if failures[name, number] < step.get("fail", 0):
+            failures[name, number] += 1
+            return self.answer(500, {"error": "error parsing tool call"})
+        if step.get("expect", "") not in messages[-1].get("content", ""):
+            return self.answer(400, {"error": f"expected {step['expect']!r} in {messages[-1]!r}"})
+        text = json.dumps(request) if step.get("echo") else step.get("text", "")
+        calls = step.get("calls", [])
+        if calls and not script["tools"]:
+            call = json.dumps({"action": calls[0][0], "arguments": calls[0][1]})
+            # Left to itself, such a model gets the JSON wrong.
+            text, calls = call if request.get("format") else call.replace('"arguments"', "args"), []
+        parts = [part(thinking=step["thinking"])] if "thinking" in step else []
+        parts += [part(content=piece) for piece in re.findall(r"\S+\s*|\s+", text)]
+        parts += [
+            part(tool_calls=[{"id": f"call_{n}", "function": {"index": n, "name": tool, "arguments": given}}])
+            for n, (tool, given) in enumerate(calls)
+        ]
+        return self.answer(200, *parts, part("stop"), pause=step.get("pause", 0))
+
+
+if __name__ == "__main__":
+    host, port = os.environ["OLLAMA_HOST"].split(":")
+    ThreadingHTTPServer((host, int(port)), Handler).serve_forever()
