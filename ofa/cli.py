@@ -21,17 +21,19 @@ DEFAULT_BUDGET = 6000
 _COMMANDS = {
     "chat": ("", "host.launch:chat", "image.chat:chat"),
     "exec": ("run one command in the workbench", "host.execute:execute", None),
-    "search": ("show what retrieval would give the model", "host.launch:search", "image.documents:search"),
-    "index": ("refresh the shared collections", "host.launch:index", "image.documents:index"),
+    "jobs": ("list this project's jobs, or say why one waits or failed", "host.jobs:jobs", None),
+    "bind": ("list or remember extra folders for this project", "host.bind:bind", None),
+    "search": ("show what retrieval would give the model", "host.documents:search", "image.documents:search"),
+    "index": ("refresh the shared collections", "host.documents:index", "image.documents:index"),
     "status": ("show the model's allocation", "host.status:status", None),
     "stop": ("release the model's allocation now", "host.status:stop", None),
-    "models": ("get a model", "host.launch:models", "image.models:models"),
+    "models": ("get a model", "host.models:models", "image.models:models"),
     "build": ("build the image from a checkout", "host.build.image:build", None),
     "install": ("deploy an image, its launcher and a modulefile", "host.install:install", None),
     "unpack": ("write the launcher out of the image", None, "image.unpack:unpack"),
 }
 # Without these, `ofa doctor` would be put to the model as a question, on a GPU.
-_PLANNED_COMMANDS = ("bind", "check", "doctor", "eval", "jobs", "mcp")
+_PLANNED_COMMANDS = ("check", "doctor", "eval", "mcp")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -74,6 +76,12 @@ def _command_parser(command: str) -> _Parser:
     add = parser.add_argument
     if command == "exec":
         add("program", nargs=argparse.REMAINDER, metavar="-- CMD...")
+    elif command == "jobs":
+        add("id", nargs="?", help="any job of yours, also one that you submitted by hand")
+        add("--json", action="store_true")
+    elif command == "bind":
+        add("folder", nargs="?", metavar="DIR[:ro]")
+        add("--remove", action="store_true", help="forget the folder")
     elif command == "search":
         add("query", nargs="*")
         add("--collection", action="append", metavar="NAME", help="search only this one (default: all)")

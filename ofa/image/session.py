@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from ofa.agent import events
 from ofa.agent.approvals import Approvals
 from ofa.agent.prompt import system_prompt
-from ofa.cli import DEFAULT_BUDGET
 from ofa.config.modes import Mode
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.config.site import Settings
@@ -131,8 +130,8 @@ class Session:
             )
             tools.append(bash.tool())
         if self._retrieves:
-            documentation = Documentation(lambda query: self._library().search(query, DEFAULT_BUDGET))
-            tools.append(documentation.tool())
+            documentation = Documentation(self._library)
+            tools += documentation.tools()
         key = os.environ.get("OFA_ENDPOINT_KEY", "")
         backend = self._model or EndpointBackend(
             self._settings.model.endpoint, key, outside.model, outside.parameters

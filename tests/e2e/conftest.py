@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import pytest
 from support.site import BUILD, Site, User
@@ -8,13 +7,12 @@ from support.site import BUILD, Site, User
 @pytest.fixture(scope="session")
 def site():
     assert os.getuid() == 0 and (BUILD / "ofa.sif").exists(), "Run these tests with `make test`."
-    was_up = Path("/var/lib/ofa-test-cluster/run").exists()
     site = Site()
     try:
         site.deploy()
         yield site
     finally:
-        if not was_up:
+        if not site.was_up:
             site.down()
 
 

@@ -10,7 +10,7 @@ CASES = {
     "unknown model": ("ofa --model gemma4:31b hi", "ofa models pull gemma4:31b"),
     "site file syntax": ("echo '[scheduler' >~/site.toml; ofa hi", "site.toml is not valid TOML"),
     "site file key": (
-        "printf '[scheduler]\\npartiton = \"a\"' >~/site.toml; ofa hi",
+        "echo scheduler.partiton = 1 >~/site.toml; ofa hi",
         "Did you mean partition?",
     ),
     "missing site file": ("OFA_SITE_TOML=/nowhere.toml ofa hi", "Cannot read /nowhere.toml"),

@@ -71,6 +71,7 @@ def test_simultaneous_starts_make_one_allocation(user):
 def test_the_prompt_works_while_the_job_queues_and_says_why(user):
     user.script_model(HELLO)
     blocker = user.output("sbatch --parsable --gres=gpu:2 -t 9 -o /dev/null --wrap 'sleep 100'").strip()
+    wait_for(lambda: user.queue("%T") == ["RUNNING"], "the other job")
     chat = user.terminal(["ofa", "--no-rag"])
     chat.expect("Resources; expected start")
     chat.type("$ echo $((6 * 7))")

@@ -30,6 +30,7 @@ def wait_for(condition, what, seconds=30):
 
 class Site:
     def __init__(self):
+        self.was_up = Path(f"/var/lib/{os.environ.get('OFA_TEST_CLUSTER', 'ofa-test')}-cluster/run").exists()
         exports = subprocess.check_output([SOURCE / "tests/cluster", "up"], text=True)
         self.variables = dict(line.removeprefix("export ").split("=") for line in exports.splitlines())
         self.top = Path(self.variables["SLURM_CONF"]).parents[1]
@@ -158,9 +159,7 @@ class User:
         return json.loads(self.output("ofa status --json"))
 
     def processes(self):
-        listing = subprocess.run(
-            ["ps", "-u", self.name, "-o", "stat=,pid=,args="], capture_output=True
-        ).stdout
+        listing = subprocess.run(["ps", "-wwu", self.name, "-ostat=,pid=,args="], capture_output=True).stdout
         rows = [line.split(None, 2) for line in listing.decode(errors="replace").splitlines()]
         return {int(pid): command for state, pid, command in rows if not state.startswith("Z")}
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from ofa.agent.tools.base import Arguments, Outcome, Tool
+from ofa.cli import DEFAULT_BUDGET
 
 if TYPE_CHECKING:
-    from ofa.knowledge.search import Result
+    from ofa.knowledge.search import Library
 
 
 class SearchArguments(Arguments):
@@ -18,15 +19,15 @@ class SearchArguments(Arguments):
 
 
 class Documentation:
-    def __init__(self, search: Callable[[str], Result]) -> None:
-        self._search = search
+    def __init__(self, library: Callable[[], Library]) -> None:
+        self._library = library
         self._cited: list[dict[str, str]] = []
 
-    def tool(self) -> Tool:
-        return Tool("search_docs", "Search the cluster's documentation.", SearchArguments, self._for_model)
+    def tools(self) -> list[Tool]:
+        return [Tool("search_docs", "Search the cluster's documentation.", SearchArguments, self._for_model)]
 
     def context_for(self, query: str) -> str:
-        result = self._search(query)
+        result = self._library().search(query, DEFAULT_BUDGET)
         for passage, _ in result.hits:
             citation = {"source": passage.source, "place": passage.place, "url": passage.url}
             if citation not in self._cited:

@@ -1,0 +1,83 @@
+"""Running a command of ofa's in the agent's container."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+
+from ofa.config.paths import within
+from ofa.errors import ConfigError
+from ofa.sandbox.container import Container
+from ofa.sandbox.context import Context
+from ofa.sandbox.mounts import Mount
+
+_PASSED_PREFIXES = ("OFA_", "HF_", "SLURMD_", "SLURM_CPUS_", "PROMPT_TOOLKIT_")
+_PASSED = ("TERM", "COLORTERM", "NO_COLOR", "TZ", "USER", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_CERTIFICATES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+)
+
+
+def writable_mount(folder: Path, variable: str) -> Mount:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot make {folder}: {error.strerror}. Set {variable} to a folder of your own."
+        ) from None
+    if not os.access(folder, os.W_OK):
+        raise ConfigError(
+            f"You cannot write to {folder}. Ask its owner, or set {variable} to a folder of your own."
+        )
+    return Mount.in_place(folder, writable=True)
+
+
+def run_agent(
+    context: Context,
+    argv: Sequence[str],
+    mounts: Sequence[Mount],
+    session: object = None,
+    shared: Sequence[socket.socket] = (),
+    stdin: int = 0,
+) -> int:
+    paths = context.paths
+    site_files = [paths.site_toml, paths.user_config / "settings.toml", paths.vectordb]
+    site_files += [paths.root / "prompts", paths.root / "AGENTS.md"]
+    unbound = [path for path in site_files if not any(within(path, mount.target) for mount in mounts)]
+    mounts = [*mounts, *(Mount(path.resolve(), path) for path in unbound if path.exists())]
+    environment = {
+        name: value
+        for name, value in context.environ.items()
+        if name.startswith(_PASSED_PREFIXES) or name.upper() in _PASSED
+    }
+    environment.update(paths.as_environment())
+    # The host's authorities, since a site's proxy or inference service may have its own.
+    for bundle in filter(os.path.isfile, [context.environ.get("SSL_CERT_FILE", ""), *_CERTIFICATES]):
+        environment["SSL_CERT_FILE"] = "/var/certificates.pem"
+        mounts.append(Mount(Path(bundle).resolve(), Path(environment["SSL_CERT_FILE"])))
+        break
+    setup = {"argv": list(argv), "environment": environment, "session": session}
+    agent = Container(
+        context,
+        "ofa.image.launched",
+        mounts,
+        setup,
+        network=True,
+        streams=(stdin, 1, 2),
+        shared=shared,
+        keep_terminal=True,
+    )
+    for connection in shared:
+        connection.close()
+    signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # the agent is a process 1, which cannot be suspended
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: agent.signal(received))
+    try:
+        return agent.wait()
+    finally:
+        agent.close()

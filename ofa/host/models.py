@@ -1,0 +1,31 @@
+"""ofa models, on the host: what the download or the import gets to see."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+from ofa.config.models import installed_models
+from ofa.host.agent_container import run_agent, writable_mount
+from ofa.sandbox.context import Context
+from ofa.sandbox.mounts import Mount
+
+
+def models(arguments: argparse.Namespace) -> int:
+    context = Context(os.environ)
+    argv, mounts = list(arguments.argv), []
+    if arguments.action == "setup":
+        from ofa.host.hardware import model_memory_gb
+
+        default = context.settings.model.default
+        installed = installed_models(context.paths.models)
+        if context.settings.model.endpoint or (default in installed if default else installed):
+            return 0
+        argv.append(f"--memory-gb={arguments.memory_gb or model_memory_gb(context)}")
+    elif os.path.exists(arguments.name):
+        given = Path(os.path.abspath(arguments.name))
+        # A Hugging Face cache holds links to files elsewhere, so each file is bound by itself.
+        files = [path for path in given.iterdir() if path.is_file()] if given.is_dir() else [given]
+        argv, mounts = ["models", "pull", str(given)], [Mount(path.resolve(), path) for path in files]
+    return run_agent(context, argv, [*mounts, writable_mount(context.paths.models, "OLLAMA_MODELS")])
