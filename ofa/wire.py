@@ -8,13 +8,12 @@ import os
 import socket
 import threading
 
-TYPE_CHECKING = False  # the Slurm stubs import this module, and typing is slow to load
+TYPE_CHECKING = False  # every container's start loads this module, and typing is slow to load
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
 MAX_MESSAGE_BYTES = 32 << 20
-BROKER_SOCKET = "/dev/shm/.ofa-broker"  # inside a workbench
 
 
 class Channel:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,6 +35,7 @@ class Scheduler(NamedTuple):
     extra_args: tuple[str, ...] = ()
     idle_minutes: float = 30.0
     linger_minutes: float = 2.0
+    plugin_options: tuple[str, ...] = ()
 
 
 class Modules(NamedTuple):
@@ -47,6 +49,9 @@ class Sandbox(NamedTuple):
     read_only: tuple[str, ...] = ()
     network: str = "none"
     pass_env: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    step_folders: tuple[str, ...] = ()
+    allow_unguarded_pmix: bool = False
 
 
 class Limits(NamedTuple):
@@ -56,6 +61,7 @@ class Limits(NamedTuple):
     max_gpus: int = 16
     max_active_jobs: int = 200
     max_node_hours_per_day: float = 1000.0
+    max_jobs_per_day: int = 2000
 
     @property
     def max_minutes(self) -> float:
@@ -89,14 +95,12 @@ _CHOICES = {
     "sandbox.network": ("none", "host"),
 }
 _TIMES = ("scheduler.walltime", "limits.max_time")
-_ABSOLUTE_PATHS = ("site.protected_roots", "sandbox.read_only")
+_ABSOLUTE_PATHS = ("site.protected_roots", "sandbox.read_only", "sandbox.devices")
 # Only their defaults work. Ignoring another value would give a site less than it asked for.
 _NOT_BUILT = (
-    "sandbox.software",
     "modules.load",
     "modules.cuda_rhel8",
     "modules.cuda_rhel9",
-    "model.allow_shared_port",
 )
 _OVERRIDES = {
     "OFA_PARTITION": ("scheduler", "partition"),
@@ -123,6 +127,8 @@ def load_settings(paths: Paths, environ: Mapping[str, str]) -> Settings:
     return settings._replace(
         site=settings.site._replace(protected_roots=tuple(dict.fromkeys(protected))),
         limits=_narrowed(site.limits, settings.limits, user_file),
+        model=settings.model._replace(allow_shared_port=site.model.allow_shared_port),
+        scheduler=settings.scheduler._replace(plugin_options=site.scheduler.plugin_options),
         web=Web(site.web.enabled and settings.web.enabled),
     )
 
@@ -150,6 +156,8 @@ def _problem(key: str, value: Any, default: object) -> str | None:
         return f"is not a time. Use {walltime.FORMS}"
     if key in _ABSOLUTE_PATHS and not all(map(os.path.isabs, value)):
         return "has a relative path. Start each with /"
+    if key == "scheduler.plugin_options" and not all(re.fullmatch(r"--\w[\w-]*=?", name) for name in value):
+        return 'is not valid. Write each as "--flag", or as "--name=" if it takes a value'
     if key == "model.endpoint" and value and not value.startswith(("http://", "https://")):
         return "is not a URL. Use the form http://HOST:PORT/v1"
     return None
@@ -170,4 +178,5 @@ def _narrowed(site: Limits, user: Limits, user_file: Path) -> Limits:
         max_gpus=min(site.max_gpus, user.max_gpus),
         max_active_jobs=min(site.max_active_jobs, user.max_active_jobs),
         max_node_hours_per_day=min(site.max_node_hours_per_day, user.max_node_hours_per_day),
+        max_jobs_per_day=min(site.max_jobs_per_day, user.max_jobs_per_day),
     )

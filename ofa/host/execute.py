@@ -11,8 +11,9 @@ from ofa.errors import ConfigError, tell
 from ofa.host.services import autorun_notices
 from ofa.host.terminal import private_terminal
 from ofa.sandbox.context import Context
-from ofa.sandbox.workbench import workbench
+from ofa.sandbox.workbench import users_command, workbench
 from ofa.slurm.broker import Broker
+from ofa.wire import in_background
 
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -27,10 +28,10 @@ def execute(arguments: argparse.Namespace) -> int:
     interactive = os.isatty(0) and os.isatty(1) and _in_foreground()
     with contextlib.ExitStack() as stack:
         streams = stack.enter_context(private_terminal()) if interactive else (0, 1, 2)
-        container, listener = stack.enter_context(
-            workbench(context, command, streams, own_terminal=interactive)
-        )
-        Broker(context).serve_in_background(listener)
+        bench = stack.enter_context(workbench(context, streams))
+        container = bench.container
+        bench.start(users_command(context, command, own_terminal=interactive))
+        in_background(Broker(context).serve, bench.broker)
         for number in (*_FORWARDED, *([] if interactive else [signal.SIGWINCH])):
             signal.signal(number, lambda received, _: container.signal(received))
         status = container.wait()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -22,6 +23,15 @@ def install(arguments: argparse.Namespace) -> int:
         f"Installed. Get a model with `{prefix}/bin/ofa models setup`. "
         f"Users type `module use {prefix}/modulefiles && module load assistant`."
     )
+    if "MODULESHOME" in os.environ and context.settings.sandbox.software != "host":
+        folders = os.environ.get("MODULEPATH", "").split(":")
+        tops = {"/" + folder.split("/")[1] for folder in folders if folder.startswith("/")}
+        trees = sorted(tops - {"/usr", "/etc", "/opt", f"/{''.join(context.paths.home.parts[1:2])}"})
+        tell(
+            "This site has environment modules. For `module load` and MPI in the sandbox, put this under "
+            f'[sandbox] in {prefix}/site.toml:\n  software = "host"\n'
+            f"  read_only = {json.dumps(trees)}  # narrow these to the folders that hold software"
+        )
     return 0
 
 

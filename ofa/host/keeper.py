@@ -32,6 +32,7 @@ class Keeper:
         self._changed = threading.Condition()
         self._allocation: Allocation | None = None
         self._leases: set[Channel] = set()
+        self._at_work: set[Channel] = set()  # each runs a step in the allocation
         self._started = self._last_used = self._last_leased = time.monotonic()
         self._closing = False
 
@@ -62,7 +63,7 @@ class Keeper:
                 expected = self._allocation is None and now - self._started < _FIRST_CALL_SECONDS
                 self._closing = not self._leases and not expected
                 return
-            if allocation.state != "ready" or allocation.tunnel.busy:
+            if allocation.state != "ready" or allocation.tunnel.busy or self._at_work:
                 self._last_used = now
             if self._leases:
                 unwanted = now - self._last_used > max(allocation.plan.idle_minutes * 60, 2)
@@ -88,6 +89,8 @@ class Keeper:
                     if request["do"] == "acquire":
                         self._acquire(client, Plan(*request["plan"]))
                         continue
+                    if request["do"] == "work":
+                        self._at_work.add(client)
                     status = self._status()
                     if request["do"] == "stop":
                         self._release("The model was released by `ofa stop`.")
@@ -95,6 +98,7 @@ class Keeper:
             finally:
                 with self._changed:
                     self._leases.discard(client)
+                    self._at_work.discard(client)
 
     def _status(self) -> dict[str, Any]:
         allocation = self._live_allocation()

@@ -21,15 +21,25 @@ _START_SECONDS = 60
 
 
 def ask_keeper(folder: Path, action: str) -> dict[str, Any]:
+    with _asking(folder, action) as status:
+        return status
+
+
+def keeping_busy(folder: Path) -> contextlib.AbstractContextManager[dict[str, Any]]:
+    """The model's status. Meanwhile its allocation does not count as idle."""
+    return _asking(folder, "work")
+
+
+@contextlib.contextmanager
+def _asking(folder: Path, action: str) -> Iterator[dict[str, Any]]:
     """Starts no keeper: with none, the model is stopped."""
     reply = None
-    with (
-        contextlib.suppress(OSError),
-        contextlib.closing(Channel(connect(folder / CONTROL_SOCKET))) as keeper,
-    ):
-        keeper.send(do=action)
-        reply = keeper.receive()
-    return reply or {"state": "stopped", "chats": 0}
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            keeper = stack.enter_context(contextlib.closing(Channel(connect(folder / CONTROL_SOCKET))))
+            keeper.send(do=action)
+            reply = keeper.receive()
+        yield reply or {"state": "stopped", "chats": 0}
 
 
 class Lease:

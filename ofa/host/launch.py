@@ -46,9 +46,10 @@ def chat(arguments: argparse.Namespace) -> int:
         "model_socket": str(_AGENT_MODEL_FOLDER / model_socket.name),
         "state": str(_AGENT_STATE),
         "project": view.project and str(view.project),
+        "has_slurm": context.settings.scheduler.kind != "none" and bool(context.find_program("sbatch")),
         "folders": {str(folder.target): folder.writable for folder in view.folders},
     }
-    services = Services(context, arguments.local)
+    services = Services(context, arguments.local, asks_for_jobs=arguments.approve != "all")
     requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     in_background(services.serve, requests)
     try:

@@ -40,6 +40,8 @@ def model_plan(context: Context, local: bool) -> Plan:
     environ, scheduler = context.environ, context.settings.scheduler
     places = {"apptainer": context.apptainer(), "image": context.image(), "weights": context.paths.models}
     step = [sys.executable, "-I", "-m", "ofa.host.model_step", json.dumps(places, default=str)]
+    if context.settings.model.allow_shared_port:
+        step.append("--may-share-network")
     allocates = False
     if not local and "SLURMD_NODENAME" not in environ and uses_slurm(context):
         slurm = Slurm(context)
@@ -47,6 +49,7 @@ def model_plan(context: Context, local: bool) -> Plan:
             step = [slurm.path("srun"), "--overlap", *_STEP_OPTIONS, *step]
         else:
             allocates = True
+            step += ["--may-share-network"] * ("--exclusive" in scheduler.extra_args)
             step = [
                 slurm.path("salloc"),
                 *allocation_options(context),

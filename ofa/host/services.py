@@ -7,24 +7,28 @@ import json
 import os
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ofa.config.paths import IMAGE_PYTHON
 from ofa.errors import OfaError
-from ofa.host.keeper_client import Lease
+from ofa.host.jobs import ChatJobs
+from ofa.host.keeper_client import Lease, keeping_busy
 from ofa.host.plan import Plan, keeper_folder, model_plan
 from ofa.sandbox.context import Context
-from ofa.sandbox.workbench import workbench
+from ofa.sandbox.workbench import users_command, workbench
 from ofa.slurm.broker import Broker
+from ofa.slurm.desk import Chat, ModelJob
 from ofa.wire import Channel, in_background
 
 
 class Services:
     """A request is a name and one end of a new socket pair, on which that service then talks."""
 
-    def __init__(self, context: Context, local: bool) -> None:
+    def __init__(self, context: Context, local: bool, asks_for_jobs: bool = True) -> None:
         self._context = context
         self._local = local
+        self._asks_for_jobs = asks_for_jobs
+        self._jobs = ChatJobs(context)
         self._lease = Lease(keeper_folder(context))
         self._plan: Plan | None = None
         self._workbenches: list[threading.Thread] = []
@@ -34,6 +38,8 @@ class Services:
             b"model": self._model,
             b"workbench": self._workbench,
             b"notices": self._notices,
+            b"jobs": self._jobs.answer,
+            b"job ends": self._jobs.announce_to,
         }
         with contextlib.suppress(OSError):
             while True:
@@ -70,18 +76,30 @@ class Services:
                 answer = agent.receive() or {"refusal": "the chat has ended."}
             return str(answer["refusal"]) if answer["refusal"] else None
 
+        chat = Chat(approve if self._asks_for_jobs else None, self._jobs.watch, self._borrow_model_job)
         shell = [str(IMAGE_PYTHON), "-I", "-m", "ofa.sandbox.shell"]
         with contextlib.closing(Channel(control)) as agent, commands, open(os.devnull, "wb") as nowhere:
             streams = (commands.fileno(), nowhere.fileno(), nowhere.fileno())
             with contextlib.suppress(OSError):
                 try:
-                    with workbench(self._context, shell, streams) as (container, listener):
+                    with workbench(self._context, streams) as bench:
                         commands.close()
+                        bench.start(users_command(self._context, shell))
                         agent.send(ready=True)
-                        Broker(self._context, approve).serve_in_background(listener)
-                        container.wait()
+                        in_background(Broker(self._context, chat).serve, bench.broker)
+                        bench.container.wait()
                 except (OfaError, OSError) as error:
                     agent.send(error=str(error))
+
+    @contextlib.contextmanager
+    def _borrow_model_job(self) -> Iterator[ModelJob | None]:
+        with keeping_busy(keeper_folder(self._context)) as status:
+            ready = status["state"] == "ready" and status["job"]
+            yield (
+                ModelJob(status["job"], len(status["gpus"].split(",")) if status["gpus"] else 0)
+                if ready
+                else None
+            )
 
     def _notices(self, connection: socket.socket) -> None:
         with contextlib.closing(Channel(connection)) as agent, contextlib.suppress(OSError):

@@ -13,7 +13,7 @@ from ofa.agent.prompt import system_prompt
 from ofa.config.modes import Mode
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.config.site import Settings
-from ofa.errors import OfaError, SandboxError
+from ofa.errors import OfaError, SandboxError, SlurmError
 from ofa.image.kept_model import KeptModel
 from ofa.image.once import once
 from ofa.image.surroundings import Surroundings
@@ -60,15 +60,17 @@ class Session:
         if settings.model.endpoint:
             self.title += f" at {settings.model.endpoint}"
 
-    def warm_up(self, report_failure: bool = True) -> None:
+    def warm_up(self, interactive: bool = True) -> None:
         if not self._warm:
             self._warm = True
             if self._model:
-                self._model.start_loading(report_failure)
+                self._model.start_loading(report_failure=interactive)
             in_background(self._load_libraries)
+            if interactive:
+                in_background(self._announce_job_ends)
 
     def ask(self, question: str) -> bool:
-        self.warm_up(report_failure=False)
+        self.warm_up(interactive=False)
         ok = self._parts().agent.turn(question)
         for notice in self._surroundings.notices():
             self._emit(events.Notice(notice))
@@ -97,6 +99,15 @@ class Session:
             [*(lines or ["None of your folders."]), f"Network for commands: {self._settings.sandbox.network}"]
         )
 
+    def describe_jobs(self, job_id: str) -> str:
+        if self._surroundings.describe_jobs is None:
+            raise SlurmError("Slurm cannot be reached from here. Start `ofa` on a cluster.")
+        return self._surroundings.describe_jobs(job_id, 0)
+
+    def _announce_job_ends(self) -> None:
+        for text in self._surroundings.job_ends():
+            self._emit(events.Notice(text))
+
     def _load_libraries(self) -> None:
         with contextlib.suppress(OfaError):  # the first question meets it again, and reports it
             if self._retrieves:
@@ -115,6 +126,7 @@ class Session:
         from ofa.agent.tools.bash import BashTool
         from ofa.agent.tools.docs import Documentation
         from ofa.agent.tools.files import FileTools
+        from ofa.agent.tools.jobs import jobs_tool
         from ofa.agent.workspace import Workspace
         from ofa.model.endpoint_backend import EndpointBackend
         from ofa.model.schema_tools import WithSchemaFallback
@@ -129,6 +141,8 @@ class Session:
                 Shell(outside.open_workbench), workspace, self._approvals, self._emit, has_network
             )
             tools.append(bash.tool())
+        if outside.describe_jobs:
+            tools.append(jobs_tool(outside.describe_jobs))
         if self._retrieves:
             documentation = Documentation(self._library)
             tools += documentation.tools()

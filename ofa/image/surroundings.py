@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ofa.errors import ModelError
+from ofa.errors import ModelError, SlurmError
 from ofa.wire import Channel
 
 
@@ -22,6 +22,8 @@ class Surroundings(NamedTuple):
     history: Path | None = None
     open_workbench: Callable[[], tuple[Channel, Channel]] | None = None
     notices: Callable[[], list[str]] = list
+    describe_jobs: Callable[[str, float], str] | None = None  # given an id or none, and how long to wait
+    job_ends: Callable[[], Iterable[str]] = list
 
 
 def from_launcher(session: Mapping[str, Any]) -> Surroundings:
@@ -49,6 +51,14 @@ def from_launcher(session: Mapping[str, Any]) -> Surroundings:
         with contextlib.closing(call("notices")[0]) as launcher:
             return list((launcher.receive() or {}).get("notices", ()))
 
+    def describe_jobs(job_id: str, wait_seconds: float) -> str:
+        with contextlib.closing(call("jobs")[0]) as launcher:
+            launcher.send(id=job_id, wait_seconds=wait_seconds)
+            reply = launcher.receive() or {"error": "The launcher has gone."}
+        if "error" in reply:
+            raise SlurmError(reply["error"])
+        return str(reply["text"])
+
     return Surroundings(
         model=session["model"],
         parameters=session["parameters"],
@@ -59,4 +69,6 @@ def from_launcher(session: Mapping[str, Any]) -> Surroundings:
         history=Path(session["state"], "history"),
         open_workbench=open_workbench,
         notices=notices,
+        describe_jobs=describe_jobs if session["has_slurm"] else None,
+        job_ends=lambda: (message["text"] for message in call("job ends")[0]),
     )

@@ -13,16 +13,29 @@ from ofa.sandbox.mounts import Mount
 
 _CAUSES = {
     r"network namespace|--net\b|network requires": (
-        "This site forbids network namespaces, which keep commands and the model off the network. "
-        "Ask the administrator to raise user.max_net_namespaces."
+        "Apptainer could not make a network namespace, which keeps commands and the model off the network. "
+        "Ask the administrator to allow `--net --network none`."
     ),
     r"user namespace|setgroups|uid_map": (
         "Apptainer needs user namespaces or its setuid install. Ask the administrator to enable one."
+    ),
+    r"configuration disallows.*sandbox": (
+        'sandbox.software = "host" needs `allow container dir = yes` in apptainer.conf. Ask the administrator.'
     ),
     r"fuse": "Apptainer needs squashfuse, and /dev/fuse at mode 666. Ask the administrator to check both.",
     r"unknown user|user.*information": "This node does not know you. Ask the administrator to check NSS.",
     r"image format|open image": "The image is damaged or unreadable. Copy it again, or run `make image`.",
 }
+
+
+def has_network_namespaces() -> bool:
+    limit = Path("/proc/sys/user/max_net_namespaces")
+    return not limit.exists() or int(limit.read_text()) > 0
+
+
+def is_setuid(apptainer: Path) -> bool:
+    """Such a container is in the host's user namespace, so nothing can join it."""
+    return any(apptainer.parent.parent.glob("libexec/*/bin/starter-suid"))
 
 
 def effective(mounts: Sequence[Mount]) -> list[Mount]:

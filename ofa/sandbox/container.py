@@ -14,7 +14,7 @@ from ofa.errors import SandboxError
 from ofa.sandbox.apptainer import apptainer_environment, effective, exec_command, explain_failure
 from ofa.sandbox.context import Context
 from ofa.sandbox.gpu import NO_GPUS, Gpus
-from ofa.sandbox.mounts import Mount
+from ofa.sandbox.mounts import Mount, with_submounts
 from ofa.wire import Channel
 
 Streams = tuple[int, int, int]
@@ -36,11 +36,14 @@ class Container:
         shared: Sequence[socket.socket] = (),
         gpus: Gpus = NO_GPUS,
         keep_terminal: bool = False,
+        descriptors: Sequence[int] = (),
+        root: Path | None = None,
+        shielded: bool = False,
     ) -> None:
         apptainer = context.apptainer()
-        mounts = effective([*_host_files(network), *mounts])
+        mounts = effective(with_submounts([*(() if root else _host_files(network)), *mounts]))
         fingerprints = [mount.fingerprint() for mount in mounts]
-        command = exec_command(apptainer, context.image(), mounts, network=network, gpus=gpus)
+        command = exec_command(apptainer, root or context.image(), mounts, network=network, gpus=gpus)
         ours, theirs = socket.socketpair()
         self.lifeline = Channel(ours)
         # Apptainer's own messages are kept apart, and quoted only if it fails.
@@ -54,7 +57,8 @@ class Container:
                     stderr=messages,
                     cwd="/",
                     env=apptainer_environment(apptainer, context.environ),
-                    pass_fds=[theirs.fileno(), stderr, *(connection.fileno() for connection in shared)],
+                    pass_fds=[theirs.fileno(), stderr, *descriptors, *(each.fileno() for each in shared)],
+                    preexec_fn=_shield if shielded else None,
                     start_new_session=not keep_terminal,
                 )
             finally:
@@ -84,6 +88,14 @@ class Container:
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
+
+
+def _shield() -> None:
+    """Slurm signals every process of a job. Apptainer and squashfuse must outlive that, for the script's trap."""
+    from ofa.sandbox.command import JOB_SIGNALS
+    from ofa.sandbox.seccomp import shield_from
+
+    shield_from(JOB_SIGNALS)
 
 
 def _host_files(network: bool) -> list[Mount]:

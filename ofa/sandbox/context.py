@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import shutil
 import sys
@@ -16,7 +17,8 @@ from ofa.sandbox.mounts import Mount, link_within
 from ofa.sandbox.view import find_view
 
 # An install holds python/, and libexec/apptainer: a link to the Apptainer that made it.
-_INSTALL = Path(sys.prefix).parent
+INSTALL = Path(sys.prefix).parent
+BINDS_FILE = "binds.json"
 _PATH_VARIABLES = (
     "OFA_ROOT",
     "OFA_IMAGE",
@@ -34,7 +36,11 @@ _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 
 class Context:
     def __init__(
-        self, environ: Mapping[str, str], folder: Path | None = None, read_only: bool = False
+        self,
+        environ: Mapping[str, str],
+        folder: Path | None = None,
+        read_only: bool = False,
+        with_remembered_binds: bool = True,
     ) -> None:
         try:
             self.folder = folder or Path.cwd()
@@ -44,7 +50,11 @@ class Context:
         self.settings = load_settings(self.paths, environ)
         named = {name: self.folder / environ[name] for name in _PATH_VARIABLES if environ.get(name)}
         self.protected = self._protected_paths(list(named.values()))
-        self.view = find_view(self.folder, self.paths, self.settings, environ, self.protected, read_only)
+        self.read_only = read_only
+        binds = remembered_binds(self.paths, self.folder) if with_remembered_binds else []
+        self.view = find_view(
+            self.folder, self.paths, self.settings, environ, self.protected, read_only, binds
+        )
         for name, path in named.items():
             link = link_within(path, self.view.writable_sources())
             if link and not self._is_protected(link):
@@ -61,8 +71,8 @@ class Context:
     def _protected_paths(self, named: list[Path]) -> list[Path]:
         paths = self.paths
         prefixes = [paths.root]
-        if (_INSTALL / "libexec/apptainer").exists():
-            prefixes += [_INSTALL, (_INSTALL / "libexec/apptainer").resolve().parents[1]]
+        if (INSTALL / "libexec/apptainer").exists():
+            prefixes += [INSTALL, (INSTALL / "libexec/apptainer").resolve().parents[1]]
         own = [prefix / part for prefix in prefixes for part in _PREFIX_PARTS]
         own += [paths.image, paths.models, paths.user_config, Path(sys.prefix), Path(__file__).parents[1]]
         own += [path for path in named if path.resolve() not in (paths.root, paths.scratch)]
@@ -91,7 +101,7 @@ class Context:
     def apptainer(self) -> Path:
         named = self.environ.get("OFA_APPTAINER")
         for candidate in (
-            [named] if named else [str(_INSTALL / "libexec/apptainer"), "apptainer", "singularity"]
+            [named] if named else [str(INSTALL / "libexec/apptainer"), "apptainer", "singularity"]
         ):
             if found := self.find_program(candidate):
                 return Path(os.path.realpath(found))
@@ -113,5 +123,17 @@ class Context:
         return self.view.mounts(self.protected)
 
     def project_state(self, *names: str) -> Path:
-        key = hashlib.sha256(os.fsencode(self.view.project or "")).hexdigest()[:16]
-        return self.paths.state_folder("projects", key, *names)
+        return self.paths.state_folder("projects", _key(self.view.project), *names)
+
+
+def remembered_binds(paths: Paths, project: Path) -> list[Mount]:
+    """Those of `ofa bind`."""
+    try:
+        entries = json.loads((paths.state / "projects" / _key(project) / BINDS_FILE).read_text())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [Mount.in_place(Path(path), writable) for path, writable in entries.items()]
+
+
+def _key(project: Path | None) -> str:
+    return hashlib.sha256(os.fsencode(project or "")).hexdigest()[:16]

@@ -41,12 +41,16 @@ def mount_problem(expected: list[tuple[str, int, int, bool]], mountinfo: str) ->
             return f"{target} could not be made read-only. Leave it out of the binds."
     # Read-only does not reach file systems that are mounted below a bind.
     writable_at = {os.path.realpath(target): writable for target, _, _, writable in expected}
-    for line in mountinfo.splitlines():
-        point = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), line.split(" ")[4])
+    for point in mount_points(mountinfo):
         above = [target for target in writable_at if f"{point}/".startswith(f"{target}/")]
         if above and not writable_at[max(above, key=len)] and _is_writable_mount(point):
             return f"{point} is a writable file system inside a read-only bind. Bind it by itself, with :ro."
     return None
+
+
+def mount_points(mountinfo: str) -> list[str]:
+    escaped = (line.split(" ")[4] for line in mountinfo.split("\n") if line)
+    return [re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), point) for point in escaped]
 
 
 def _is_writable_mount(point: str) -> bool:

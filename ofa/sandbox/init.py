@@ -3,28 +3,40 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import signal
 import socket
-import sys
-import termios
 
 from ofa.sandbox.handshake import handshake
-from ofa.wire import BROKER_SOCKET, Channel, in_background
+from ofa.wire import Channel, in_background
+
+NAMESPACES = ("user", "ipc", "uts", "net", "pid", "mnt")  # in the order to join them
 
 
 def main() -> None:
     lifeline, setup = handshake()
     with socket.socket(fileno=setup["broker"]) as broker:
-        broker.bind(BROKER_SOCKET)
-        broker.listen(128)
+        broker.bind(setup["broker_path"])
+        broker.listen(1024)
+    to_host = socket.socket(fileno=setup["to_host"])
+    if setup["for_job"]:
+        _send_ways_in(to_host)
     # Signals come over the lifeline. With no handler, process 1 ignores the copies that Apptainer sends.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     lifeline.send(ready=True)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # for the orphans of commands that join from outside
+    command = (lifeline.receive() or {}).get("command")
+    if command is None:
+        os._exit(0)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    from ofa.sandbox.command import become
+
     child = os.fork()
     if child == 0:
-        _become(setup["command"], setup["environment"], setup["folder"], setup["own_terminal"])
+        if not command["own_terminal"]:
+            os.setsid()
+        become(command, to_host)
+    to_host.close()
     in_background(_obey, lifeline, child)
     while True:
         ended, status = os.wait()
@@ -33,21 +45,16 @@ def main() -> None:
             os._exit(code if code >= 0 else 128 - code)
 
 
-def _become(command: list[str], environment: dict[str, str], folder: str, own_terminal: bool) -> None:
-    os.setsid()
-    if own_terminal:
-        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    os.closerange(3, 1024)
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    culprit = folder
-    try:
-        os.chdir(folder)
-        culprit = command[0]
-        os.execvpe(command[0], command, {**environment, "PWD": folder})
-    except OSError as error:
-        print(f"ofa: {culprit}: {error.strerror} in the workbench.", file=sys.stderr, flush=True)
-        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+def _send_ways_in(to_host: socket.socket) -> None:
+    """A port on our loopback, then our root and namespaces. No command has run yet, so they are true."""
+    with socket.socket() as port:
+        opened = [
+            os.open("/", os.O_PATH),
+            *(os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in NAMESPACES),
+        ]
+        socket.send_fds(to_host, [b"ways in"], [port.fileno(), *opened])
+    for descriptor in opened:
+        os.close(descriptor)
 
 
 def _obey(lifeline: Channel, child: int) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ofa.config.paths import within
 from ofa.errors import SandboxError
+from ofa.sandbox.handshake import mount_points
 
 _MAX_LINKS = 40
 
@@ -42,6 +43,23 @@ class Mount(NamedTuple):
         finally:
             os.close(descriptor)
         return str(self.target), found.st_dev, found.st_ino, self.writable
+
+
+def with_submounts(mounts: Sequence[Mount]) -> list[Mount]:
+    """Read-only does not reach the file systems that are mounted below a bind, so each gets its own."""
+    points = mount_points(os.fsdecode(Path("/proc/self/mountinfo").read_bytes()))
+    targets = [mount.target for mount in mounts]
+    added = []
+    for mount in (mount for mount in mounts if not mount.writable):
+        for point in (Path(point) for point in points if point.startswith(f"{mount.source}/")):
+            target = mount.target / point.relative_to(mount.source)
+            covered = any(
+                within(target, other) and other != mount.target and within(other, mount.target)
+                for other in targets
+            )
+            if os.path.exists(point) and not covered:
+                added.append(Mount(point, target))
+    return [*mounts, *added]
 
 
 def link_within(path: Path, folders: Sequence[Path]) -> Path | None:

@@ -60,6 +60,7 @@ def find_view(
     environ: Mapping[str, str],
     protected: Sequence[Path],
     read_only: bool = False,
+    remembered: Sequence[Mount] = (),
 ) -> View:
     """`folder` is where the user is, with links resolved."""
     folders, notices = [], []
@@ -69,7 +70,7 @@ def find_view(
         return mount._replace(writable=mount.writable and allowed)
 
     project = None
-    if reason := _off_limits(Mount.in_place(folder), paths):
+    if reason := off_limits(Mount.in_place(folder), paths):
         notices.append(f"No project is bound: {folder} {reason}. Start ofa in a project's own folder.")
     else:
         project = folder
@@ -78,6 +79,7 @@ def find_view(
             notices.append(f"{folder} is protected, so it is read-only here.")
 
     requested = [Mount.in_place(Path(path)) for path in settings.sandbox.read_only]
+    requested += remembered
     requested += [
         bind for name in BIND_VARIABLES for bind in parse_binds(environ.get(name, ""), folder, name)
     ]
@@ -89,7 +91,7 @@ def find_view(
                 "Bind the real path."
             )
         mount = as_allowed(bind._replace(source=Path(os.path.realpath(bind.source))))
-        if reason := _off_limits(mount, paths) or ("" if mount.source.exists() else "does not exist"):
+        if reason := off_limits(mount, paths) or ("" if mount.source.exists() else "does not exist"):
             notices.append(f"Not bound: {bind.source} {reason}.")
         else:
             folders.append(mount)
@@ -111,7 +113,7 @@ def parse_binds(text: str, folder: Path, variable: str) -> Iterator[Mount]:
         yield Mount(path, Path(os.path.normpath(target or path)), option != "ro")
 
 
-def _off_limits(mount: Mount, paths: Paths) -> str:
+def off_limits(mount: Mount, paths: Paths) -> str:
     source = mount.source
     if within(paths.home, source):
         return "would show your whole home folder"

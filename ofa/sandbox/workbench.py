@@ -4,36 +4,68 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import glob
 import os
 import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from ofa.config.paths import IMAGE_ROOT, user_name
+from ofa.config.paths import user_name
+from ofa.sandbox import host_software
+from ofa.sandbox.apptainer import has_network_namespaces, is_setuid
 from ofa.sandbox.container import Container, Streams
 from ofa.sandbox.context import Context
-from ofa.sandbox.gpu import NO_GPUS, visible_gpus
+from ofa.sandbox.gpu import NO_GPUS, Gpus, visible_gpus
 from ofa.sandbox.mounts import Mount
-from ofa.wire import hang_up
+from ofa.sandbox.stubs import BROKER_SOCKET, STUBS
+from ofa.wire import hang_up, in_background
 
 WORKBENCH_HOME = Path("/var/home")
-_ALWAYS_PASSED = ("TERM", "TZ", "NO_COLOR", "SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS")
+HOST_ONLY_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+_ALWAYS_PASSED = ("TERM", "TZ", "NO_COLOR", "SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SLURM_*")
+
+
+class Command(NamedTuple):
+    words: Sequence[str]
+    environment: Mapping[str, str]
+    folder: str
+    gated: bool = False  # the host makes its connections
+    blocked: bool = False  # it can open no network socket
+    own_terminal: bool = False
+    descriptors: Sequence[int] = ()  # kept open besides the standard three
+    umask: int | None = None
+    soft_limits: Sequence[Sequence[int]] = ()
+
+
+class Workbench(NamedTuple):
+    container: Container
+    broker: socket.socket  # on which its Slurm commands call
+    from_inside: socket.socket
+
+    def start(self, command: Command) -> None:
+        """The workbench ends when this command does."""
+        keep_gate_for(self.from_inside)
+        self.container.lifeline.send(command=command._asdict())
 
 
 def workbench_environment(context: Context) -> dict[str, str]:
     """Built up from nothing, so that no secret of the user's is inherited."""
-    patterns = (*_ALWAYS_PASSED, *context.settings.sandbox.pass_env)
+    sandbox = context.settings.sandbox
+    on_host = sandbox.software == "host"
+    patterns = (*_ALWAYS_PASSED, *sandbox.pass_env, *(host_software.MODULE_VARIABLES if on_host else ()))
     passed = {
         name: value
         for name, value in context.environ.items()
-        if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns) and name not in HOST_ONLY_VARIABLES
     }
     return {
         "LANG": "C.UTF-8",
         **passed,
-        "PATH": f"{IMAGE_ROOT}/stubs:/usr/local/bin:/usr/bin:/bin",
+        **(host_software.environment(context.environ) if on_host else {}),
+        "PATH": f"{STUBS}:/usr/local/bin:/usr/bin:/bin",
         "HOME": str(WORKBENCH_HOME),
         "USER": user_name(),
         "LOGNAME": user_name(),
@@ -41,55 +73,111 @@ def workbench_environment(context: Context) -> dict[str, str]:
     }
 
 
+def confined(context: Context, command: Command, network: bool = False) -> Command:
+    """With the filters and the GPU settings that this node calls for."""
+    network = network or context.settings.sandbox.network == "host"
+    blocked = not network and not has_network_namespaces()
+    gated = False
+    if network or blocked:
+        from ofa.sandbox import gatekeeper
+
+        gated = gatekeeper.is_supported()
+    environment = dict(command.environment)
+    if (gpus := _gpus(context)).flags:
+        libraries = filter(None, [environment.get("LD_LIBRARY_PATH"), "/.singularity.d/libs"])
+        environment.update(gpus.environment, LD_LIBRARY_PATH=":".join(libraries))
+    return command._replace(environment=environment, gated=gated, blocked=blocked)
+
+
+def users_command(context: Context, words: Sequence[str], own_terminal: bool = False) -> Command:
+    """In the project, with the user's modules."""
+    if context.settings.sandbox.software == "host":
+        words = host_software.with_loaded_modules(words, context.environ)
+    folder = str(context.view.project or WORKBENCH_HOME)
+    return confined(
+        context, Command(words, workbench_environment(context), folder, own_terminal=own_terminal)
+    )
+
+
+def keep_gate_for(from_inside: socket.socket) -> None:
+    def keep() -> None:
+        with from_inside:
+            descriptors = socket.recv_fds(from_inside, 16, 1)[1]
+        if descriptors:
+            from ofa.sandbox.gatekeeper import keep_gate
+
+            keep_gate(descriptors[0])
+
+    in_background(keep)
+
+
 @contextlib.contextmanager
 def workbench(
     context: Context,
-    command: Sequence[str],
     streams: Streams,
     *,
-    environment: Mapping[str, str] | None = None,
-    folder: str | None = None,
     extra_mounts: Sequence[Mount] = (),
-    own_terminal: bool = False,
-) -> Iterator[tuple[Container, socket.socket]]:
-    """The running container, and the socket on which its Slurm commands call."""
-    environment = dict(workbench_environment(context) if environment is None else environment)
-    gpus = visible_gpus(context.environ) if "SLURMD_NODENAME" in context.environ else NO_GPUS
-    if gpus.flags:
-        libraries = filter(None, [environment.get("LD_LIBRARY_PATH"), "/.singularity.d/libs"])
-        environment.update(gpus.environment, LD_LIBRARY_PATH=":".join(libraries))
-    # The container binds this socket in its own memory, so it has no name on the host.
+    network: bool = False,
+    for_job: bool = False,
+    descriptors: Sequence[int] = (),
+) -> Iterator[Workbench]:
+    sandbox = context.settings.sandbox
+    on_host = sandbox.software == "host"
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    # The container binds the broker's socket in its own memory, so it has no name on the host.
     with _temporary_folder(context) as temporary, socket.socket(socket.AF_UNIX) as broker:
+        devices = [Path(path) for pattern in sandbox.devices for path in glob.glob(pattern) if for_job]
         mounts = [
+            *(host_software.mounts(context) if on_host else ()),
             Mount(temporary, Path("/tmp"), writable=True),
             Mount(temporary, Path("/var/tmp"), writable=True),
             Mount(context.project_state("home"), WORKBENCH_HOME, writable=True),
             *context.mounts(),
+            *(Mount(device.resolve(), device, writable=True) for device in devices),
             *extra_mounts,
         ]
-        setup: dict[str, object] = {
-            "command": list(command),
-            "environment": environment,
-            "folder": folder or str(context.view.project or WORKBENCH_HOME),
-            "broker": broker.fileno(),
-            "own_terminal": own_terminal,
-        }
-        network = context.settings.sandbox.network == "host"
-        container = Container(
-            context,
-            "ofa.sandbox.init",
-            mounts,
-            setup,
-            network=network,
-            streams=streams,
-            shared=[broker],
-            gpus=gpus,
-        )
+        with theirs:
+            container = Container(
+                context,
+                "ofa.sandbox.init",
+                mounts,
+                {
+                    "broker": broker.fileno(),
+                    "broker_path": BROKER_SOCKET,
+                    "to_host": theirs.fileno(),
+                    "for_job": for_job,
+                },
+                network=network or sandbox.network == "host" or not has_network_namespaces(),
+                streams=streams,
+                shared=[broker, theirs],
+                descriptors=descriptors,
+                gpus=_gpus(context),
+                root=host_software.root(context) if on_host else None,
+                shielded=for_job and not is_setuid(context.apptainer()),
+            )
         try:
-            yield container, broker
+            yield Workbench(container, broker, ours)
         finally:
             hang_up(broker)
             container.close()
+
+
+def run_quietly(context: Context, script: str, *arguments: str, stdin: bytes = b"", **options: Any) -> bytes:
+    """A shell script of ours, for files that a workbench controls and the host therefore must not open."""
+    folder = context.paths.state_folder()
+    with tempfile.TemporaryFile(dir=folder) as given, tempfile.TemporaryFile(dir=folder) as said:
+        given.write(stdin)
+        given.seek(0)
+        words = ["timeout", "10", "sh", "-c", f"exec 2>/dev/null; {script}", "sh", *arguments]
+        with workbench(context, (given.fileno(), said.fileno(), 2), **options) as bench:
+            bench.start(confined(context, Command(words, {"PATH": os.defpath}, "/")))
+            bench.container.wait()
+        said.seek(0)
+        return said.read()
+
+
+def _gpus(context: Context) -> Gpus:
+    return visible_gpus(context.environ) if "SLURMD_NODENAME" in context.environ else NO_GPUS
 
 
 @contextlib.contextmanager

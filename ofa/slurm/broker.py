@@ -3,103 +3,122 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import re
+import resource
 import socket
 import threading
-from collections.abc import Sequence
 
-from ofa.config.paths import user_name
 from ofa.errors import OfaError, SlurmError
 from ofa.sandbox.context import Context
-from ofa.slurm import grammar
+from ofa.slurm.audit import Audit
 from ofa.slurm.caller import Caller
-from ofa.slurm.ledger import queued_jobs
+from ofa.slurm.control import jobs_to_cancel, scontrol_words
+from ofa.slurm.desk import Chat, Desk
+from ofa.slurm.grammar import Grammar, merged
 from ofa.slurm.options import OPTIONS
-from ofa.slurm.programs import Slurm
-from ofa.slurm.submit import Approver, Submitter
-from ofa.wire import accept_forever, in_background
+from ofa.slurm.queries import Pace, Queries
+from ofa.slurm.step import srun
+from ofa.slurm.submit import sbatch
+from ofa.wire import accept_forever, hang_up
 
-_MAX_CALLS_AT_ONCE = 100
-_JOB_ID = re.compile(r"([0-9]+)(_[0-9]+|_\[[0-9,-]+\])?")
-_SCANCEL_FILTERS = {"me", "user", "name", "state", "partition", "account", "qos"}
+_MAX_CALLS = 1000  # a script may start an srun for each core of its job
+_MAX_UNREAD = 200
+_DESCRIPTORS_A_CALL = 8
 
 
 class Broker:
-    def __init__(self, context: Context, approve: Approver | None = None) -> None:
+    def __init__(self, context: Context, chat: Chat | None = None, may_give_network: bool = True) -> None:
         self._context = context
-        self._slurm = Slurm(context)
-        self._submitter = Submitter(context, self._slurm, approve)
-        self._places = threading.Semaphore(_MAX_CALLS_AT_ONCE)
+        self._desk = Desk(context, chat or Chat(), may_give_network)
+        self._queries = Queries(self._desk)
+        self._pace_of_changes = Pace()
+        self._audit = Audit(context)
+        self._places = threading.Semaphore(_MAX_CALLS)
+        self._unread: dict[socket.socket, None] = {}  # oldest first
+        self._arriving = threading.Lock()
 
-    def serve_in_background(self, listener: socket.socket) -> None:
-        in_background(accept_forever, listener, self._answer)
+    def serve(self, listener: socket.socket) -> None:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_CALLS * _DESCRIPTORS_A_CALL)), hard)
+        )
+        accept_forever(listener, self.answer)
 
-    def _answer(self, connection: socket.socket) -> None:
+    def answer(self, connection: socket.socket) -> None:
         with contextlib.closing(Caller(connection)) as caller, contextlib.suppress(OSError):
-            admitted = self._places.acquire(blocking=False)
             try:
-                if not admitted:
-                    raise SlurmError("too many Slurm commands are running at once. Try again.")
-                caller.read_request()
-                status = self._run(caller)
+                self._read_request(caller)
+                status = self._run_in_turn(caller)
             except (OfaError, OSError) as error:
-                caller.write(stderr=f"{caller.command[:20]}: error: {error}\n")
                 status = 1
-            finally:
-                if admitted:
-                    self._places.release()
+                self._audit.record(caller, "refused", reason=str(error)[:1000])
+                caller.write(stderr=f"{caller.command[:20]}: error: {error}\n")
+            else:
+                self._audit.record(caller, "done", status=status, job=caller.job_id)
             caller.finish(status)
 
+    def _read_request(self, caller: Caller) -> None:
+        """Callers that stall make way for new ones."""
+        with self._arriving:
+            self._unread[caller.connection] = None
+            if len(self._unread) > _MAX_UNREAD:
+                oldest = next(iter(self._unread))
+                del self._unread[oldest]
+                hang_up(oldest)
+        try:
+            caller.read_request()
+        finally:
+            with self._arriving:
+                self._unread.pop(caller.connection, None)
+
+    def _run_in_turn(self, caller: Caller) -> int:
+        if not self._places.acquire(blocking=False):
+            raise SlurmError(f"{_MAX_CALLS} Slurm commands are running already. Wait for some to end.")
+        try:
+            return self._run(caller)
+        finally:
+            self._places.release()
+
     def _run(self, caller: Caller) -> int:
-        command = caller.command
+        command, scheduler = caller.command, self._context.settings.scheduler
         if command not in OPTIONS:
             raise SlurmError(
-                f"not available in ofa's sandbox, which has {', '.join(OPTIONS)}. "
-                "Put the work in a script for sbatch, and start programs there directly."
+                f"not available in ofa's sandbox, which has {', '.join(OPTIONS)}. Run work with sbatch or srun."
             )
-        if self._context.settings.scheduler.kind == "none":
+        if scheduler.kind == "none":
             raise SlurmError('the site file says that there is no Slurm here (scheduler.kind = "none").')
-        options, operands = grammar.parse(command, caller.arguments)
-        if "help" in options:
-            names = " ".join(f"--{option.name}" for option in OPTIONS[command])
+        grammar = Grammar(command, scheduler.plugin_options)
+        options, operands = grammar.parse(caller.arguments)
+        if options.keys() & {"help", "usage"}:
+            names = " ".join(f"--{name}" for name in grammar.options)
             caller.write(
                 f"In ofa's sandbox, {command} takes these options, and their short forms:\n{names}\n"
             )
             return 0
-        if "version" in options:
-            arguments = ["--version"]
-        elif command == "sbatch":
-            return self._submitter.sbatch(caller, options, operands)
-        elif command == "scancel":
-            job_ids = self._own_jobs(options, operands)
-            if not job_ids:
-                return 0
-            arguments = [*grammar.command_line(command, options), *job_ids]
+        if "version" in options or options.get("mpi") == "list":
+            return self._queries.answer(caller, ["--version" if "version" in options else "--mpi=list"])
+        if command in ("sbatch", "srun"):
+            self._before_a_change(caller)
+            return (sbatch if command == "sbatch" else srun)(self._desk, caller, grammar, options, operands)
+        arguments = grammar.command_line(merged(grammar.variables(caller.environment), options))
+        if command == "scancel":
+            self._before_a_change(caller)
+            job_ids = jobs_to_cancel(self._desk, options, operands)
+            return self._desk.relay(caller, command, [*arguments, *job_ids]) if job_ids else 0
+        if command == "scontrol":
+            words, only_reads = scontrol_words(self._desk, caller, operands)
+            arguments += words
+            if not only_reads:
+                self._before_a_change(caller)
+                return self._desk.relay(caller, command, arguments)
         elif operands:
             raise SlurmError(f"unexpected word {operands[0][:60]!r}. Give job ids with --jobs.")
-        else:
-            arguments = grammar.command_line(command, options)
-        result = self._slurm.run(command, arguments)
-        caller.write(os.fsdecode(result.stdout), os.fsdecode(result.stderr))
-        return result.returncode
+        return self._queries.answer(caller, arguments)
 
-    def _own_jobs(self, options: grammar.Options, operands: Sequence[str]) -> list[str]:
-        """The ids to hand to scancel. Its filters can only narrow them."""
-        if options.get("user", user_name()) not in (user_name(), str(os.getuid())):
-            raise SlurmError("only your own jobs can be cancelled.")
-        spools = self._context.project_state("jobs")
-        own = {job.id for job in queued_jobs(self._context, self._slurm) if job.spool.parent == spools}
-        if not operands:
-            if not _SCANCEL_FILTERS & options.keys():
-                raise SlurmError("No job identification provided")
-            return sorted(own)
-        job_ids = [part for operand in operands for part in re.split(r",(?![^\[]*\])", operand)]
-        for job_id in job_ids:
-            match = _JOB_ID.fullmatch(job_id)
-            if not match or match[1] not in own:
-                raise SlurmError(
-                    f"{job_id[:60]} is not an active job that ofa submitted for this project. "
-                    "Cancel other jobs yourself, outside ofa."
-                )
-        return job_ids
+    def _before_a_change(self, caller: Caller) -> None:
+        if self._context.read_only:
+            raise SlurmError(
+                "this chat is read-only. Start ofa with another --approve to run or change jobs."
+            )
+        self._audit.record(caller, "received")  # these can take long, or outlive us
+        if caller.command != "srun" or "SLURM_JOB_ID" not in self._context.environ:
+            self._pace_of_changes.wait_turn(caller)

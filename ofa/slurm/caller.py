@@ -2,72 +2,118 @@
 
 from __future__ import annotations
 
+import os
+import re
+import select
+import signal
 import socket
+import time
+from collections.abc import Sequence
 
 from ofa.errors import SlurmError
-from ofa.wire import Channel
+from ofa.slurm import client
 
-_REQUEST_SECONDS = 10
-_STDIN_SECONDS = 600
+REQUEST_SECONDS = 3
+_STDIN_SECONDS = 3600
+_MAX_REQUEST_BYTES = 4 << 20  # twice what Linux allows a command line and its environment
+_MAX_WORDS = 100_000
+_SIGNALS = {getattr(signal, name) for name in client.FORWARDED_SIGNALS}
 
 
 class Caller:
     def __init__(self, connection: socket.socket) -> None:
-        self._channel = Channel(connection)
+        self.connection = connection
         self.command = "slurm"
         self.arguments: list[str] = []
         self.folder = "/"
         self.environment: dict[str, str] = {}
+        self.umask = 0o022
+        self.stack_limit = -1
+        self.job_id: str | None = None  # of the job that the call made
+        self._descriptors: list[int] = []
 
     def read_request(self) -> None:
-        self._channel.connection.settimeout(_REQUEST_SECONDS)
-        request = self._channel.receive() or {}
-        self._channel.connection.settimeout(_STDIN_SECONDS)
-        words, folder, environment = request.get("argv"), request.get("folder"), request.get("environment")
-        if not (
-            isinstance(words, list)
-            and words
-            and isinstance(environment, dict)
-            and all(map(_is_text, [*words, folder, *environment, *environment.values()]))
-        ):
-            raise SlurmError("the request was malformed, too large or too slow.")
-        self.command, *self.arguments = words
-        self.folder, self.environment = str(folder), environment
+        fields = os.fsdecode(self._receive(client.REQUEST, _MAX_REQUEST_BYTES, REQUEST_SECONDS)).split("\0")
+        numbers = re.fullmatch(r"([0-9]{1,9}) ([0-9]{1,3}) (-1|[0-9]{1,18})", "".join(fields[1:2]))
+        if not numbers or not 0 < int(numbers[1]) <= len(fields) - 2 or not fields[0].startswith("/"):
+            raise SlurmError("the request is malformed.")
+        count, self.umask, self.stack_limit = map(int, numbers.groups())
+        if len(fields) > _MAX_WORDS:
+            raise SlurmError(f"the request has over {_MAX_WORDS} words and variables. Put them in a file.")
+        self.folder = fields[0]
+        self.command, *self.arguments = fields[2 : 2 + count]
+        entries = (entry.partition("=") for entry in fields[2 + count :])
+        self.environment = {name: value for name, _, value in entries if name}
 
     def read_file(self, path: str | None) -> str:
         """The caller opens it, inside the workbench; None is its standard input."""
-        self._channel.send(read=path)
-        reply = self._channel.receive() or {}
-        content = reply.get("content")
-        if not isinstance(content, str):
-            raise SlurmError(f"Unable to open file {path or 'on standard input'}: {reply.get('error')}")
-        if not _is_text(content):
+        self._send(client.READ_FILE, path or "")
+        content = self._receive(client.CONTENT, client.MAX_FILE_BYTES + 1, _STDIN_SECONDS)
+        if len(content) > client.MAX_FILE_BYTES:
+            raise SlurmError("the script is over 4 MB. Move its data to a file.")
+        if b"\0" in content:
             raise SlurmError(
                 "the script holds NUL bytes. Save it as UTF-8 text, or use --wrap to run a program."
             )
-        return content
+        return os.fsdecode(content)
+
+    def open_streams(self, files: Sequence[str], append: bool) -> list[int]:
+        """Its standard streams, or in their place the named files, which it opens. Valid until `close`."""
+        self._send(client.OPEN_STREAMS, "\0".join([*files, "append" * append]))
+        self._receive(client.STREAMS, 0, _STDIN_SECONDS)
+        if len(self._descriptors) != 3:
+            raise SlurmError("the request is malformed.")
+        return self._descriptors
+
+    def next_signal(self) -> int | None:
+        """None once the caller has gone."""
+        try:
+            (number,) = self._receive(client.SIGNAL, 1, None)
+        except (SlurmError, OSError, ValueError):
+            return None
+        return number if number in _SIGNALS else None
 
     def write(self, stdout: str = "", stderr: str = "") -> None:
-        self._channel.send(stdout=stdout, stderr=stderr)
+        for kind, text in ((client.STDOUT, stdout), (client.STDERR, stderr)):
+            if text:
+                self._send(kind, text)
 
-    def has_left(self, wait_seconds: float) -> bool:
-        self._channel.connection.settimeout(wait_seconds)
-        try:
-            self._channel.connection.recv(1)
-        except socket.timeout:
-            return False
-        return True
+    def has_left(self, wait_seconds: float | None) -> bool:
+        """Also true if it has sent anything, which nothing has asked it to."""
+        waiting = select.poll()
+        waiting.register(self.connection, select.POLLIN)
+        return bool(waiting.poll(None if wait_seconds is None else max(0, wait_seconds) * 1000))
 
     def finish(self, status: int) -> None:
-        self._channel.send(status=status)
+        self._send(client.STATUS, str(status if status >= 0 else 128 - status))
 
     def close(self) -> None:
-        self._channel.close()
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+        self.connection.close()
 
+    def _send(self, kind: bytes, text: str) -> None:
+        self.connection.sendall(client.frame(kind, os.fsencode(text)))
 
-def _is_text(value: object) -> bool:
-    """Whether it can be part of a command line."""
-    try:
-        return isinstance(value, str) and b"\0" not in value.encode(errors="surrogateescape")
-    except UnicodeError:
-        return False
+    def _receive(self, expected: bytes, limit: int, seconds: float | None) -> bytes:
+        deadline = None if seconds is None else time.monotonic() + seconds
+        header = self._exactly(5, deadline)
+        kind, length = header[:1], int.from_bytes(header[1:], "big")
+        if kind == client.FAILURE and length < 10_000:
+            raise SlurmError(os.fsdecode(self._exactly(length, deadline)))
+        if kind != expected or length > limit:
+            raise SlurmError("the request is malformed, or over 4 MB.")
+        return self._exactly(length, deadline)
+
+    def _exactly(self, count: int, deadline: float | None) -> bytes:
+        data = bytearray()
+        while len(data) < count:
+            if not self.has_left(None if deadline is None else deadline - time.monotonic()):
+                raise SlurmError("the request stalled.")
+            room = 3 - len(self._descriptors)
+            more, descriptors, _, _ = socket.recv_fds(self.connection, count - len(data), room)
+            self._descriptors += descriptors
+            if not more:
+                raise SlurmError("the request was cut short.")
+            data += more
+        return bytes(data)

@@ -1,44 +1,101 @@
-"""What sbatch, squeue and the rest are inside a workbench: a call to the broker."""
+#!/ofa/python/bin/python3 -IS
+"""What sbatch, squeue and the rest are inside a workbench: a call to the broker.
 
-from __future__ import annotations
+Scripts call these in loops, so this file stands alone and loads only built-in modules.
+A frame is a letter, a four-byte length and that many bytes. Fields within it are separated by NUL.
+"""
 
-import os
-import signal
-import socket
+import _signal  # type: ignore[import-not-found]
+import _socket
+import posix
 import sys
 
-from ofa.wire import BROKER_SOCKET, Channel
+BROKER_SOCKET = "/dev/shm/.ofa-broker"
+MAX_FILE_BYTES = 4 << 20  # Slurm's own limit on a script
+# To the broker.
+REQUEST, CONTENT, FAILURE, STREAMS, SIGNAL = b"R", b"C", b"F", b"S", b"K"
+# From the broker.
+STDOUT, STDERR, STATUS, READ_FILE, OPEN_STREAMS = b"o", b"e", b"x", b"r", b"s"
+FORWARDED_SIGNALS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGWINCH")
 
-_MAX_READ_BYTES = (4 << 20) + 1  # one more than the broker takes, so that it can tell
+
+def frame(kind: bytes, payload: bytes = b"") -> bytes:
+    return kind + len(payload).to_bytes(4, "big") + payload
+
+
+def _receive(broker: _socket.socket, count: int) -> bytes:
+    data = b""
+    while len(data) < count:
+        if not (more := broker.recv(count - len(data), _socket.MSG_WAITALL)):
+            raise ConnectionResetError
+        data += more
+    return data
+
+
+def _request(command: str) -> bytes:
+    umask = posix.umask(0)
+    posix.umask(umask)
+    stack = -1
+    if command in ("srun", "sbatch"):
+        import resource
+
+        stack = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    words = [word.encode(errors="surrogateescape") for word in (command, *sys.argv[1:])]
+    variables = [name + b"=" + value for name, value in posix.environ.items()]
+    return b"\0".join([posix.getcwdb(), b"%d %d %d" % (len(words), umask, stack), *words, *variables])
+
+
+def _send_file(broker: _socket.socket, path: bytes) -> None:
+    with open(path or 0, "rb") as file:
+        broker.sendall(frame(CONTENT, file.read(MAX_FILE_BYTES + 1)))
+
+
+def _send_streams(broker: _socket.socket, payload: bytes) -> None:
+    """The real srun gets our own streams, or the files that it was asked to use."""
+    source, output, errors, append = payload.split(b"\0")
+    flags = posix.O_WRONLY | posix.O_CREAT | posix.O_APPEND | (0 if append else posix.O_TRUNC)
+    streams = [
+        posix.open(source, posix.O_RDONLY) if source else 0,
+        posix.open(output, flags, 0o666) if output else 1,
+        posix.open(errors, flags, 0o666) if errors else 2,
+    ]
+    packed = b"".join(stream.to_bytes(4, sys.byteorder) for stream in streams)
+    broker.sendmsg([frame(STREAMS)], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)])
+    for name in FORWARDED_SIGNALS:
+        _signal.signal(getattr(_signal, name), lambda number, _: broker.send(frame(SIGNAL, bytes([number]))))
+
+
+def _converse(broker: _socket.socket) -> int:
+    while True:
+        header = _receive(broker, 5)
+        kind, payload = header[:1], _receive(broker, int.from_bytes(header[1:], "big"))
+        if kind == STATUS:
+            return int(payload)
+        if kind in (STDOUT, STDERR):
+            while payload:
+                payload = payload[posix.write(1 if kind == STDOUT else 2, payload) :]
+            continue
+        try:
+            (_send_file if kind == READ_FILE else _send_streams)(broker, payload)
+        except OSError as error:
+            name = (error.filename or b"").decode(errors="replace")
+            broker.sendall(frame(FAILURE, f"Unable to open file {name}: {error.strerror}".encode()))
 
 
 def main() -> int:
-    for number in (signal.SIGINT, signal.SIGPIPE):
-        signal.signal(number, signal.SIG_DFL)
-    command = os.path.basename(sys.argv[0])
-    connection = socket.socket(socket.AF_UNIX)
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
+    command = sys.argv[0].rpartition("/")[2]
+    broker = _socket.socket(_socket.AF_UNIX)
     try:
-        connection.connect(BROKER_SOCKET)
-    except OSError:
-        sys.exit(f"{command}: error: there is no Slurm broker here. Start with `ofa exec -- COMMAND`.")
-    broker = Channel(connection)
-    broker.send(argv=[command, *sys.argv[1:]], folder=os.getcwd(), environment=dict(os.environ))
-    for message in broker:
-        if "status" in message:
-            return int(message["status"])
-        if "read" in message:
-            _send_file(broker, message["read"])
-        for name, stream in (("stdout", sys.stdout), ("stderr", sys.stderr)):
-            stream.buffer.write(os.fsencode(message.get(name, "")))
-            stream.buffer.flush()
-    sys.exit(f"{command}: error: ofa's Slurm broker went away.")
-
-
-def _send_file(broker: Channel, path: str | None) -> None:
-    try:
-        with open(0 if path is None else path, "rb") as file:
-            content = file.read(_MAX_READ_BYTES)
+        broker.connect(BROKER_SOCKET)
+        broker.sendall(frame(REQUEST, _request(command)))
+        return _converse(broker)
+    except ConnectionError:
+        sys.exit(f"{command}: error: ofa's Slurm broker went away.")
     except OSError as error:
-        broker.send(error=error.strerror)
-    else:
-        broker.send(content=os.fsdecode(content))
+        sys.exit(f"{command}: error: cannot use ofa's Slurm broker from here: {error.strerror}.")
+
+
+if __name__ == "__main__":
+    posix._exit(main())

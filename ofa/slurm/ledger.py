@@ -1,7 +1,7 @@
 """Which jobs are ofa's, and what they have used.
 
-Each job's working directory, as Slurm knows it, is its project's spool. No workbench can choose
-that, so reading it back tells our jobs from the user's own, with no registry to keep in step.
+Each job's working directory, as Slurm knows it, is its spool. No workbench can choose that,
+so reading it back tells our jobs from the user's own, with no registry to keep in step.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -19,53 +20,96 @@ from ofa.sandbox.context import Context
 from ofa.slurm.programs import Slurm
 
 DAY_SECONDS = 86400
+_METER_SECONDS = 30
 
 
 class QueuedJob(NamedTuple):
     id: str  # of the whole array, for an array task
+    own_id: str  # an array task's, once it has one
     partitions: list[str]
     nodes: int
     minutes: float
     minutes_left: float
-    spool: Path
+    waiting: bool
+    spool: Path | None  # None for a job that is not ofa's
 
 
-def queued_jobs(context: Context, slurm: Slurm) -> list[QueuedJob]:
-    """Pending and running, of all of this user's projects, with one entry for each array task."""
-    arguments = [f"--user={os.getuid()}", "--all", "--array", "--noheader", "--noconvert"]
-    jobs = []
-    for line in slurm.output("squeue", [*arguments, "--format=%F|%P|%D|%l|%L|%Z"]).splitlines():
-        fields = line.split("|", 5)
-        if len(fields) == 6 and within(Path(fields[5]), context.paths.state):
-            job_id, partitions, nodes, limit, left, spool = fields
-            minutes = walltime.minutes(limit) or math.inf
-            # Slurm prints 0:00 or INVALID for a job that is at its limit.
-            minutes_left = min(minutes, walltime.minutes(left) or 0) if left != "0:00" else 0
-            if minutes == math.inf:
-                minutes_left = math.inf
-            count = int(nodes.partition("-")[0])
-            jobs.append(QueuedJob(job_id, partitions.split(","), count, minutes, minutes_left, Path(spool)))
-    return jobs
-
-
-def start_meter(context: Context, nodes: int) -> Path:
-    """A file named by its start, which a running job touches, so that even a killed job is counted."""
-    meter = (
-        context.paths.state_folder("usage") / f"{time.time():.0f}_{nodes}_{context.environ['SLURM_JOB_ID']}"
-    )
-    meter.touch()
-    return meter
-
-
-def node_hours_used(context: Context) -> float:
+class Usage(NamedTuple):
     """In the last 24 hours."""
-    since = time.time() - DAY_SECONDS
-    seconds = 0.0
-    for meter in context.paths.state_folder("usage").glob("*_*_*"):
-        start, nodes, _ = meter.name.split("_")
-        with contextlib.suppress(FileNotFoundError):
-            end = meter.stat().st_mtime
-            if end < since:
-                meter.unlink()
-            seconds += max(0.0, end - max(since, int(start))) * int(nodes)
-    return seconds / 3600
+
+    jobs: int
+    node_hours: float
+
+
+class Ledger:
+    def __init__(self, context: Context, slurm: Slurm) -> None:
+        self._context = context
+        self._slurm = slurm
+        self._asking = threading.Lock()
+        self._asked = -math.inf
+        self._jobs: list[QueuedJob] = []
+
+    def queue(self, max_age: float = 0) -> list[QueuedJob]:
+        """All of this user's jobs, one for each array task. Callers that arrive together share one answer."""
+        oldest = time.monotonic() - max_age
+        with self._asking:
+            if self._asked < oldest:
+                asked = time.monotonic()
+                arguments = [f"--user={os.getuid()}", "--all", "--array", "--noheader", "--noconvert"]
+                listing = self._slurm.output("squeue", [*arguments, "--format=%F|%A|%P|%D|%l|%L|%t|%Z"])
+                rows = (line.split("|", 7) for line in listing.split("\n"))
+                self._jobs, self._asked = [self._job(row) for row in rows if len(row) == 8], asked
+            return self._jobs
+
+    def of_project(self, max_age: float = 0) -> list[QueuedJob]:
+        spools = self._context.project_state("jobs")
+        return [job for job in self.queue(max_age) if job.spool and job.spool.parent == spools]
+
+    def usage(self) -> Usage:
+        since = time.time() - DAY_SECONDS
+        jobs, seconds = 0, 0.0
+        for meter in self._context.paths.state_folder("usage").glob("*_*_*"):
+            start, nodes, _ = meter.name.split("_", 2)
+            with contextlib.suppress(FileNotFoundError):
+                end = meter.stat().st_mtime
+                if end < since:
+                    meter.unlink()
+                jobs += int(start) >= since
+                seconds += max(0.0, end - max(since, int(start))) * int(nodes)
+        return Usage(jobs, seconds / 3600)
+
+    def _job(self, row: list[str]) -> QueuedJob:
+        job_id, own_id, partitions, nodes, limit, left, state, folder = row
+        minutes = walltime.minutes(limit) or math.inf
+        # Slurm prints 0:00 or INVALID for a job that is at its limit.
+        minutes_left = 0 if left == "0:00" else min(minutes, walltime.minutes(left) or 0)
+        return QueuedJob(
+            job_id,
+            own_id,
+            partitions.split(","),
+            int(nodes.partition("-")[0]),
+            minutes,
+            math.inf if minutes == math.inf else minutes_left,
+            state == "PD",
+            Path(folder) if within(Path(folder), self._context.paths.state) else None,
+        )
+
+
+class Meter:
+    """A file named by its start, which the running job touches, so that even a killed job is counted."""
+
+    def __init__(self, context: Context) -> None:
+        environ = context.environ
+        run = f"{environ['SLURM_JOB_ID']}_{environ.get('SLURM_RESTART_COUNT', 0)}"
+        name = f"{time.time():.0f}_{environ['SLURM_JOB_NUM_NODES']}_{run}"
+        self._file = context.paths.state_folder("usage") / name
+        self._file.touch()
+
+    def tick(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.touch()
+
+    def keep_ticking(self) -> None:
+        while True:
+            time.sleep(_METER_SECONDS)
+            self.tick()

@@ -6,41 +6,57 @@ import math
 import re
 from collections.abc import Sequence
 
+from ofa.config import walltime
 from ofa.config.site import Limits
 from ofa.errors import SlurmError
-from ofa.slurm.grammar import Options
-from ofa.slurm.ledger import QueuedJob
+from ofa.slurm.grammar import Options, array_size, most_nodes
+from ofa.slurm.ledger import QueuedJob, Usage
+
+
+def check_request(limits: Limits, options: Options) -> None:
+    """What the options alone show, before anyone is asked or anything is queued."""
+    partitions = [name for name in (options.get("partition") or "").split(",") if name]
+    minutes = walltime.minutes(options.get("time") or "1") or 0
+    _check_size(limits, partitions, most_nodes(options) or 1, minutes, options)
+    _check(array_size(options.get("array")), limits.max_active_jobs, "active jobs", "max_active_jobs")
 
 
 def check_limits(
-    limits: Limits, job: QueuedJob, options: Options, queue: Sequence[QueuedJob], hours_used: float
+    limits: Limits, job: QueuedJob, options: Options, queue: Sequence[QueuedJob], usage: Usage
 ) -> None:
-    """`queue` includes the job itself, which is held, so simultaneous requests see each other."""
-    if limits.partitions and not set(job.partitions) <= set(limits.partitions):
+    """`queue` is ofa's jobs, this one included."""
+    nodes = max(job.nodes, most_nodes(options))
+    _check_size(limits, job.partitions, nodes, job.minutes, options)
+    _check(len(queue), limits.max_active_jobs, "active jobs", "max_active_jobs")
+    hours = usage.node_hours
+    for other in queue:
+        hours += (
+            (nodes if other.id == job.id else other.nodes) * min(other.minutes_left, limits.max_minutes) / 60
+        )
+    _check(hours, limits.max_node_hours_per_day, "node-hours today", "max_node_hours_per_day")
+    not_begun = sum(other.waiting or other is job for other in queue)
+    _check(usage.jobs + not_begun, limits.max_jobs_per_day, "jobs today", "max_jobs_per_day")
+
+
+def _check_size(
+    limits: Limits, partitions: Sequence[str], nodes: int, minutes: float, options: Options
+) -> None:
+    if limits.partitions and not set(partitions) <= set(limits.partitions):
         raise SlurmError(
             f"the site allows ofa's jobs only in {', '.join(limits.partitions)} (limits.partitions), "
-            f"not in {', '.join(job.partitions)}. Choose one with --partition."
+            f"not in {', '.join(partitions)}. Choose one with --partition."
         )
-    nodes = max(job.nodes, int((options.get("nodes") or "0").rpartition("-")[2]))
-    planned_minutes = sum(other.nodes * min(other.minutes_left, limits.max_minutes) for other in queue)
-    measures = [
-        (nodes, limits.max_nodes, "nodes", "max_nodes"),
-        (job.minutes, limits.max_minutes, "minutes", "max_time"),
-        (gpu_count(options, nodes), limits.max_gpus, "GPUs", "max_gpus"),
-        (len(queue), limits.max_active_jobs, "active jobs", "max_active_jobs"),
-        (
-            hours_used + planned_minutes / 60,
-            limits.max_node_hours_per_day,
-            "node-hours today",
-            "max_node_hours_per_day",
-        ),
-    ]
-    for amount, limit, unit, key in measures:
-        if amount > limit:
-            raise SlurmError(
-                f"this would make {amount:g} {unit}; the site allows ofa {limit:g} (limits.{key}). "
-                "Ask for less (a short --time helps), or submit it yourself outside ofa."
-            )
+    _check(nodes, limits.max_nodes, "nodes", "max_nodes")
+    _check(minutes, limits.max_minutes, "minutes", "max_time")
+    _check(gpu_count(options, nodes), limits.max_gpus, "GPUs", "max_gpus")
+
+
+def _check(amount: float, limit: float, unit: str, key: str) -> None:
+    if amount > limit:
+        raise SlurmError(
+            f"this would make {amount:.6g} {unit}; the site allows ofa {limit:g} (limits.{key}). "
+            "Ask for less, or submit it yourself outside ofa."
+        )
 
 
 def gpu_count(options: Options, nodes: int) -> int:
@@ -53,6 +69,5 @@ def gpu_count(options: Options, nodes: int) -> int:
             by_gres += int(match[1] or 1) * (1024 if match[2] else 1)
     tasks = max(total("ntasks"), total("ntasks-per-node") * nodes, nodes)
     shared = math.ceil(tasks / total("ntasks-per-gpu")) if total("ntasks-per-gpu") else 0
-    return max(
-        total("gpus"), max(by_gres, total("gpus-per-node")) * nodes, total("gpus-per-task") * tasks, shared
-    )
+    per_node = max(by_gres, total("gpus-per-node"), total("gpus-per-socket") * total("sockets-per-node"))
+    return max(total("gpus"), per_node * nodes, total("gpus-per-task") * tasks, shared)

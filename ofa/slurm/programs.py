@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Sequence
+import threading
+from collections.abc import Mapping, Sequence
 
 from ofa.errors import SlurmError
 from ofa.sandbox.context import Context
 from ofa.sandbox.view import BIND_VARIABLES
+from ofa.sandbox.workbench import HOST_ONLY_VARIABLES
 
 _TIMEOUT_SECONDS = 60
+_MAX_AT_ONCE = 8
 # Nothing here comes from a workbench. A job inherits it, and derives the same sandbox from it.
 _KEPT = (
+    "MODULESHOME",
+    "MODULEPATH",
     "PATH",
     "LD_LIBRARY_PATH",
     "USER",
@@ -25,11 +30,32 @@ _KEPT = (
     "OFA_PROTECTED_PREFIXES",
     *BIND_VARIABLES,
 )
+_FROM_PATHS = ("HOME", "XDG_CONFIG_HOME", "OLLAMA_MODELS")
+
+
+def from_slurm(environ: Mapping[str, str]) -> dict[str, str]:
+    """In a job of ours: the variables that Slurm, its plug-ins and the site's prologs have added."""
+    ours = (
+        *_KEPT,
+        *HOST_ONLY_VARIABLES,
+        *_FROM_PATHS,
+        "SLURM_OPEN_MODE",
+        "TMPDIR",
+        "PWD",
+        "OLDPWD",
+        "SHLVL",
+        "_",
+        "LC_CTYPE",
+    )
+    return {
+        name: value for name, value in environ.items() if name not in ours and not name.startswith("OFA_")
+    }
 
 
 class Slurm:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._places = threading.Semaphore(_MAX_AT_ONCE)
         kept = {name: context.environ[name] for name in _KEPT if context.environ.get(name)}
         self.environment = {**kept, **context.paths.as_environment()}
 
@@ -50,6 +76,7 @@ class Slurm:
     def run(
         self, name: str, arguments: Sequence[str], stdin: bytes = b""
     ) -> subprocess.CompletedProcess[bytes]:
+        self._places.acquire()
         try:
             return subprocess.run(
                 [self.path(name), *arguments],
@@ -65,6 +92,8 @@ class Slurm:
             raise SlurmError(
                 f"Slurm's {name} gave no answer in {_TIMEOUT_SECONDS} s. Try again later."
             ) from None
+        finally:
+            self._places.release()
 
     def output(self, name: str, arguments: Sequence[str], stdin: bytes = b"") -> str:
         result = self.run(name, arguments, stdin)

@@ -1,112 +1,137 @@
-"""What an sbatch call asks for: Slurm's share, and the share that applies inside the workbench."""
+"""What a job or step is to run, kept in a spool: a folder that no workbench can write."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.config.paths import within
+from ofa.config.paths import user_name, within
 from ofa.errors import SlurmError
+from ofa.sandbox.context import Context
 from ofa.sandbox.gpu import GPU_VARIABLES
-from ofa.slurm import grammar
+from ofa.sandbox.workbench import WORKBENCH_HOME, workbench_environment
 from ofa.slurm.caller import Caller
+from ofa.slurm.grammar import Options
 
-MAX_SCRIPT_BYTES = 4 << 20  # Slurm's own default
+SCRIPT, ADMITTED = "script", "admitted"
 _FORMAT = 1
+# A job that submits a job must not hand on its own id, shape or GPUs. Its choices for srun may go on.
+_DESCRIBES_A_JOB = re.compile(
+    r"SLURMD_|PMIX?_(?!MCA_)|SLURM_(?!MPI_TYPE|TIME_FORMAT|HINT|EXPORT_ENV|ACCOUNT)"
+)
 
 
-class JobRequest(NamedTuple):
+class Request(NamedTuple):
     """Data for the workbench. The host opens none of its paths but the project."""
 
     project: str
     submit_folder: str
     folder: str
-    arguments: list[str]
+    words: list[str]  # the script's name or the program, then the arguments
     environment: dict[str, str]
-    input: str
-    output: str
-    error: str
-    append: bool
+    umask: int
+    stack_limit: int
+    input: str = ""  # each a filename pattern, or empty for Slurm's own stream
+    output: str = ""
+    error: str = ""
+    append: bool = False
+    may_have_network: bool = False  # nobody had to be asked, or the person was told
+    is_job: bool = True  # false for a step in an allocation that exists already
 
-    def save(self, spool: Path) -> None:
+    def spool(self, context: Context) -> Path:
+        spool = Path(
+            tempfile.mkdtemp(prefix="", dir=context.project_state("jobs" if self.is_job else "steps"))
+        )
         (spool / "request.json").write_text(json.dumps({"format": _FORMAT, **self._asdict()}))
+        return spool
 
     @classmethod
-    def load(cls, spool: Path) -> JobRequest:
+    def load(cls, spool: Path) -> Request:
         fields = json.loads((spool / "request.json").read_text())
         if fields.pop("format") != _FORMAT:
             raise SlurmError("this job was submitted by another version of ofa. Submit it again.")
         return cls(**fields)
 
 
-def read_script(caller: Caller, options: grammar.Options, operands: Sequence[str]) -> tuple[str, str]:
-    """The script, and the job's default name."""
-    if "wrap" in options:
-        if operands:
-            raise SlurmError("Script arguments not permitted with --wrap option")
-        return f"#!/bin/sh\n{options['wrap']}\n", "wrap"
-    if operands[:1] == [":"]:
-        raise SlurmError("heterogeneous jobs are not supported. Submit each part as a job.")
-    script = caller.read_file(operands[0] if operands else None)
-    if len(os.fsencode(script)) > MAX_SCRIPT_BYTES:
-        raise SlurmError("the script is over 4 MB. Move its data to a file.")
-    # Editors on Windows add these; neither can be meant.
-    script = script.removeprefix("\ufeff")
-    if script.partition("\n")[0].endswith("\r"):
-        script = script.replace("\r\n", "\n")
-    if not re.match(r"#![ \t]*\S", script):
-        raise SlurmError("This does not look like a batch script. The first line must be like #!/bin/bash")
-    name = re.sub(r"[\x00-\x1f\x7f]", "_", os.path.basename(operands[0])) if operands else "sbatch"
-    return script, name
-
-
-def job_request(
-    caller: Caller,
-    options: grammar.Options,
-    arguments: Sequence[str],
-    project: Path,
-    visible: Sequence[Path],
-    writable: Sequence[Path],
-    base_environment: Mapping[str, str],
-) -> JobRequest:
+def new_request(context: Context, caller: Caller, options: Options, words: Sequence[str]) -> Request:
     """The path checks only spare the user a lost log: the workbench is what confines the job."""
+    project, folders = context.view.project, context.view.folders
+    if project is None:
+        raise SlurmError("no project is bound. Start ofa in a project's own folder to run jobs.")
+    shared = [WORKBENCH_HOME, *([Path("/tmp"), Path("/var/tmp")] if caller.command == "srun" else [])]
+    visible = [*shared, *(folder.target for folder in folders)]
+    writable = [*shared, *(folder.target for folder in folders if folder.writable)]
 
-    def path(text: str, start: str, allowed: Sequence[Path], role: str) -> str:
+    def checked(name: str, start: str, allowed: Sequence[Path]) -> str:
+        text = options.get(name) or ""
         full = os.path.normpath(os.path.join(start, text))
-        if full != os.devnull and not any(within(Path(full), folder) for folder in allowed):
-            raise SlurmError(
-                f"the job's {role}, {full}, would be outside what it can use. Keep it in {project}."
-            )
+        wanted = text or name == "chdir"
+        if wanted and full != os.devnull and not any(within(Path(full), folder) for folder in allowed):
+            role = "folder" if name == "chdir" else f"--{name}"
+            raise SlurmError(f"the job's {role}, {full}, is outside what it can use. Keep it in {project}.")
         return text
 
-    chdir = path(options.get("chdir") or ".", caller.folder, visible, "folder")
-    folder = os.path.normpath(os.path.join(caller.folder, chdir))
-    output = options.get("output") or ("slurm-%A_%a.out" if "array" in options else "slurm-%j.out")
-    return JobRequest(
+    folder = os.path.normpath(os.path.join(caller.folder, checked("chdir", caller.folder, visible)))
+    return Request(
         project=str(project),
         submit_folder=caller.folder,
         folder=folder,
-        arguments=list(arguments),
-        environment=_exported(options.get("export") or "ALL", caller.environment, base_environment),
-        input=path(options.get("input") or os.devnull, folder, visible, "input"),
-        output=path(output, folder, writable, "output"),
-        error=path(options.get("error") or output, folder, writable, "error file"),
+        words=list(words),
+        environment=_exported(
+            options.get("export") or "ALL", caller.environment, workbench_environment(context)
+        ),
+        umask=caller.umask,
+        stack_limit=caller.stack_limit,
+        input=checked("input", folder, visible),
+        output=checked("output", folder, writable),
+        error=checked("error", folder, writable),
         append=options.get("open-mode") == "append",
     )
 
 
 def _exported(export: str, callers: Mapping[str, str], base: Mapping[str, str]) -> dict[str, str]:
     entries = [entry for entry in export.split(",") if entry]
-    environment = dict(base)
-    if "ALL" in map(str.upper, entries):
-        # A job that submits a job must not hand on its own id or GPUs.
-        inherited = {name: value for name, value in callers.items() if not name.startswith("SLURM")}
-        environment = {name: value for name, value in inherited.items() if name not in GPU_VARIABLES}
+    inherited = callers if "ALL" in map(str.upper, entries) else base
+    environment = {
+        name: value
+        for name, value in inherited.items()
+        if not _DESCRIBES_A_JOB.match(name) and name not in GPU_VARIABLES
+    }
     for name, equals, value in (entry.partition("=") for entry in entries):
         if name and (equals or name in callers):
             environment[name] = value if equals else callers[name]
     return environment
+
+
+def expand_name(pattern: str, environ: Mapping[str, str]) -> str:
+    """Fill in %j, %x and the rest, as described under "filename pattern" in sbatch(1) and srun(1)."""
+    if "\\" in pattern:
+        return pattern.replace("\\", "")
+    job, step = environ["SLURM_JOB_ID"], environ.get("SLURM_STEP_ID")
+    numbers = {
+        "A": environ.get("SLURM_ARRAY_JOB_ID", job),
+        "a": environ.get("SLURM_ARRAY_TASK_ID", "4294967294"),
+        "j": job,
+        "J": f"{job}.{step}" if step else job,
+        "n": environ.get("SLURM_NODEID", "0"),
+        "t": environ.get("SLURM_PROCID", "0"),
+        **({"s": step} if step else {}),
+    }
+    words = {
+        "%": "%",
+        "N": environ.get("SLURMD_NODENAME", "%N"),
+        "s": "batch",
+        "u": user_name(),
+        "x": environ.get("SLURM_JOB_NAME", "%x"),
+    }
+
+    def replacement(match: re.Match[str]) -> str:
+        width, letter = min(int(match[1] or 0), 10), match[2]
+        return numbers[letter].zfill(width) if letter in numbers else words.get(letter, match[0])
+
+    return re.sub(r"%([0-9]{0,9})(.)", replacement, pattern)

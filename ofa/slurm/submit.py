@@ -8,109 +8,104 @@ import re
 import shlex
 import shutil
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ofa.errors import SlurmError
-from ofa.sandbox.context import Context
-from ofa.sandbox.workbench import WORKBENCH_HOME, workbench_environment
-from ofa.slurm import grammar
 from ofa.slurm.caller import Caller
-from ofa.slurm.ledger import DAY_SECONDS, QueuedJob, node_hours_used, queued_jobs
-from ofa.slurm.limits import check_limits
-from ofa.slurm.programs import Slurm
-from ofa.slurm.request import JobRequest, job_request, read_script
-
-# Given what is to be submitted and its script; returns the reason for a no.
-Approver = Callable[[str, str], "str | None"]
-_LONGEST_POLL_SECONDS = 30
+from ofa.slurm.desk import Desk
+from ofa.slurm.grammar import Grammar, Options, merged
+from ofa.slurm.hints import hints
+from ofa.slurm.options import HETEROGENEOUS
+from ofa.slurm.request import SCRIPT, Request, new_request
+from ofa.slurm.waiting import wait_for_job
 
 
-class Submitter:
-    def __init__(self, context: Context, slurm: Slurm, approve: Approver | None) -> None:
-        self._context = context
-        self._slurm = slurm
-        self._approve = approve
-
-    def sbatch(self, caller: Caller, given: grammar.Options, operands: Sequence[str]) -> int:
-        view = self._context.view
-        if view.project is None:
-            raise SlurmError("no project is bound. Start ofa in a project's own folder to submit jobs.")
-        script, name = read_script(caller, given, operands)
-        options: grammar.Options = {"job-name": name, **grammar.directives(script)}
-        options.update({**grammar.input_variables(caller.environment), **given})
-        request = job_request(
-            caller,
-            options,
-            operands[1:],
-            view.project,
-            visible=[WORKBENCH_HOME, *(folder.target for folder in view.folders)],
-            writable=[WORKBENCH_HOME, *(folder.target for folder in view.folders if folder.writable)],
-            base_environment=workbench_environment(self._context),
+def sbatch(desk: Desk, caller: Caller, grammar: Grammar, given: Options, operands: Sequence[str]) -> int:
+    script, name = _read_script(caller, given, operands)
+    written = {} if "wrap" in given else grammar.directives(script)
+    options = merged({"job-name": name}, written, grammar.variables(caller.environment), given)
+    output = options.get("output") or ("slurm-%A_%a.out" if "array" in options else "slurm-%j.out")
+    files = {"input": os.devnull, "error": output, **options, "output": output}
+    for stream in ("input", "output", "error"):
+        files[stream] = os.devnull if files[stream] == "none" else files[stream]
+    request = new_request(desk.context, caller, files, operands or [name])
+    if "test-only" in options:
+        return desk.relay(caller, "sbatch", grammar.command_line(options), b"#!/bin/sh\n")
+    notes = hints(desk.context, script)
+    if "mail-user" in options:
+        notes.append(
+            "--mail-user is left out, since it could send text off the cluster. Mail goes to your account."
         )
-        arguments = grammar.command_line("sbatch", options)
-        if "test-only" in options:
-            result = self._slurm.run("sbatch", arguments, b"#!/bin/sh\n")
-            caller.write(os.fsdecode(result.stdout), os.fsdecode(result.stderr))
-            return result.returncode
-        if self._approve and (reason := self._approve(shlex.join(["sbatch", *arguments]), script)):
-            raise SlurmError(f"not submitted: {reason}")
-        if caller.has_left(0.001):
-            return 1
-        job_id, spool = self._submit(options, script, request)
-        if "parsable" in options:
-            caller.write(f"{job_id}\n")
-        elif "quiet" not in options:
-            caller.write(f"Submitted batch job {job_id}\n")
-        return self._wait(caller, job_id, spool) if "wait" in options else 0
-
-    def _submit(self, options: grammar.Options, script: str, request: JobRequest) -> tuple[str, Path]:
-        spool = Path(tempfile.mkdtemp(prefix="", dir=self._context.project_state("jobs")))
-        with contextlib.ExitStack() as undo:
-            undo.callback(shutil.rmtree, spool, ignore_errors=True)
-            (spool / "script").write_bytes(os.fsencode(script))
-            request.save(spool)
-            wrapper = f"#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -m ofa.slurm.job\n"
-            # slurmstepd opens the log outside any container, so it must be where no workbench can write.
-            ours = ["--hold", "--parsable", "--export=ALL", f"--chdir={spool}", "--output=%j.log"]
-            arguments = [*grammar.command_line("sbatch", options), *ours]
-            reply = self._slurm.output("sbatch", arguments, os.fsencode(wrapper))
-            found = re.search(r"^([0-9]+)(;.*)?$", reply, re.MULTILINE)
-            if not found:
-                raise SlurmError(f"Slurm's reply has no job id: {reply!r}")
-            job_id = found[1]
-            undo.callback(self._slurm.run, "scancel", [job_id])
-            queue = queued_jobs(self._context, self._slurm)
-            self._hold_to_limits(job_id, options, queue)
-            self._slurm.output("scontrol", ["release", job_id])
-            undo.pop_all()
-        _remove_old_spools(spool.parent, queue)
-        return job_id, spool
-
-    def _hold_to_limits(self, job_id: str, options: grammar.Options, queue: Sequence[QueuedJob]) -> None:
-        limits = self._context.settings.limits
-        job = next((job for job in queue if job.id == job_id), None)
-        if job is None:
-            raise SlurmError(f"job {job_id} is not in the queue, so it could not be checked. Try again.")
-        if "time" not in options and job.minutes > limits.max_minutes:
-            self._slurm.output("scontrol", ["update", f"JobId={job_id}", f"TimeLimit={limits.max_time}"])
-            job = job._replace(minutes=limits.max_minutes)
-        check_limits(limits, job, options, queue, node_hours_used(self._context))
-
-    def _wait(self, caller: Caller, job_id: str, spool: Path) -> int:
-        """The highest status of the job's tasks; 1 if none ran to its end."""
-        pause = 0.25
-        while any(job.id == job_id for job in queued_jobs(self._context, self._slurm)):
-            if caller.has_left(pause):
-                return 1
-            pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
-        return max((int(path.read_text() or 1) for path in spool.glob("*.status")), default=1)
+    caller.write(stderr="".join(f"sbatch: ofa: {note}\n" for note in notes))
+    shown = script if len(operands) < 2 else f"# arguments: {shlex.join(operands[1:])}\n{script}"
+    request = request._replace(may_have_network=desk.admission.ask(grammar, options, shown, notes))
+    if caller.has_left(0):
+        return 1
+    job_id, spool = _submit(desk, caller, grammar.command_line(options), options, script, request)
+    desk.submitted(caller, job_id)
+    if "parsable" in options:
+        caller.write(f"{job_id}\n")
+    elif "quiet" not in options:
+        caller.write(f"Submitted batch job {job_id}\n")
+    if "wait" not in options:
+        return 0
+    if not wait_for_job(desk.context, desk.ledger, job_id, caller.has_left):
+        return 1
+    # As in Slurm: the highest status of the job's tasks, and 1 for one that did not run to its end.
+    statuses = [int(path.read_text() or 1) for path in spool.glob("*.status")]
+    return max((status if status >= 0 else 1 for status in statuses), default=1)
 
 
-def _remove_old_spools(folder: Path, queue: Sequence[QueuedJob]) -> None:
-    for spool in set(folder.iterdir()) - {job.spool for job in queue}:
-        with contextlib.suppress(OSError):
-            if spool.stat().st_mtime < time.time() - 7 * DAY_SECONDS:
-                shutil.rmtree(spool)
+def _read_script(caller: Caller, options: Options, operands: Sequence[str]) -> tuple[str, str]:
+    """The script, and the job's default name."""
+    if operands[:1] == [":"]:
+        raise SlurmError(f"{HETEROGENEOUS}.")
+    if "wrap" in options:
+        if operands:
+            raise SlurmError("Script arguments not permitted with --wrap option")
+        return f"#!/bin/sh\n{options['wrap']}\n", "wrap"
+    # Editors on Windows add these; neither can be meant.
+    script = caller.read_file(operands[0] if operands else None).removeprefix("\ufeff")
+    if script.partition("\n")[0].endswith("\r"):
+        script = script.replace("\r\n", "\n")
+    if not re.match(r"#![ \t]*\S", script):
+        raise SlurmError("This does not look like a batch script. The first line must be like #!/bin/bash")
+    return script, job_name(operands[0]) if operands else "sbatch"
+
+
+def job_name(program: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f]", "_", os.path.basename(program))[:200] or "job"
+
+
+def _submit(
+    desk: Desk, caller: Caller, arguments: list[str], options: Options, script: str, request: Request
+) -> tuple[str, Path]:
+    spool = request.spool(desk.context)
+    with contextlib.ExitStack() as undo:
+        undo.callback(shutil.rmtree, spool, ignore_errors=True)
+        (spool / SCRIPT).write_bytes(os.fsencode(script))
+        (spool / SCRIPT).chmod(0o500)
+        wrapper = f"#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -m ofa.slurm.job\n"
+        # slurmstepd opens the log outside any container, so it must be where no workbench can write.
+        ours = [
+            "--hold",
+            "--parsable",
+            "--export=ALL",
+            f"--chdir={spool}",
+            "--output=%j.log",
+            "--open-mode=append",
+        ]
+        reply = desk.slurm.run("sbatch", [*arguments, *ours], os.fsencode(wrapper))
+        found = re.search(rb"^([0-9]+)(;.*)?$", reply.stdout, re.MULTILINE)
+        said = os.fsdecode(reply.stderr)
+        if not found:
+            raise SlurmError(said.strip().removeprefix("sbatch: error: ") or "Slurm's reply has no job id.")
+        caller.write(stderr=said)
+        job_id = found[1].decode()
+        undo.callback(desk.slurm.run, "scancel", [job_id])
+        desk.admission.admit(job_id, spool, options)
+        if "hold" not in options:
+            desk.slurm.output("scontrol", ["release", job_id])
+        undo.pop_all()
+    return job_id, spool

@@ -18,6 +18,17 @@ BUILD = SOURCE / "build"
 DEMO_MODEL = "smollm2-135m-instruct"
 LMOD = "/usr/share/lmod/lmod/init/bash"
 TIMEOUT = 120
+# MPI keeps to loopback, and to the transports that every machine has.
+_MODULE_SETTINGS = {
+    "greeter": {"GREETING": "hello from a module"},
+    "openmpi": {
+        "OMPI_MCA_pml": "ob1",
+        "OMPI_MCA_btl": "self,vader,tcp",
+        "OMPI_MCA_btl_tcp_if_include": "lo",
+        "OMPI_MCA_oob_tcp_if_include": "lo",
+    },
+    "mpich": {"UCX_TLS": "self,sm,tcp", "UCX_NET_DEVICES": "lo"},
+}
 
 
 def wait_for(condition, what, seconds=30):
@@ -55,6 +66,28 @@ class Site:
         )
         for path in (scripted, *scripted.iterdir()):
             path.chmod(0o755)
+
+        self._deploy_modules()
+
+    def _deploy_modules(self):
+        """A software tree, with a tool and the machine's two MPIs as modules."""
+        self.software = self.prefix.with_name("software")
+        shutil.rmtree(self.software, ignore_errors=True)
+        programs = {"greeter": {"greet": "echo $GREETING"}}
+        for mpi in ("openmpi", "mpich"):
+            programs[mpi] = {name: shutil.which(f"{name}.{mpi}") for name in ("mpicc", "mpirun")}
+        for module, targets in programs.items():
+            folder = self.software / module / "bin"
+            folder.mkdir(parents=True)
+            for name, target in targets.items():
+                (folder / name).write_text(f'#!/bin/sh\nexec {target} "$@"\n')
+            modulefile = self.software / "modules" / module / "1.lua"
+            modulefile.parent.mkdir(parents=True)
+            settings = "".join(
+                f'setenv("{name}", "{value}")\n' for name, value in _MODULE_SETTINGS[module].items()
+            )
+            modulefile.write_text(f'prepend_path("PATH", "{folder}")\n{settings}')
+        subprocess.run(["chmod", "-R", "a+rx", self.software], check=True)
 
     def down(self):
         subprocess.run([SOURCE / "tests/cluster", "down"], check=True)
@@ -105,6 +138,10 @@ class User:
     def configure(self, site_toml):
         self.environment["OFA_SITE_TOML"] = str(self.write(self.home / "site.toml", site_toml))
 
+    def use_host_software(self, more=""):
+        self.configure(f'[sandbox]\nsoftware = "host"\nread_only = ["{self.site.software}"]\n{more}')
+        self.environment.update(BASH_ENV=LMOD, MODULEPATH=f"{self.site.software}/modules")
+
     def script_model(self, *steps, tools=True, window=1_000_000):
         weights = self.home / "weights"
         script = json.dumps({"tools": tools, "window": window, "steps": steps})
@@ -146,7 +183,14 @@ class User:
 
     def inside(self, script, **options):
         """Run a shell script in the workbench."""
-        return self.run(["ofa", "exec", "--", "bash", "-c", script], **options)
+        return self.run(f"exec ofa exec -- bash -c {shlex.quote(script)}", **options)
+
+    def job(self, script, options="", **variables):
+        """Run a bash script as a job, from the workbench, and return its log."""
+        self.write("job.sh", f"#!/bin/bash\n{script}\n")
+        submitted = self.inside(f"sbatch --wait -o job.out {options} job.sh", **variables)
+        assert "Submitted" in submitted.stdout, submitted
+        return self.read("job.out")
 
     def terminal(self, command, **variables):
         self._running.append(Terminal(self._command(command, variables), self.project))

@@ -1,0 +1,28 @@
+"""jobs: what `ofa jobs` tells a person, and waiting for a job without polling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pydantic import Field
+
+from ofa.agent.tools.base import Arguments, Outcome, Tool
+
+_DESCRIPTION = (
+    "List this project's Slurm jobs or, given an id, say why that job waits or failed and what it used."
+)
+
+
+class JobsArguments(Arguments):
+    id: str = ""
+    wait_minutes: float = Field(
+        default=0, ge=0, le=1440, description="first wait this long for the job to end"
+    )
+
+
+def jobs_tool(describe_jobs: Callable[[str, float], str]) -> Tool:
+    def run(arguments: JobsArguments) -> Outcome:
+        text = describe_jobs(arguments.id, arguments.wait_minutes * 60)
+        return Outcome(text, text.partition("\n")[0] if arguments.id else "listed")
+
+    return Tool("jobs", _DESCRIPTION, JobsArguments, run)

@@ -1,0 +1,92 @@
+"""A workbench whose root is the node's own system, read-only: sandbox.software = "host"."""
+
+from __future__ import annotations
+
+import contextlib
+import grp
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ofa.config.paths import IMAGE_ROOT, user_name, within
+from ofa.errors import SandboxError
+from ofa.sandbox.context import INSTALL, Context
+from ofa.sandbox.mounts import Mount
+from ofa.sandbox.stubs import STUB_COMMANDS, STUBS
+
+_SYSTEM = ("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64")
+_MOUNT_POINTS = ("dev", "proc", "sys", "tmp", "var/tmp", "empty")
+# Where the module system is and how it is set up. What it has loaded is loaded anew, inside.
+MODULE_VARIABLES = ("MODULESHOME", "MODULEPATH", "MODULERCFILE", "LMOD_*")
+_LOAD_MODULES = 'module try-load $1 >&2; shift; exec "$@"'
+
+
+def root(context: Context) -> Path:
+    """Empty, so that only what is bound can be seen."""
+    folder = context.paths.state_folder("root")
+    for name in (*_MOUNT_POINTS, *_SYSTEM):
+        (folder / name.lstrip("/")).mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def mounts(context: Context) -> list[Mount]:
+    python = INSTALL / "python"
+    stub = python / STUBS.name / "sbatch"
+    if not stub.exists():
+        raise SandboxError(
+            'sandbox.software = "host" needs a launcher that `ofa install` made. Use that one.'
+        )
+    found = [Mount(Path(name).resolve(), Path(name)) for name in _SYSTEM if os.path.isdir(name)]
+    trees = [*found, *(folder for folder in context.view.folders if not folder.writable)]
+    # Some sites keep homes below /usr or /opt.
+    private = [path for path in (context.paths.home, context.paths.scratch) if path.exists()]
+    hidden = [path.parent if path.name == user_name() else path for path in private]
+    covers = [Mount(root(context) / "empty", target) for target in _seen_at(hidden, found)]
+    programs = [Path(path).resolve() for path in map(context.find_program, STUB_COMMANDS) if path]
+    covers += [Mount(stub.resolve(), target) for target in _seen_at(programs, trees)]
+    return [*found, *covers, *_account_files(context), Mount(python.resolve(), IMAGE_ROOT / "python")]
+
+
+def with_loaded_modules(words: Sequence[str], environ: Mapping[str, str]) -> list[str]:
+    """Loading them again gives their variables without any of the user's own."""
+    modules = [
+        name for name in environ.get("LOADEDMODULES", "").split(":") if name.partition("/")[0] != "assistant"
+    ]
+    if not any(modules) or "MODULESHOME" not in environ:
+        return list(words)
+    return ["/bin/bash", "-c", _LOAD_MODULES, "ofa", " ".join(modules), *words]
+
+
+def environment(environ: Mapping[str, str]) -> dict[str, str]:
+    """Every bash then has `module`, also in a job with --export=NONE."""
+    return {"BASH_ENV": f"{environ['MODULESHOME']}/init/bash"} if "MODULESHOME" in environ else {}
+
+
+def _seen_at(paths: Sequence[Path], trees: Sequence[Mount]) -> list[Path]:
+    return [
+        tree.target / path.relative_to(tree.source)
+        for path in paths
+        for tree in trees
+        if within(path, tree.source) and path != tree.source
+    ]
+
+
+def _account_files(context: Context) -> list[Mount]:
+    """The directory service is out of reach inside, so the files must know the user."""
+    try:
+        group = grp.getgrgid(os.getgid()).gr_name
+    except KeyError:
+        group = str(os.getgid())
+    contents = {
+        "passwd": f"root:x:0:0::/root:/bin/bash\n{user_name()}:x:{os.getuid()}:{os.getgid()}::/var/home:/bin/bash\n",
+        "group": f"root:x:0:\n{group}:x:{os.getgid()}:\n",
+    }
+    folder = context.paths.state_folder("accounts", str(os.getgid()))
+    for name, content in contents.items():
+        if not (folder / name).exists():
+            with tempfile.NamedTemporaryFile("w", dir=folder) as file, contextlib.suppress(FileExistsError):
+                file.write(content)
+                file.flush()
+                os.link(file.name, folder / name)  # never replaced: another start may be binding it
+    return [Mount(folder / name, Path("/etc", name)) for name in contents]

@@ -1,0 +1,105 @@
+"""Starting a command in a running workbench from outside it.
+
+The command stays a descendant of Slurm's task, so it keeps that task's cgroup, GPUs and CPU binding,
+while the ranks of a node share one workbench, and so their memory.
+"""
+
+from __future__ import annotations
+
+import array  # noqa: F401 (for socket.send_fds)
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import sys
+import termios
+import warnings  # noqa: F401 (for os.execvpe)
+from collections.abc import Sequence
+from pathlib import Path
+
+from ofa.errors import SandboxError
+from ofa.sandbox import kernel
+from ofa.sandbox.command import JOB_SIGNALS, become
+from ofa.sandbox.init import NAMESPACES
+from ofa.sandbox.workbench import Command, keep_gate_for
+
+_SAME_SIGNAL_SECONDS = 0.1
+
+
+class Joined:
+    """Make it before any thread is started. `ways_in` is the workbench's root, then its namespaces."""
+
+    def __init__(self, ways_in: Sequence[int], command: Command) -> None:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._signals, signals = socket.socketpair()
+        if command.own_terminal:
+            fcntl.ioctl(0, termios.TIOCNOTTY)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*JOB_SIGNALS, signal.SIGCHLD, signal.SIGIO])
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                ours.close()
+                self._signals.close()
+                _escort(ways_in, command, theirs, signals)
+            except OSError as error:
+                os.write(2, f"ofa: The task cannot enter its workbench: {error}.\n".encode())
+            finally:
+                os._exit(126)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        theirs.close()
+        signals.close()
+        keep_gate_for(ours)
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            self._signals.send(bytes([number]))
+            os.kill(self._pid, signal.SIGIO)
+
+    def wait(self) -> int:
+        """Negative for a signal."""
+        status = self._signals.recv(16)
+        os.waitpid(self._pid, 0)
+        if not status:
+            raise SandboxError("The task was killed, or could not enter its workbench.")
+        return int(status)
+
+
+def _escort(ways_in: Sequence[int], command: Command, to_host: socket.socket, parent: socket.socket) -> None:
+    """Outside the workbench's view of processes, which only a child can enter."""
+    last_capability = int(Path("/proc/sys/kernel/cap_last_cap").read_text())
+    root, *namespaces = ways_in
+    foreign = [
+        descriptor
+        for name, descriptor in zip(NAMESPACES, namespaces)
+        if not os.path.samestat(os.fstat(descriptor), os.stat(f"/proc/self/ns/{name}"))
+    ]
+    sys.meta_path.clear()  # from here on, a path means whatever the workbench has put there
+    for descriptor in foreign:
+        kernel.call("setns", descriptor, 0)
+    os.fchdir(root)
+    os.chroot(".")
+    kernel.drop_capabilities_at_exec(last_capability)
+    kernel.forbid_new_privileges()
+    kernel.forbid_inspection()
+    child = os.fork()
+    if child == 0:
+        become(command._asdict(), to_host)
+    to_host.close()
+    for descriptor in command.descriptors:
+        os.close(descriptor)
+    _relay_until_end(child, parent)
+
+
+def _relay_until_end(child: int, parent: socket.socket) -> None:
+    while True:
+        signal.sigwait([signal.SIGCHLD, signal.SIGIO])
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended:
+            parent.sendall(b"%d" % os.waitstatus_to_exitcode(status))
+            return
+        with contextlib.suppress(BlockingIOError):
+            for number in parent.recv(64, socket.MSG_DONTWAIT):
+                # If we got it too, Slurm sent it to every process, the command included.
+                if not signal.sigtimedwait([number], _SAME_SIGNAL_SECONDS):
+                    os.kill(child, number)

@@ -1,0 +1,74 @@
+"""System call filters. Each lasts for the process and everything that it starts."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import signal
+import socket
+import struct
+from collections.abc import Sequence
+
+from ofa.sandbox import kernel
+
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+_ALLOW, _ASK_HOST, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x00050000
+_NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # offsets in struct seccomp_data
+_X32_CALLS = 0x40000000
+_NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
+_MSG_FASTOPEN = 0x20000000
+_AF_SMC = 43
+
+Instruction = tuple[int, int, int, int]
+
+
+def _rule(
+    name: str, verdict: int, argument: int | None = None, test: int = _IF_EQUAL, value: int = 0
+) -> list[Instruction]:
+    """The verdict for a system call, or only for those whose argument passes the test."""
+    body = [] if argument is None else [(_LOAD, 0, 0, _ARGUMENTS + 8 * argument), (test, 0, 1, value)]
+    body.append((_RETURN, 0, 0, verdict))
+    return [(_LOAD, 0, 0, _NUMBER), (_IF_EQUAL, 0, len(body), kernel.number(name)), *body]
+
+
+def _install(rules: Sequence[Instruction], flags: int = 0) -> int:
+    program = [
+        # Another ABI has other numbers, and would slip past the rules.
+        (_LOAD, 0, 0, _ARCHITECTURE),
+        (_IF_EQUAL, 0, 2, kernel.audit_architecture()),
+        (_LOAD, 0, 0, _NUMBER),
+        (_IF_AT_LEAST, 0, 1, _X32_CALLS),
+        (_RETURN, 0, 0, _ERRNO | errno.ENOSYS),
+        *rules,
+        (_RETURN, 0, 0, _ALLOW),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
+    kernel.forbid_new_privileges()
+    return kernel.call("seccomp", 1, flags, struct.pack("HP", len(program), ctypes.addressof(code)))
+
+
+def shield_from(signals: Sequence[int]) -> None:
+    """Ignore the signals for good. Apptainer would otherwise hand squashfuse their default action."""
+    for number in signals:
+        signal.signal(number, signal.SIG_IGN)
+    _install([step for number in signals for step in _rule("rt_sigaction", _ERRNO | 0, 0, value=number)])
+
+
+def block_network() -> None:
+    allowed = _rule("socket", _ALLOW, 0, value=socket.AF_UNIX)
+    refused = _rule("socket", _ERRNO | errno.EACCES) + _rule("io_uring_setup", _ERRNO | errno.ENOSYS)
+    _install(allowed + refused)
+
+
+def hand_over_connections() -> int:
+    """From now on the holder of the returned descriptor makes each connection. See gatekeeper.py."""
+    rules = _rule("connect", _ASK_HOST)
+    # The other ways to open a TCP connection.
+    rules += _rule("io_uring_setup", _ERRNO | errno.ENOSYS)
+    rules += _rule("socket", _ERRNO | errno.EAFNOSUPPORT, 0, value=_AF_SMC)
+    for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
+        rules += _rule(name, _ERRNO | errno.EOPNOTSUPP, flags, _IF_ANY_BIT, _MSG_FASTOPEN)
+    try:
+        return _install(rules, _NEW_LISTENER | _WAIT_KILLABLE)
+    except OSError:  # before Linux 5.19, a signal can interrupt the wait
+        return _install(rules, _NEW_LISTENER)

@@ -1,0 +1,51 @@
+"""What the broker's commands share."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ofa.sandbox.context import Context
+from ofa.slurm.admission import Admission, Approver
+from ofa.slurm.caller import Caller
+from ofa.slurm.ledger import Ledger
+from ofa.slurm.programs import Slurm
+
+
+class ModelJob(NamedTuple):
+    id: str
+    gpus: int
+
+
+class Chat(NamedTuple):
+    """What a launcher with a chat adds to its broker."""
+
+    approve: Approver | None = None
+    on_submission: Callable[[str], object] = str
+    # Gives the model's job, if it is running, and keeps the model from being released as idle.
+    borrow_model_job: Callable[[], contextlib.AbstractContextManager[ModelJob | None]] = (
+        contextlib.nullcontext
+    )
+
+
+class Desk:
+    def __init__(self, context: Context, chat: Chat, may_give_network: bool) -> None:
+        self.context = context
+        self.chat = chat
+        self.slurm = Slurm(context)
+        self.ledger = Ledger(context, self.slurm)
+        self.admission = Admission(context, self.slurm, self.ledger, chat.approve, may_give_network)
+        self.changes = 0  # how many commands have changed the queue
+
+    def relay(self, caller: Caller, command: str, arguments: Sequence[str], stdin: bytes = b"") -> int:
+        result = self.slurm.run(command, arguments, stdin)
+        self.changes += 1
+        caller.write(os.fsdecode(result.stdout), os.fsdecode(result.stderr))
+        return result.returncode
+
+    def submitted(self, caller: Caller, job_id: str) -> None:
+        caller.job_id = job_id
+        self.changes += 1
+        self.chat.on_submission(job_id)

@@ -1,0 +1,63 @@
+"""What a script names that its job will not have. It reads only the text, so it reveals nothing of the host."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from ofa.config.paths import within
+from ofa.sandbox.context import Context
+from ofa.sandbox.workbench import WORKBENCH_HOME
+
+_ALWAYS_THERE = ("bin", "dev", "etc", "lib", "lib64", "ofa", "proc", "sbin", "sys", "tmp", "usr", "var")
+_START_OF_COMMAND = r"(?:^|[;&|(`]|\b(?:then|do|exec|time|srun(?: +-\S+){0,20}) )[ \t]{0,200}"
+_PROGRAMS = {
+    r"ssh|scp|sftp": "a job has no keys and cannot log in anywhere. Start work on other nodes with srun",
+    r"apptainer|singularity|docker|podman": (
+        "a job already runs in a container, and cannot start another. Submit this one yourself, outside ofa"
+    ),
+    r"curl|wget|git clone|(?:pip3?|conda|mamba) install": "a job has no internet. Fetch what it needs beforehand",
+}
+_SITE_PROGRAMS = {
+    r"module|ml|mpirun|mpiexec": (
+        'the site\'s modules and MPI are not in this sandbox. They need sandbox.software = "host" in site.toml'
+    )
+}
+_PATH = re.compile(
+    r"""(?:(?<=[\s="':<>])|^)(~|\$HOME|\$\{HOME\}|/[A-Za-z][\w.-]*)((?:/[\w.+@-]+)+)""", re.MULTILINE
+)
+_MAX_SCANNED_CHARS = 200_000
+_MAX_PATHS = 5
+
+
+def hints(context: Context, script: str) -> list[str]:
+    lines = script[:_MAX_SCANNED_CHARS].split("\n")
+    text = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
+    sandbox = context.settings.sandbox
+    found = []
+    for names, advice in {**_PROGRAMS, **(_SITE_PROGRAMS if sandbox.software == "image" else {})}.items():
+        match = re.search(rf"{_START_OF_COMMAND}({names})[ \t]", text, re.MULTILINE)
+        if match and not ("internet" in advice and sandbox.network == "host"):
+            found.append(f"The script uses {match[1]}, but {advice}.")
+    system = [Path("/", name) for name in (*_ALWAYS_THERE, *["opt"] * (sandbox.software == "host"))]
+    visible = [*system, *(folder.target for folder in context.view.folders)]
+    missing: dict[str, str] = {}
+    for start, rest in _PATH.findall(text):
+        if not start.startswith("/"):
+            top = rest.split("/")[1]
+            if os.path.lexists(context.project_state("home") / top):
+                continue
+            real = context.paths.home / top
+            missing[f"{start}/{top}"] = (
+                f"~ is {WORKBENCH_HOME} in a job. Write {real}, and run `ofa bind {real}`"
+            )
+        # A path above a bound folder is usually the start of one that goes on with a variable.
+        elif not any(
+            within(Path(start + rest), each) or within(each, Path(start + rest)) for each in visible
+        ):
+            missing[start + rest] = (
+                "only the project and bound folders are. Add its folder with `ofa bind DIR[:ro]`"
+            )
+    found += [f"{path} will not be there: {fix}." for path, fix in list(missing.items())[:_MAX_PATHS]]
+    return found

@@ -1,0 +1,185 @@
+"""A job's story in plain words: why it waits, why it failed, and what it used."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import re
+import signal
+from pathlib import Path
+from typing import Any
+
+from ofa.config.paths import within
+from ofa.errors import SlurmError
+from ofa.sandbox.context import Context
+from ofa.sandbox.mounts import Mount
+from ofa.sandbox.workbench import run_quietly
+from ofa.slurm.ledger import Ledger
+from ofa.slurm.logs import deliver_late_lines
+from ofa.slurm.programs import Slurm
+from ofa.slurm.records import JobRecord, job_records, seconds
+from ofa.slurm.request import Request, expand_name
+
+_WAITS = {
+    "Resources": "it is next, and waits for nodes to become free",
+    "Priority": "other jobs are ahead of it. A shorter --time or fewer nodes lets it fill a gap",
+    "DependencyNeverSatisfied": "a job that it depends on has failed, so it will never start. Cancel it",
+    "Dependency": "a job that it depends on has not ended",
+    "JobHeld": "it is held. `scontrol release` lets it go",
+    "BeginTime": "its --begin time has not come",
+    "JobArrayTaskLimit": "the array's own % limit is reached",
+    "PartitionTimeLimit": "its --time is over the partition's limit, so it will never start. Submit it with less",
+    "PartitionNodeLimit": "the partition does not allow that many nodes, so it will never start",
+    "ReqNodeNotAvail": "nodes that it needs are down or reserved, often for maintenance. A shorter --time may help",
+    "QOS": "it is at a limit of its QOS. It starts when your other jobs end, or with a smaller request",
+    "Assoc": "it is at a limit of your account. Check the balance, or ask for less",
+    "None": "the scheduler has not looked at it yet",
+}
+_ENDINGS = {
+    "TIMEOUT": "it reached its time limit. Raise --time, or save checkpoints",
+    "OUT_OF_MEMORY": "it ran out of memory. Raise --mem",
+    "NODE_FAIL": "a node failed. Submit it again",
+    "PREEMPTED": "a job of higher priority took its place",
+    "CANCELLED": "it was cancelled",
+}
+_STATUSES = {126: "a file could not be run", 127: "a command was not found"}
+_OUT_OF_MEMORY = re.compile(r"oom[-_]kill|out of memory|exceeded .{0,20}memory limit", re.IGNORECASE)
+_TELLING = re.compile(
+    r"error|fatal|fail|abort|killed|denied|not found|no such|cannot|segmentation|exception|cancelled|\bnan\b",
+    re.IGNORECASE,
+)
+_ACTIVE = ("PENDING", "RUNNING", "COMPLETING", "CONFIGURING", "SUSPENDED", "REQUEUED")
+_MAX_LINES, _MAX_LISTED = 10, 50
+
+
+class Reporter:
+    def __init__(self, context: Context, for_person: bool) -> None:
+        """Only a person is shown a log that lies outside the bound folders."""
+        self._context = context
+        self._slurm = Slurm(context)
+        self._for_person = for_person
+        self.ledger = Ledger(context, self._slurm)
+
+    def listing(self) -> list[dict[str, Any]]:
+        deliver_late_lines(self._context, self.ledger)
+        project, spools = self._context.view.project, self._context.project_state("jobs")
+        return [
+            {**_facts(record), "by_ofa": record.folder.parent == spools}
+            for record in job_records(self._slurm)
+            if record.folder.parent == spools or (project and within(record.folder, project))
+        ]
+
+    def story(self, job_id: str) -> dict[str, Any]:
+        if not re.fullmatch(r"[0-9]{1,10}(_[0-9]{1,10})?", job_id):
+            raise SlurmError(f"{job_id[:60]!r} is not a job id. Give one like 1234 or 1234_5.")
+        deliver_late_lines(self._context, self.ledger)
+        records = job_records(self._slurm, job_id)
+        if not records:
+            raise SlurmError(f"Slurm knows no job {job_id} of yours. `ofa jobs` lists this project's.")
+        # Of an array, the task that most needs explaining.
+        record = min(records, key=lambda each: (each.state == "COMPLETED", each.state in _ACTIVE))
+        log = self._log(record)
+        lines = self._last_lines(log) if log and record.state != "PENDING" else []
+        telling = [line for line in lines if _TELLING.search(line) or _OUT_OF_MEMORY.search(line)]
+        return {
+            **_facts(record),
+            "why": _why(record, lines),
+            "used": _use(record),
+            "tasks": dict(collections.Counter(each.state for each in records)) if len(records) > 1 else None,
+            "log": log,
+            "lines": [line[:300] for line in (telling or lines)[-_MAX_LINES:]],
+        }
+
+    def _log(self, record: JobRecord) -> str | None:
+        array_id, _, task = record.id.partition("_")
+        names = {"SLURM_JOB_ID": record.own_id, "SLURM_JOB_NAME": record.name, "SLURM_ARRAY_JOB_ID": array_id}
+        names.update({"SLURM_ARRAY_TASK_ID": task} if task else {})
+        if within(record.folder, self._context.paths.state):
+            with contextlib.suppress(OSError):
+                request = Request.load(record.folder)
+                return (
+                    os.path.join(request.folder, expand_name(request.error, names)) if request.error else None
+                )
+            return None
+        shown = os.fsdecode(self._slurm.run("scontrol", ["show", "job", record.own_id]).stdout)
+        named = re.search(r"^ *StdErr=(.*)$", shown, re.MULTILINE)
+        return expand_name(named[1], names) if named else str(record.folder / f"slurm-{record.id}.out")
+
+    def _last_lines(self, log: str) -> list[str]:
+        path, mounts = Path(log), []
+        unseen = not any(within(path, folder.target) for folder in self._context.view.folders)
+        if self._for_person and unseen and path.is_file() and path.resolve() == path:
+            mounts = [Mount.in_place(path)]
+        tail = run_quietly(self._context, 'tail -c 200000 "$1" | head -c 200000', log, extra_mounts=mounts)
+        return [line for line in tail.decode(errors="replace").splitlines() if line.strip()]
+
+
+def listing_as_text(jobs: list[dict[str, Any]]) -> str:
+    rows = [
+        f"{job['id']:12} {job['state']:13} {job['elapsed']:>11}  {job['name']}"
+        + (f" ({job['reason']})" if job["reason"] else "")
+        for job in jobs[-_MAX_LISTED:]
+    ]
+    older = [f"[{len(jobs) - len(rows)} older ones are left out]"] * (len(jobs) > len(rows))
+    heading = f"{'JOB':12} {'STATE':13} {'TIME':>11}  NAME"
+    return "\n".join([heading, *older, *rows]) if rows else "This project has had no jobs in the last week."
+
+
+def headline(story: dict[str, Any]) -> str:
+    why = f": {story['why']}" if story["why"] else ""
+    tasks = ", ".join(f"{count} {state}" for state, count in (story["tasks"] or {}).items())
+    return f"Job {story['id']} ({story['name']}) {story['state']}{why}." + (
+        f" Its array: {tasks}." if tasks else ""
+    )
+
+
+def story_as_text(story: dict[str, Any]) -> str:
+    lines = [headline(story), *([f"It used {story['used']}."] if story["used"] else [])]
+    if story["log"]:
+        lines += [f"Log: {story['log']}", *(f"  | {line}" for line in story["lines"])]
+    return "\n".join(lines)
+
+
+def _facts(record: JobRecord) -> dict[str, Any]:
+    facts = {
+        key: getattr(record, key) for key in ("id", "name", "state", "elapsed", "time_limit", "exit_code")
+    }
+    return {**facts, "reason": record.reason if record.state == "PENDING" else None}
+
+
+def _why(record: JobRecord, lines: list[str]) -> str:
+    if record.state == "PENDING":
+        meaning = next(
+            (text for start, text in _WAITS.items() if record.reason.startswith(start)), "it waits"
+        )
+        expected = f"; expected start {record.start}" if record.start[:1].isdigit() else ""
+        return f"{meaning} ({record.reason}){expected}"
+    if record.state in (*_ACTIVE, "COMPLETED"):
+        return ""
+    if record.state != "TIMEOUT" and any(map(_OUT_OF_MEMORY.search, lines)):
+        return _ENDINGS["OUT_OF_MEMORY"]
+    if record.state in _ENDINGS or not record.exit_code:
+        return _ENDINGS.get(record.state, "")
+    status, number = map(int, record.exit_code.split(":"))
+    number = number or (status - 128 if 128 < status < 160 else 0)
+    if 0 < number < 32:
+        return f"it was killed by {signal.Signals(number).name} ({signal.strsignal(number)})"
+    return f"exit status {status}" + (
+        f", which means that {_STATUSES[status]}" if status in _STATUSES else ""
+    )
+
+
+def _use(record: JobRecord) -> str:
+    if record.state == "PENDING":
+        return ""
+    elapsed = seconds(record.elapsed)
+    parts = [f"{record.elapsed} of {record.time_limit}"]
+    if record.cpu_seconds is not None and elapsed and record.cpus and record.state not in _ACTIVE:
+        share = record.cpu_seconds / elapsed / record.cpus
+        parts.append(f"{share:.0%} of {record.cpus} CPU{'s' * (record.cpus > 1)}")
+    if record.peak_memory_mb and record.memory_mb:
+        parts.append(
+            f"{record.peak_memory_mb:.0f} MB in its largest task, of {record.memory_mb:.0f} MB in all"
+        )
+    return ", ".join(parts)

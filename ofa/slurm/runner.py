@@ -1,0 +1,177 @@
+"""On a compute node: a workbench for a batch script or for a step's tasks, and a command run in it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from ofa.errors import SandboxError, SlurmError, exit_status
+from ofa.sandbox import gatekeeper
+from ofa.sandbox.apptainer import is_setuid
+from ofa.sandbox.command import JOB_SIGNALS
+from ofa.sandbox.context import Context
+from ofa.sandbox.join import Joined
+from ofa.sandbox.mounts import Mount
+from ofa.sandbox.workbench import Command, Workbench, confined, workbench
+from ofa.slurm import pmi
+from ofa.slurm.programs import from_slurm
+from ofa.slurm.request import ADMITTED, Request, expand_name
+from ofa.wire import in_background
+
+_ADMISSION_SECONDS = 120
+# The workbench opens the job's files, so a link among them leads nowhere outside it.
+_REDIRECT = """
+[[ $4 || -z $2 ]] || : >"$2" || exit 1
+[[ $4 || -z $3 ]] || : >"$3" || exit 1
+[[ -z $1 ]] || exec <"$1" || exit 1
+[[ -z $2 ]] || exec >>"$2" || exit 1
+[[ -z $3 ]] || exec 2>>"$3" || exit 1
+[[ $BASH_ENV_ ]] && export BASH_ENV=$BASH_ENV_; unset BASH_ENV_
+exec -- "${@:5}"
+"""
+
+
+class Entrance(NamedTuple):
+    ways_in: list[int]
+    relay_port: int  # 0 without PMIx
+
+
+class Runner:
+    """Slurm starts us in the spool."""
+
+    def __init__(self) -> None:
+        self.spool = Path.cwd()
+        self.request = Request.load(self.spool)
+        if self.request.is_job:
+            _wait_for_admission(self.spool)
+        self.context = Context(os.environ, folder=Path(self.request.project))
+        if self.context.view.project != Path(self.request.project):
+            raise SandboxError(" ".join(self.context.view.notices))
+        self.can_join = not is_setuid(self.context.apptainer())
+        self._network = int(os.environ["SLURM_JOB_NUM_NODES"]) > 1 and self.request.may_have_network
+        self._pmix_port = pmi.pmix_port(os.environ)
+        if self._pmix_port and not (
+            gatekeeper.is_supported() or self.context.settings.sandbox.allow_unguarded_pmix
+        ):
+            raise SandboxError(
+                "Before Linux 5.6, a task could have Slurm's PMIx server delete files outside the sandbox. "
+                "Use --mpi=pmi2, or accept that with sandbox.allow_unguarded_pmix."
+            )
+        self._services: list[Callable[[], object]] = []
+        self._bench: Workbench | None = None
+        self._pmi2: tuple[socket.socket, socket.socket] | None = None
+        if "PMI_FD" in os.environ:
+            self._pmi2 = socket.socketpair()
+
+    def files(self) -> list[str]:
+        request = self.request
+        return [expand_name(name, os.environ) for name in (request.input, request.output, request.error)]
+
+    @contextlib.contextmanager
+    def open_workbench(self, extra_mounts: Sequence[Mount] = ()) -> Iterator[Entrance]:
+        names = self.context.settings.sandbox.step_folders
+        folders = [Path(os.environ[name]) for name in names if os.environ.get(name)]
+        mounts = [*extra_mounts, *(Mount(folder.resolve(), folder, writable=True) for folder in folders)]
+        descriptors = [self._pmi2[0].fileno()] if self._pmi2 and not self.can_join else []
+        with workbench(
+            self.context,
+            (0, 1, 2),
+            extra_mounts=mounts,
+            network=self._network,
+            for_job=True,
+            descriptors=descriptors,
+        ) as bench:
+            self._bench = bench
+            port, *ways_in = socket.recv_fds(bench.from_inside, 16, 16)[1]
+            self._services.append(lambda: self._serve_slurm(bench.broker))
+            with socket.socket(fileno=port) as listener:
+                if server_port := self._pmix_port:
+                    listener.bind(("127.0.0.1", 0))
+                    listener.listen(1024)
+                    self._services.append(lambda: pmi.relay_pmix(listener, server_port))
+                yield Entrance(ways_in, listener.getsockname()[1])
+
+    def add_service(self, service: Callable[[], object]) -> None:
+        """Threads must wait until the command has been forked."""
+        self._services.append(service)
+
+    def start_services(self) -> None:
+        while self._services:
+            in_background(self._services.pop())
+
+    def run(
+        self, entrance: Entrance, words: Sequence[str], append: bool, variables: Mapping[str, str]
+    ) -> int:
+        """The status; negative for a signal."""
+        command = self._command(entrance, words, append, variables)
+        if self._pmi2:
+            task, ours = self._pmi2
+            command = command._replace(
+                descriptors=[task.fileno()], environment={**command.environment, "PMI_FD": str(task.fileno())}
+            )
+            server = socket.socket(fileno=int(os.environ["PMI_FD"]))
+            self._services.append(lambda: pmi.relay_pmi2(ours, server))
+        if self.can_join:
+            joined = Joined(entrance.ways_in, command)
+            send, wait = joined.signal, joined.wait
+        else:
+            assert self._bench
+            self._bench.start(command._replace(own_terminal=False))
+            send, wait = self._bench.container.signal, self._bench.container.wait
+        self.start_services()
+        for number in JOB_SIGNALS:
+            signal.signal(number, lambda received, _: send(received))
+        return wait()
+
+    def _command(
+        self, entrance: Entrance, words: Sequence[str], append: bool, variables: Mapping[str, str]
+    ) -> Command:
+        request = self.request
+        environment = {**request.environment, **from_slurm(os.environ), **variables}
+        if self._pmix_port:
+            environment = pmi.through_relay(environment, entrance.relay_port)
+        environment["BASH_ENV_"] = environment.pop(
+            "BASH_ENV", ""
+        )  # not for our own bash, only for the user's
+        command = Command(
+            ["/bin/bash", "-c", _REDIRECT, "ofa", *self.files(), "append" * append, *words],
+            environment,
+            request.folder,
+            own_terminal=os.isatty(0),
+            umask=request.umask,
+            soft_limits=[(resource.RLIMIT_STACK, request.stack_limit)],
+        )
+        return confined(self.context, command, self._network)
+
+    def _serve_slurm(self, listener: socket.socket) -> None:
+        from ofa.slurm.broker import Broker
+
+        Broker(self.context, may_give_network=self.request.may_have_network).serve(listener)
+
+
+def _wait_for_admission(spool: Path) -> None:
+    deadline = time.monotonic() + _ADMISSION_SECONDS
+    while ADMITTED not in os.listdir(spool):  # NFS remembers for a while that a name was missing
+        if time.monotonic() > deadline:
+            raise SlurmError("This job started without ofa having checked it. Submit it again.")
+        time.sleep(0.02)
+
+
+def exit_as(program: Callable[[], int]) -> NoReturn:
+    """By the same signal as the command, if one ended it, so that Slurm reports that."""
+    status = exit_status(program)
+    sys.stderr.flush()
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    os._exit(abs(status))
