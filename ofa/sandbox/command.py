@@ -30,6 +30,14 @@ def become(command: Mapping[str, Any], to_host: socket.socket) -> NoReturn:
         if command["own_terminal"]:
             os.setsid()
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        environment = {**command["environment"], "PWD": command["folder"]}
+        if command["relayed"]:
+            with socket.socket() as listener:
+                listener.bind((b"127.0.0.1", 0))  # as text, it would need a codec to be imported
+                listener.listen(128)
+                socket.send_fds(to_host, [b"relay"], [listener.fileno()])
+                for name in command["relayed"]:
+                    environment[name] = f"{environment[name].rpartition(':')[0]}:{listener.getsockname()[1]}"
         if command["gated"]:
             socket.send_fds(to_host, [b"gate"], [seccomp.hand_over_connections()])
         if command["blocked"]:
@@ -48,7 +56,7 @@ def become(command: Mapping[str, Any], to_host: socket.socket) -> NoReturn:
         culprit = command["folder"]
         os.chdir(command["folder"])
         culprit = command["words"][0]
-        os.execvpe(culprit, command["words"], {**command["environment"], "PWD": command["folder"]})
+        os.execvpe(culprit, command["words"], environment)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         os.write(2, os.fsencode(f"ofa: {culprit}: {cause} in the workbench.\n"))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import grp
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from ofa.config.paths import IMAGE_ROOT, user_name, within
 from ofa.errors import SandboxError
 from ofa.sandbox.context import INSTALL, Context
 from ofa.sandbox.mounts import Mount
+from ofa.sandbox.own_files import generated_file
 from ofa.sandbox.stubs import STUB_COMMANDS, STUBS
 
 _SYSTEM = ("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64")
@@ -55,7 +54,7 @@ def with_loaded_modules(words: Sequence[str], environ: Mapping[str, str]) -> lis
     ]
     if not any(modules) or "MODULESHOME" not in environ:
         return list(words)
-    return ["/bin/bash", "-c", _LOAD_MODULES, "ofa", " ".join(modules), *words]
+    return ["/bin/bash", "--norc", "-c", _LOAD_MODULES, "ofa", " ".join(modules), *words]
 
 
 def environment(environ: Mapping[str, str]) -> dict[str, str]:
@@ -78,15 +77,8 @@ def _account_files(context: Context) -> list[Mount]:
         group = grp.getgrgid(os.getgid()).gr_name
     except KeyError:
         group = str(os.getgid())
-    contents = {
-        "passwd": f"root:x:0:0::/root:/bin/bash\n{user_name()}:x:{os.getuid()}:{os.getgid()}::/var/home:/bin/bash\n",
-        "group": f"root:x:0:\n{group}:x:{os.getgid()}:\n",
-    }
-    folder = context.paths.state_folder("accounts", str(os.getgid()))
-    for name, content in contents.items():
-        if not (folder / name).exists():
-            with tempfile.NamedTemporaryFile("w", dir=folder) as file, contextlib.suppress(FileExistsError):
-                file.write(content)
-                file.flush()
-                os.link(file.name, folder / name)  # never replaced: another start may be binding it
-    return [Mount(folder / name, Path("/etc", name)) for name in contents]
+    user = f"{user_name()}:x:{os.getuid()}:{os.getgid()}::/var/home:/bin/bash"
+    return [
+        generated_file(context, "/etc/passwd", f"root:x:0:0::/root:/bin/bash\n{user}\n"),
+        generated_file(context, "/etc/group", f"root:x:0:\n{group}:x:{os.getgid()}:\n"),
+    ]

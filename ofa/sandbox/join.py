@@ -22,7 +22,8 @@ from ofa.errors import SandboxError
 from ofa.sandbox import kernel
 from ofa.sandbox.command import JOB_SIGNALS, become
 from ofa.sandbox.init import NAMESPACES
-from ofa.sandbox.workbench import Command, keep_gate_for
+from ofa.sandbox.workbench import Command, Relay, serve_command
+from ofa.wire import in_background
 
 _SAME_SIGNAL_SECONDS = 0.1
 
@@ -30,10 +31,11 @@ _SAME_SIGNAL_SECONDS = 0.1
 class Joined:
     """Make it before any thread is started. `ways_in` is the workbench's root, then its namespaces."""
 
-    def __init__(self, ways_in: Sequence[int], command: Command) -> None:
+    def __init__(self, ways_in: Sequence[int], command: Command, relay: Relay | None) -> None:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._signals, signals = socket.socketpair()
         if command.own_terminal:
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)  # giving the terminal up sends one
             fcntl.ioctl(0, termios.TIOCNOTTY)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*JOB_SIGNALS, signal.SIGCHLD, signal.SIGIO])
         self._pid = os.fork()
@@ -49,7 +51,7 @@ class Joined:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         theirs.close()
         signals.close()
-        keep_gate_for(ours)
+        in_background(serve_command, ours, relay)
 
     def signal(self, number: int) -> None:
         with contextlib.suppress(OSError):

@@ -7,9 +7,8 @@ import fnmatch
 import glob
 import os
 import socket
-import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,12 +19,14 @@ from ofa.sandbox.container import Container, Streams
 from ofa.sandbox.context import Context
 from ofa.sandbox.gpu import NO_GPUS, Gpus, visible_gpus
 from ofa.sandbox.mounts import Mount
+from ofa.sandbox.own_files import hosts_file, temporary_folder
 from ofa.sandbox.stubs import BROKER_SOCKET, STUBS
 from ofa.wire import hang_up, in_background
 
 WORKBENCH_HOME = Path("/var/home")
 HOST_ONLY_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _ALWAYS_PASSED = ("TERM", "TZ", "NO_COLOR", "SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SLURM_*")
+Relay = Callable[[socket.socket], object]  # given the socket that listens inside
 
 
 class Command(NamedTuple):
@@ -36,6 +37,7 @@ class Command(NamedTuple):
     blocked: bool = False  # it can open no network socket
     own_terminal: bool = False
     descriptors: Sequence[int] = ()  # kept open besides the standard three
+    relayed: Sequence[str] = ()  # variables that end in a port, to be replaced by one that the host relays
     umask: int | None = None
     soft_limits: Sequence[Sequence[int]] = ()
 
@@ -45,9 +47,9 @@ class Workbench(NamedTuple):
     broker: socket.socket  # on which its Slurm commands call
     from_inside: socket.socket
 
-    def start(self, command: Command) -> None:
+    def start(self, command: Command, relay: Relay | None = None) -> None:
         """The workbench ends when this command does."""
-        keep_gate_for(self.from_inside)
+        in_background(serve_command, self.from_inside, relay)
         self.container.lifeline.send(command=command._asdict())
 
 
@@ -99,16 +101,16 @@ def users_command(context: Context, words: Sequence[str], own_terminal: bool = F
     )
 
 
-def keep_gate_for(from_inside: socket.socket) -> None:
-    def keep() -> None:
-        with from_inside:
-            descriptors = socket.recv_fds(from_inside, 16, 1)[1]
-        if descriptors:
-            from ofa.sandbox.gatekeeper import keep_gate
+def serve_command(from_inside: socket.socket, relay: Relay | None) -> None:
+    """Take what the command hands over just before it starts."""
+    with from_inside:
+        while (parcel := socket.recv_fds(from_inside, 16, 1))[1]:
+            if parcel[0] == b"gate":
+                from ofa.sandbox.gatekeeper import keep_gate
 
-            keep_gate(descriptors[0])
-
-    in_background(keep)
+                in_background(keep_gate, parcel[1][0])
+            elif relay:
+                in_background(relay, socket.socket(fileno=parcel[1][0]))
 
 
 @contextlib.contextmanager
@@ -119,18 +121,23 @@ def workbench(
     extra_mounts: Sequence[Mount] = (),
     network: bool = False,
     for_job: bool = False,
+    temporary_at: Sequence[str] = (),
     descriptors: Sequence[int] = (),
 ) -> Iterator[Workbench]:
     sandbox = context.settings.sandbox
     on_host = sandbox.software == "host"
+    network = network or sandbox.network == "host" or not has_network_namespaces()
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     # The container binds the broker's socket in its own memory, so it has no name on the host.
-    with _temporary_folder(context) as temporary, socket.socket(socket.AF_UNIX) as broker:
+    with (
+        temporary_folder(context, on_this_node=for_job) as temporary,
+        socket.socket(socket.AF_UNIX) as broker,
+    ):
         devices = [Path(path) for pattern in sandbox.devices for path in glob.glob(pattern) if for_job]
         mounts = [
             *(host_software.mounts(context) if on_host else ()),
-            Mount(temporary, Path("/tmp"), writable=True),
-            Mount(temporary, Path("/var/tmp"), writable=True),
+            *([] if network else [hosts_file(context)]),
+            *(Mount(temporary, Path(name), writable=True) for name in ("/tmp", "/var/tmp", *temporary_at)),
             Mount(context.project_state("home"), WORKBENCH_HOME, writable=True),
             *context.mounts(),
             *(Mount(device.resolve(), device, writable=True) for device in devices),
@@ -147,7 +154,7 @@ def workbench(
                     "to_host": theirs.fileno(),
                     "for_job": for_job,
                 },
-                network=network or sandbox.network == "host" or not has_network_namespaces(),
+                network=network,
                 streams=streams,
                 shared=[broker, theirs],
                 descriptors=descriptors,
@@ -178,26 +185,3 @@ def run_quietly(context: Context, script: str, *arguments: str, stdin: bytes = b
 
 def _gpus(context: Context) -> Gpus:
     return visible_gpus(context.environ) if "SLURMD_NODENAME" in context.environ else NO_GPUS
-
-
-@contextlib.contextmanager
-def _temporary_folder(context: Context) -> Iterator[Path]:
-    """On disk, since Apptainer's own /tmp holds 64 MB. Also clears what killed runs left."""
-    parent = context.paths.state_folder("tmp", socket.gethostname())
-    for leftover in parent.iterdir():
-        if not os.path.exists(f"/proc/{leftover.name.partition('-')[0]}"):
-            _remove(leftover)
-    folder = Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=parent))
-    try:
-        yield folder
-    finally:
-        _remove(folder)
-
-
-def _remove(folder: Path) -> None:
-    # Neither program follows links; chmod opens up folders that a command locked.
-    for program in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
-        with contextlib.suppress(OSError):
-            return folder.rmdir()
-        subprocess.run([*program, folder], env={"PATH": os.defpath}, capture_output=True, check=False)
-    return None

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ofa.sandbox.context import Context
 from ofa.slurm.admission import Admission, Approver
 from ofa.slurm.caller import Caller
+from ofa.slurm.grammar import Options
 from ofa.slurm.ledger import Ledger
 from ofa.slurm.programs import Slurm
+from ofa.slurm.request import Request, new_request
 
 
 class ModelJob(NamedTuple):
@@ -44,6 +48,18 @@ class Desk:
         self.changes += 1
         caller.write(os.fsdecode(result.stdout), os.fsdecode(result.stderr))
         return result.returncode
+
+    def new_request(self, caller: Caller, options: Options, words: Sequence[str]) -> Request:
+        request = new_request(self.context, caller, options, words)
+        if self.context.settings.sandbox.software == "host":
+            return request._replace(slurm_temporary_folder=self._temporary_folder)
+        return request
+
+    @functools.cached_property
+    def _temporary_folder(self) -> str:
+        configuration = self.slurm.output("scontrol", ["show", "config"])
+        found = dict(re.findall(r"(?m)^(PMIxCliTmpDirBase|TmpFS) *= (/.*)$", configuration))
+        return str(found.get("PMIxCliTmpDirBase") or found.get("TmpFS", "/tmp"))
 
     def submitted(self, caller: Caller, job_id: str) -> None:
         caller.job_id = job_id

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import socket
 import threading
 import time
 from pathlib import Path
@@ -14,7 +16,8 @@ from ofa.slurm.limits import check_limits
 from ofa.slurm.logs import deliver_lines, expect_lines
 from ofa.slurm.programs import Slurm
 from ofa.slurm.request import SCRIPT
-from ofa.slurm.runner import Runner, exit_as
+from ofa.slurm.runner import Runner, exit_as, job_door
+from ofa.wire import accept_forever, listen
 
 _SCRIPT_INSIDE = Path("/var/spool/slurm_script")
 _LOG_SECONDS = 0.5
@@ -55,11 +58,26 @@ def _run_script(runner: Runner) -> int:
     meter = Meter(runner.context)
     runner.add_service(meter.keep_ticking)
     try:
-        with runner.open_workbench([Mount(runner.spool / SCRIPT, _SCRIPT_INSIDE)]) as entrance:
-            variables = {"SLURM_SUBMIT_DIR": runner.request.submit_folder}
-            return runner.run(entrance, words, runner.request.append or requeued, variables)
+        with (
+            runner.open_workbench([Mount(runner.spool / SCRIPT, _SCRIPT_INSIDE)]) as ways_in,
+            contextlib.ExitStack() as stack,
+        ):
+            if runner.can_join:
+                door = job_door(runner.context)
+                door.unlink(missing_ok=True)
+                listener = listen(door)
+                stack.callback(door.unlink)
+                runner.add_service(
+                    lambda: accept_forever(listener, lambda task: _let_in(task, runner, ways_in))
+                )
+            return runner.run(ways_in, words, runner.request.append or requeued)
     finally:
         meter.tick()
+
+
+def _let_in(task: socket.socket, runner: Runner, ways_in: list[int]) -> None:
+    with task, contextlib.suppress(OSError):
+        socket.send_fds(task, [b"%d" % runner.has_network], ways_in)
 
 
 def _check_limits_again(runner: Runner) -> None:

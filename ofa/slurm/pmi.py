@@ -18,6 +18,8 @@ from ofa.wire import accept_forever, hang_up, in_background
 _SPAWN = re.compile(rb"cmd=spawn|mcmd=|cmd=mcmd")
 _CLEAN_UP = re.compile(rb"pmix\.reg\.cleanup")
 _LONGEST = 16
+# The task gets its job's data by message, and so needs none of the server's folders.
+PMIX_SETTINGS = {"PMIX_GDS_MODULE": "hash", "PMIX_MCA_gds": "hash", "PMIX_SERVER_TMPDIR": "/tmp"}
 
 
 class Censor:
@@ -46,8 +48,12 @@ def relay_pmi2(task: socket.socket, server: socket.socket) -> None:
     hang_up(task)
 
 
+def address_variables(environ: Mapping[str, str]) -> list[str]:
+    return [name for name in environ if name.startswith("PMIX_SERVER_URI")]
+
+
 def pmix_port(environ: Mapping[str, str]) -> int | None:
-    addresses = {value for name, value in environ.items() if name.startswith("PMIX_SERVER_URI")}
+    addresses = [environ[name] for name in address_variables(environ)]
     if not addresses:
         return None
     for address in addresses:
@@ -70,15 +76,6 @@ def relay_pmix(listener: socket.socket, port: int) -> None:
             replies.join()
 
     accept_forever(listener, relay)
-
-
-def through_relay(variables: Mapping[str, str], relay_port: int) -> dict[str, str]:
-    """The task gets its job's data by message too, and so needs none of the server's folders."""
-    changed = {
-        name: re.sub(r":[0-9]+$", f":{relay_port}", value) if name.startswith("PMIX_SERVER_URI") else value
-        for name, value in variables.items()
-    }
-    return {**changed, "PMIX_GDS_MODULE": "hash", "PMIX_MCA_gds": "hash", "PMIX_SERVER_TMPDIR": "/tmp"}
 
 
 def _copy(source: socket.socket, target: socket.socket) -> None:

@@ -41,6 +41,7 @@ class Request(NamedTuple):
     error: str = ""
     append: bool = False
     may_have_network: bool = False  # nobody had to be asked, or the person was told
+    slurm_temporary_folder: str = "/tmp"  # where PMIx tells MPI to keep its files
     is_job: bool = True  # false for a step in an allocation that exists already
 
     def spool(self, context: Context) -> Path:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
+import re
 import resource
 import signal
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from ofa.errors import SandboxError, SlurmError, exit_status
 from ofa.sandbox import gatekeeper
@@ -39,11 +41,6 @@ exec -- "${@:5}"
 """
 
 
-class Entrance(NamedTuple):
-    ways_in: list[int]
-    relay_port: int  # 0 without PMIx
-
-
 class Runner:
     """Slurm starts us in the spool."""
 
@@ -56,7 +53,7 @@ class Runner:
         if self.context.view.project != Path(self.request.project):
             raise SandboxError(" ".join(self.context.view.notices))
         self.can_join = not is_setuid(self.context.apptainer())
-        self._network = int(os.environ["SLURM_JOB_NUM_NODES"]) > 1 and self.request.may_have_network
+        self.has_network = int(os.environ["SLURM_JOB_NUM_NODES"]) > 1 and self.request.may_have_network
         self._pmix_port = pmi.pmix_port(os.environ)
         if self._pmix_port and not (
             gatekeeper.is_supported() or self.context.settings.sandbox.allow_unguarded_pmix
@@ -75,29 +72,31 @@ class Runner:
         request = self.request
         return [expand_name(name, os.environ) for name in (request.input, request.output, request.error)]
 
-    @contextlib.contextmanager
-    def open_workbench(self, extra_mounts: Sequence[Mount] = ()) -> Iterator[Entrance]:
+    def step_folders(self) -> list[Path]:
         names = self.context.settings.sandbox.step_folders
-        folders = [Path(os.environ[name]) for name in names if os.environ.get(name)]
-        mounts = [*extra_mounts, *(Mount(folder.resolve(), folder, writable=True) for folder in folders)]
-        descriptors = [self._pmi2[0].fileno()] if self._pmi2 and not self.can_join else []
+        return [Path(os.environ[name]) for name in names if os.environ.get(name)]
+
+    @contextlib.contextmanager
+    def open_workbench(self, extra_mounts: Sequence[Mount] = ()) -> Iterator[list[int]]:
+        """Yields its ways in."""
+        mounts = [
+            *extra_mounts,
+            *(Mount(path.resolve(), path, writable=True) for path in self.step_folders()),
+        ]
+        node = {"%n": os.environ["SLURMD_NODENAME"], "%h": socket.gethostname().partition(".")[0]}
+        temporary = re.sub("%[nh]", lambda match: node[match[0]], self.request.slurm_temporary_folder)
         with workbench(
             self.context,
             (0, 1, 2),
             extra_mounts=mounts,
-            network=self._network,
+            network=self.has_network,
             for_job=True,
-            descriptors=descriptors,
+            temporary_at=[temporary],
+            descriptors=[self._pmi2[0].fileno()] if self._pmi2 and not self.can_join else [],
         ) as bench:
             self._bench = bench
-            port, *ways_in = socket.recv_fds(bench.from_inside, 16, 16)[1]
-            self._services.append(lambda: self._serve_slurm(bench.broker))
-            with socket.socket(fileno=port) as listener:
-                if server_port := self._pmix_port:
-                    listener.bind(("127.0.0.1", 0))
-                    listener.listen(1024)
-                    self._services.append(lambda: pmi.relay_pmix(listener, server_port))
-                yield Entrance(ways_in, listener.getsockname()[1])
+            self.add_service(lambda: self._serve_slurm(bench.broker))
+            yield socket.recv_fds(bench.from_inside, 16, 16)[1]
 
     def add_service(self, service: Callable[[], object]) -> None:
         """Threads must wait until the command has been forked."""
@@ -107,54 +106,57 @@ class Runner:
         while self._services:
             in_background(self._services.pop())
 
-    def run(
-        self, entrance: Entrance, words: Sequence[str], append: bool, variables: Mapping[str, str]
-    ) -> int:
+    def run(self, ways_in: Sequence[int], words: Sequence[str], append: bool) -> int:
         """The status; negative for a signal."""
-        command = self._command(entrance, words, append, variables)
+        command = self._command(words, append)
+        relay = functools.partial(pmi.relay_pmix, port=self._pmix_port) if self._pmix_port else None
         if self._pmi2:
-            task, ours = self._pmi2
-            command = command._replace(
-                descriptors=[task.fileno()], environment={**command.environment, "PMI_FD": str(task.fileno())}
-            )
             server = socket.socket(fileno=int(os.environ["PMI_FD"]))
-            self._services.append(lambda: pmi.relay_pmi2(ours, server))
+            self.add_service(functools.partial(pmi.relay_pmi2, self._pmi2[1], server))
         if self.can_join:
-            joined = Joined(entrance.ways_in, command)
+            joined = Joined(ways_in, command, relay)
             send, wait = joined.signal, joined.wait
         else:
             assert self._bench
-            self._bench.start(command._replace(own_terminal=False))
+            self._bench.start(command._replace(own_terminal=False), relay)
             send, wait = self._bench.container.signal, self._bench.container.wait
-        self.start_services()
         for number in JOB_SIGNALS:
             signal.signal(number, lambda received, _: send(received))
+        self.start_services()
         return wait()
 
-    def _command(
-        self, entrance: Entrance, words: Sequence[str], append: bool, variables: Mapping[str, str]
-    ) -> Command:
+    def _command(self, words: Sequence[str], append: bool) -> Command:
         request = self.request
-        environment = {**request.environment, **from_slurm(os.environ), **variables}
-        if self._pmix_port:
-            environment = pmi.through_relay(environment, entrance.relay_port)
-        environment["BASH_ENV_"] = environment.pop(
-            "BASH_ENV", ""
-        )  # not for our own bash, only for the user's
+        environment = {
+            **request.environment,
+            **from_slurm(os.environ),
+            "SLURM_SUBMIT_DIR": request.submit_folder,
+        }
+        descriptors = [self._pmi2[0].fileno()] if self._pmi2 else []
+        environment.update({"PMI_FD": str(descriptor) for descriptor in descriptors})
+        environment.update(pmi.PMIX_SETTINGS if self._pmix_port else {})
+        environment["BASH_ENV_"] = environment.pop("BASH_ENV", "")  # for the user's bash, not for ours
         command = Command(
-            ["/bin/bash", "-c", _REDIRECT, "ofa", *self.files(), "append" * append, *words],
+            ["/bin/bash", "--norc", "-c", _REDIRECT, "ofa", *self.files(), "append" * append, *words],
             environment,
             request.folder,
             own_terminal=os.isatty(0),
+            descriptors=descriptors,
+            relayed=pmi.address_variables(os.environ),
             umask=request.umask,
             soft_limits=[(resource.RLIMIT_STACK, request.stack_limit)],
         )
-        return confined(self.context, command, self._network)
+        return confined(self.context, command, self.has_network)
 
     def _serve_slurm(self, listener: socket.socket) -> None:
         from ofa.slurm.broker import Broker
 
         Broker(self.context, may_give_network=self.request.may_have_network).serve(listener)
+
+
+def job_door(context: Context) -> Path:
+    """Where the batch script's workbench can be joined, on the node that runs it."""
+    return context.project_state("doors") / f"{os.environ['SLURM_JOB_ID']}-{os.environ['SLURMD_NODENAME']}"
 
 
 def _wait_for_admission(spool: Path) -> None:

@@ -22,7 +22,7 @@ from ofa.slurm.desk import Desk
 from ofa.slurm.fitting import fits_in_job
 from ofa.slurm.grammar import Grammar, Options, merged
 from ofa.slurm.options import HETEROGENEOUS, VARIABLES
-from ofa.slurm.request import Request, expand_name, new_request
+from ofa.slurm.request import Request, expand_name
 from ofa.slurm.submit import job_name
 from ofa.wire import in_background
 
@@ -43,7 +43,7 @@ def srun(desk: Desk, caller: Caller, grammar: Grammar, given: Options, operands:
     files = merged(inherited, given)
     keywords = [name for name, words in _KEYWORDS.items() if re.fullmatch(words, files.get(name) or "")]
     extra = [f"--{name}={files.pop(name)}" for name in keywords]
-    request = new_request(desk.context, caller, files, operands)
+    request = desk.new_request(caller, files, operands)
     if "pty" in options and "TERM" in caller.environment:
         request.environment["TERM"] = caller.environment["TERM"]
     step, environ = _Step(desk, caller, grammar, extra), desk.context.environ

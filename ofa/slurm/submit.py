@@ -17,7 +17,7 @@ from ofa.slurm.desk import Desk
 from ofa.slurm.grammar import Grammar, Options, merged
 from ofa.slurm.hints import hints
 from ofa.slurm.options import HETEROGENEOUS
-from ofa.slurm.request import SCRIPT, Request, new_request
+from ofa.slurm.request import SCRIPT, Request
 from ofa.slurm.waiting import wait_for_job
 
 
@@ -29,7 +29,7 @@ def sbatch(desk: Desk, caller: Caller, grammar: Grammar, given: Options, operand
     files = {"input": os.devnull, "error": output, **options, "output": output}
     for stream in ("input", "output", "error"):
         files[stream] = os.devnull if files[stream] == "none" else files[stream]
-    request = new_request(desk.context, caller, files, operands or [name])
+    request = desk.new_request(caller, files, operands or [name])
     if "test-only" in options:
         return desk.relay(caller, "sbatch", grammar.command_line(options), b"#!/bin/sh\n")
     notes = hints(desk.context, script)

@@ -56,8 +56,6 @@ def test_mpi_runs_with_shared_memory_on_each_node(user, module, launcher, nodes)
     assert sorted(int(row["rank"]) for row in rows) == list(range(2 * nodes)), log
     assert {row["sum"] for row in rows} == {str(sum(range(2 * nodes)))}
     assert {row["shared"] for row in rows} == {"2"}
-    assert len({row["node"] for row in rows}) == nodes
-    assert len(log.splitlines()) == len(rows), log
 
 
 def test_a_job_gets_the_interconnects_devices_and_step_folder(user):

@@ -1,7 +1,11 @@
-// Each rank says where it is and whom it shares memory with. With an argument, two ranks print microseconds and MB/s.
+// Each rank says how many ranks share its memory. With an argument, two ranks print microseconds and MB/s.
 #include <mpi.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
+
+static void give_up(int number) { _exit(0); }
 
 static double round_trip(char *buffer, int bytes, int repeats, int rank, int peer) {
     double start = MPI_Wtime();
@@ -48,6 +52,10 @@ int main(int argc, char **argv) {
         shared += *theirs;
     }
     MPI_Win_free(&window);
-    printf("rank=%d sum=%d shared=%d node=%s\n", rank, sum, shared, getenv("SLURMD_NODENAME"));
+    printf("rank=%d sum=%d shared=%d\n", rank, sum, shared);
+    fflush(stdout);
+    // MPICH over UCX's TCP can hang in MPI_Finalize, with or without a sandbox.
+    signal(SIGALRM, give_up);
+    alarm(3);
     return MPI_Finalize();
 }

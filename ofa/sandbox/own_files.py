@@ -1,0 +1,65 @@
+"""The files and folders that the host makes for a workbench."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from ofa.sandbox.context import Context
+from ofa.sandbox.mounts import Mount
+
+
+def generated_file(context: Context, target: str, content: str) -> Mount:
+    folder = context.paths.state_folder("generated")
+    path = folder / hashlib.sha256(content.encode()).hexdigest()[:16]
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=folder) as file, contextlib.suppress(FileExistsError):
+            file.write(content)
+            file.flush()
+            os.link(file.name, path)  # never replaced: another start may be binding it
+    return Mount(path, Path(target))
+
+
+def hosts_file(context: Context) -> Mount:
+    """With only a loopback, the node's own name must lead there, as MPI launchers expect it to."""
+    name = socket.gethostname()
+    return generated_file(context, "/etc/hosts", f"127.0.0.1 localhost {name} {name.partition('.')[0]}\n")
+
+
+@contextlib.contextmanager
+def temporary_folder(context: Context, on_this_node: bool) -> Iterator[Path]:
+    """On disk, since Apptainer's own /tmp holds 64 MB. Also clears what killed runs left."""
+    if on_this_node:
+        parent = Path(context.environ.get("TMPDIR") or "/tmp").resolve()
+    else:
+        parent = context.paths.state_folder("tmp", socket.gethostname())
+    prefix = f"ofa-workbench-{os.getuid()}-"
+    for leftover in parent.glob(f"{prefix}*"):
+        with contextlib.suppress(FileNotFoundError):
+            ours = leftover.lstat().st_uid == os.getuid() and not leftover.is_symlink()
+            if ours and not os.path.exists(f"/proc/{leftover.name.split('-')[3]}"):
+                _remove(leftover)
+    # The outer folder keeps other users out, whatever mode a command gives the inner one.
+    folder = Path(tempfile.mkdtemp(prefix=f"{prefix}{os.getpid()}-", dir=parent))
+    try:
+        (folder / "tmp").mkdir()
+        yield folder / "tmp"
+    finally:
+        _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        (folder / "tmp").rmdir()
+    # Neither program follows links; chmod opens up folders that a command locked.
+    for program in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+        with contextlib.suppress(OSError):
+            return folder.rmdir()
+        subprocess.run([*program, folder], env={"PATH": os.defpath}, capture_output=True, check=False)
+    return None
