@@ -45,8 +45,9 @@ class Conversation:
         bulky = [index for index, entry in enumerate(self._entries) if entry.spare is not None]
         turns = [index for index, entry in enumerate(self._entries) if entry.starts_turn]
         older = [index for index in bulky if index < turns[-1]]
-        if not older and len(turns) > 1:
-            del self._entries[: turns[len(turns) // 2]]
+        cuts = [index for index in turns if index]  # the user's own commands may precede the first turn
+        if not older and cuts:
+            del self._entries[: cuts[(len(cuts) - 1) // 2]]
             return "the oldest turns"
         for index in (older or bulky)[: (len(older or bulky) + 1) // 2]:
             message, spare, starts_turn = self._entries[index]

@@ -22,9 +22,10 @@ class Workspace:
         self.folder = folder  # follows the shell's
 
     def resolve(self, name: str, writing: bool = False) -> Path:
-        if "\0" in name:
-            raise ToolError("A path cannot hold a NUL character.")
-        path = Path(os.path.realpath(self.folder / name))
+        try:
+            path = Path(os.path.realpath(self.folder / name))
+        except ValueError:
+            raise ToolError("A path cannot hold a NUL character or half of a surrogate pair.") from None
         holders = [folder for folder in self._folders if path.is_relative_to(folder)]
         if not holders:
             raise ToolError(

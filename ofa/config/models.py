@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ofa.config.site import Model
-from ofa.config.tables import checked, read_text
-from ofa.errors import ConfigError, ModelError
+from ofa.config.tables import read_text
+from ofa.errors import ConfigError, ModelError, did_you_mean
 
 OLLAMA_REGISTRY = "registry.ollama.ai"
 DEMO_SOURCE = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -39,14 +40,27 @@ REGISTRY = {
     "gemma4:e2b": Known(_GEMMA, memory_gb=9),
     DEMO_MODEL: Known({"temperature": 0.2, "repeat_penalty": 1.15, "num_predict": 300}),
 }
-_PARAMETER_KINDS = {
-    "temperature": 0.0,
-    "top_p": 0.0,
-    "top_k": 0,
-    "repeat_penalty": 0.0,
-    "num_predict": 0,
-    "num_ctx": 0,
-    "num_gpu": 0,
+
+
+class _Range(NamedTuple):
+    kind: type
+    least: int
+
+    def holds(self, value: Any) -> bool:
+        return type(value) in (int, self.kind) and self.least <= value < 2**31
+
+    def __str__(self) -> str:
+        return f"a {'number such as 0.5' if self.kind is float else 'whole number'}, {self.least} or more"
+
+
+_PARAMETERS = {
+    "temperature": _Range(float, 0),
+    "top_p": _Range(float, 0),
+    "top_k": _Range(int, 0),
+    "repeat_penalty": _Range(float, 0),
+    "num_predict": _Range(int, -1),  # -1 is Ollama's "no limit"
+    "num_ctx": _Range(int, 1),
+    "num_gpu": _Range(int, -1),
 }
 _PART = r"[A-Za-z0-9_][\w.-]*"
 _NAME = re.compile(rf"(?:(?:({_PART}(?::\d+)?)/)?({_PART})/)?({_PART})(?::({_PART}))?", re.ASCII)
@@ -114,13 +128,15 @@ def model_parameters(name: str, environ: Mapping[str, str]) -> dict[str, float]:
     parameters = dict(REGISTRY[name].parameters) if name in REGISTRY else {}
     if path := environ.get("OFA_MODELS_JSON"):
         parameters.update(_from_json(Path(path), name))
-    for key, example in _PARAMETER_KINDS.items():
+    for key, allowed in _PARAMETERS.items():
         variable = f"OFA_{key.upper()}"
-        if value := environ.get(variable):
+        if text := environ.get(variable):
             try:
-                parameters[key] = type(example)(value)
+                parameters[key] = allowed.kind(text)
             except ValueError:
-                raise ConfigError(f"{variable}={value} is not valid. Use a number like {example}.") from None
+                parameters[key] = math.nan
+            if not allowed.holds(parameters[key]):
+                raise ConfigError(f"{variable}={text} is not valid. Use {allowed}.")
     return parameters
 
 
@@ -131,6 +147,12 @@ def _from_json(path: Path, name: str) -> dict[str, float]:
         raise ConfigError(
             f"{path} is not valid JSON: {error}. Correct it or unset OFA_MODELS_JSON."
         ) from None
-    if not isinstance(entries, dict):
+    if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
         raise ConfigError(f'{path} must map model ids to parameters: {{"{name}": {{"top_k": 40}}}}.')
-    return checked(entries.get(name, entries.get(f"{name}:latest", {})), _PARAMETER_KINDS, path, name)
+    parameters: dict[str, float] = entries.get(name) or entries.get(f"{name}:latest") or {}
+    for key, value in parameters.items():
+        if key not in _PARAMETERS:
+            raise ConfigError(f"{path}: unknown key {name}.{key}. {did_you_mean(key, _PARAMETERS)}")
+        if not _PARAMETERS[key].holds(value):
+            raise ConfigError(f"{path}: {name}.{key} must be {_PARAMETERS[key]}, not {json.dumps(value)}.")
+    return parameters

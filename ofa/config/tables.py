@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -61,5 +62,5 @@ def _is_kind(value: Any, kind: type) -> bool:
     if kind is tuple:
         return isinstance(value, list) and all(isinstance(item, str) for item in value)
     if kind in (int, float):
-        return type(value) in (int, kind) and value >= 0
+        return type(value) in (int, kind) and (0 <= value < 2**63 or value == math.inf)
     return isinstance(value, kind)

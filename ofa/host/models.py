@@ -6,7 +6,7 @@ import argparse
 import os
 from pathlib import Path
 
-from ofa.config.models import installed_models
+from ofa.config.models import ModelName, installed_models
 from ofa.host.agent_container import run_agent, writable_mount
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
@@ -20,7 +20,9 @@ def models(arguments: argparse.Namespace) -> int:
 
         default = context.settings.model.default
         installed = installed_models(context.paths.models)
-        if context.settings.model.endpoint or (default in installed if default else installed):
+        if context.settings.model.endpoint or (
+            str(ModelName.parse(default)) in installed if default else installed
+        ):
             return 0
         argv.append(f"--memory-gb={arguments.memory_gb or model_memory_gb(context)}")
     elif os.path.exists(arguments.name):

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import httpx
 
-from ofa.config.models import DEMO_SOURCE, REGISTRY, ModelName
+from ofa.config.models import DEMO_MODEL, DEMO_SOURCE, REGISTRY, ModelName
 from ofa.config.paths import Paths
 from ofa.config.site import load_settings
 from ofa.errors import ModelError, tell
 from ofa.model import download
-from ofa.model.download import RemoteFile, UnreachableError
+from ofa.model.download import RemoteFile, UnavailableError
 
 _ASK_ABOVE_BYTES = 1 << 30
 
@@ -43,7 +43,7 @@ def setup(client: httpx.Client, default: str, memory_gb: int, weights: Path) -> 
         if fitting:
             return pull(client, fitting[0], weights, ask=True)
         cause = f"No useful model fits in {memory_gb} GB"
-    except UnreachableError:
+    except UnavailableError:
         if any((weights / "blobs").glob(".*.partial")):
             raise  # a download that broke off should be resumed, not replaced
         cause = f"Ollama's registry cannot be reached for {fitting[0]}"
@@ -56,6 +56,8 @@ def pull(client: httpx.Client, wanted: str, weights: Path, ask: bool) -> int:
         return _import(Path(wanted).absolute(), weights)
     if wanted.startswith(("/", ".", "~")) or wanted.lower().endswith(".gguf"):
         raise ModelError(f"There is no file or folder {wanted}. Check the path.")
+    if wanted == DEMO_MODEL:  # Ollama's registry has nothing by that name
+        wanted = DEMO_SOURCE
     if wanted.startswith("hf:"):
         folder = weights / ".downloads" / wanted[3:]
         _fetch(client, wanted, download.hub_files(client, wanted[3:], folder), weights, ask)

@@ -21,8 +21,8 @@ from ofa.errors import ModelError
 _HUB_FILES = ("*.safetensors", "*.json", "tokenizer.model", "*.jinja")
 
 
-class UnreachableError(ModelError):
-    """The host gave no answer, or not its own."""
+class UnavailableError(ModelError):
+    """The host did not hand over what was asked for. A proxy's refusal can look like any other."""
 
 
 class RemoteFile(NamedTuple):
@@ -110,11 +110,17 @@ def download(client: httpx.Client, files: Sequence[RemoteFile]) -> None:
                     progress.update(output.tell())
                     for block in response.iter_bytes(1 << 20):
                         progress.update(output.write(block))
-            with partial.open("rb") as content:
-                if file.sha256 and hashlib.file_digest(content, "sha256").hexdigest() != file.sha256:
-                    partial.unlink()
-                    raise ModelError(f"{file.url} does not match its checksum. Run the command again.")
+            if not _is_intact(partial, file):
+                partial.unlink()
+                raise ModelError(f"{file.url} does not match its checksum or size. Run the command again.")
             partial.rename(file.target)
+
+
+def _is_intact(path: Path, file: RemoteFile) -> bool:
+    if not file.sha256:
+        return path.stat().st_size == file.size
+    with path.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest() == file.sha256
 
 
 @contextlib.contextmanager
@@ -124,13 +130,13 @@ def _translated(host: str, wanted: str) -> Iterator[None]:
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
         if status in (401, 404):
-            raise ModelError(
+            raise UnavailableError(
                 f"{host} does not offer {wanted} ({status}). Check the name; a gated model needs HF_TOKEN."
             ) from None
-        raise UnreachableError(
+        raise UnavailableError(
             f"{host} refused {wanted} ({status}). Download it elsewhere, and pull the file."
         ) from None
     except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
-        raise UnreachableError(
+        raise UnavailableError(
             f"Cannot get {wanted} from {host}: {error}. Try again, or fetch it elsewhere and pull the file."
         ) from None

@@ -26,7 +26,7 @@ class EndpointBackend:
         options = {
             _STANDARD_PARAMETERS[name]: value
             for name, value in parameters.items()
-            if name in _STANDARD_PARAMETERS
+            if name in _STANDARD_PARAMETERS and value >= 0  # here, no limit is said by leaving it out
         }
         self._request = {"model": model, "stream": True, **options}
 

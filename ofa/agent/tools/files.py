@@ -65,7 +65,9 @@ class FileTools:
                     )
                 shown += piece if number >= arguments.first_line else b""
                 number += piece.endswith(b"\n")
-            more = f"\n[cut: go on with first_line={number}]" if file.read(1) else ""
+            # Reading a line that fills the result again would give the same piece for ever.
+            skip = f"line {number} is too long; " if number == arguments.first_line else ""
+            more = f"\n[cut: {skip}go on with first_line={number + bool(skip)}]" if file.read(1) else ""
         text = shown.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
         return Outcome(text + more or "[nothing there]", f"{len(text.splitlines())} lines")
 

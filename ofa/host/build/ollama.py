@@ -22,7 +22,8 @@ _PINNED = {
 
 
 def release_url() -> str:
-    return os.environ.get("OFA_OLLAMA_RELEASE", _RELEASE).rstrip("/")
+    place = os.environ.get("OFA_OLLAMA_RELEASE") or _RELEASE
+    return place.rstrip("/") if "://" in place else Path(place).absolute().as_uri()
 
 
 def release_archives(gpu: str, machine: str) -> list[str]:
@@ -38,7 +39,7 @@ def release_archives(gpu: str, machine: str) -> list[str]:
 def published_checksums() -> dict[str, str]:
     try:
         with urllib.request.urlopen(f"{release_url()}/sha256sum.txt", timeout=20) as response:
-            lines = [line.split() for line in response.read().decode().splitlines()]
+            lines = [line.split() for line in response.read().decode(errors="replace").splitlines()]
     except OSError as error:
         raise _unreachable(error) from None
     return {os.path.basename(line[1]): line[0] for line in lines if len(line) == 2}
@@ -50,9 +51,9 @@ def fetch_ollama(workshop: Workshop, gpu: str, folder: Path) -> None:
         workshop.conda_create(folder, f"ollama={VERSION}=cpu*")
         return
     folder.mkdir()
-    checksums = {**published_checksums(), **_PINNED}
     for name in release_archives(gpu, platform.machine()):
-        download_verified(name, checksums.get(name, "one in sha256sum.txt"), scratch / name)
+        expected = _PINNED.get(name) or published_checksums().get(name, "one in sha256sum.txt")
+        download_verified(name, expected, scratch / name)
         workshop.run(
             "tar", "--use-compress-program=zstd", "--no-same-owner", "-xf", scratch / name, "-C", folder
         )
@@ -85,5 +86,5 @@ def download_verified(name: str, expected: str, target: Path) -> None:
 def _unreachable(error: OSError) -> BuildError:
     return BuildError(
         f"A GPU image needs Ollama's release, and {release_url()} cannot be reached ({error}). "
-        "Set OFA_OLLAMA_RELEASE to a copy of it (file:// works), or build with GPU=cpu."
+        "Set OFA_OLLAMA_RELEASE to a folder or URL with a copy of it, or build with GPU=cpu."
     )

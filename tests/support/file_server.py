@@ -1,0 +1,41 @@
+"""A web server on loopback that stands in for a registry, a model hub or a release page."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class FileServer:
+    """`files` maps a path to its bytes, or to a status to answer with."""
+
+    def __init__(self):
+        self.files = {}
+        self.break_after = {}  # path: how many bytes to send before hanging up, once
+        self.honours_ranges = True
+        self.requests = []  # (path, headers)
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.stand_in = self
+        self.port = self._server.server_port
+        self.url = f"http://127.0.0.1:{self.port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        stand_in = self.server.stand_in
+        stand_in.requests.append((self.path, dict(self.headers)))
+        content, status = stand_in.files.get(self.path, 404), 200
+        if isinstance(content, int):
+            content, status = b"", content
+        elif "Range" in self.headers and stand_in.honours_ranges:
+            content, status = content[int(self.headers["Range"].removeprefix("bytes=").rstrip("-")) :], 206
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content[: stand_in.break_after.pop(self.path, None)])

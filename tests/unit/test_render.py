@@ -1,0 +1,80 @@
+import contextlib
+import io
+import json
+
+import pyte
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ofa.agent import events
+from ofa.ui.render import Printer, print_as_json
+
+
+class FakeTerminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def printed(*shown, terminal=False):
+    stdout = FakeTerminal() if terminal else io.StringIO()
+    stderr = stdout if terminal else io.StringIO()
+    printer = Printer()
+    with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
+        for event in (*shown, events.Done(True)):
+            printer(event)
+    return stdout.getvalue(), stderr.getvalue()
+
+
+def test_only_the_answer_and_its_sources_go_to_stdout():
+    sources = [
+        {"source": "a.html", "place": place, "url": "https://example.org/a"} for place in ("One", "Two")
+    ]
+    stdout, stderr = printed(
+        *[events.Status("Queued")] * 2,
+        events.ToolStarted("bash", {"command": "ls"}),
+        events.ToolOutput("a.c"),
+        events.ToolFinished("bash", True, "status 0"),
+        events.Text("An "),
+        events.Text("answer."),
+        events.Sources(sources),
+    )
+    assert stdout == "An answer.\n\nSources:\n  a.html  One, Two  https://example.org/a\n"
+    assert stderr == "ofa: Queued\n* bash ls\na.c\n  status 0\n"
+
+
+def test_a_status_leaves_no_trace_on_a_terminal():
+    shown = [events.Status("Queued " * 40), events.Thinking("hm"), events.Text("Hi."), events.Notice("Note.")]
+    screen = pyte.Screen(80, 4)
+    pyte.Stream(screen).feed(printed(*shown, terminal=True)[0].replace("\n", "\r\n"))
+    assert [line.rstrip() for line in screen.display] == ["Hi.", "ofa: Note.", "", ""]
+
+
+@pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
+def test_no_color_is_honoured(monkeypatch, no_color, coloured):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("NO_COLOR", no_color)
+    assert ("\x1b[" in printed(events.Failure("x"), terminal=True)[0]) == coloured
+
+
+@given(st.text("\x1b[]\x07\x08\r\n\x9b\u202ea", max_size=12))
+def test_no_event_can_drive_the_terminal(text):
+    kinds = (events.Text, events.ToolOutput, events.Notice, events.Failure, events.Status)
+    output = printed(
+        *(kind(text) for kind in kinds),
+        events.ToolStarted(text, {"path": text}),
+        events.ToolFinished(text, False, text),
+        events.Sources([{"source": text, "place": text, "url": text}]),
+    )
+    assert "".join(output).replace("\n", "").isprintable()
+
+
+def test_endless_command_output_is_cut_once():
+    _, stderr = printed(*[events.ToolOutput("y\n" * 30_000)] * 20)
+    assert len(stderr) < 210_000 and stderr.count("further output is not shown") == 1
+
+
+def test_json_is_one_typed_object_a_line(capsys):
+    print_as_json(events.ToolFinished("bash", False, "two\nlines"))
+    (line,) = capsys.readouterr().out.splitlines()
+    assert json.loads(line) == {"type": "tool_finished", "name": "bash", "ok": False, "summary": "two\nlines"}
