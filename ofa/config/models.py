@@ -47,7 +47,7 @@ class _Range(NamedTuple):
     least: int
 
     def holds(self, value: Any) -> bool:
-        return type(value) in (int, self.kind) and self.least <= value < 2**31
+        return type(value) in (int, float) and self.least <= value < 2**31 and self.kind(value) == value
 
     def __str__(self) -> str:
         return f"a {'number such as 0.5' if self.kind is float else 'whole number'}, {self.least} or more"

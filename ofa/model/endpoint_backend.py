@@ -48,15 +48,28 @@ class EndpointBackend:
             with self._client.stream("POST", "chat/completions", json=body) as response:
                 if response.status_code in (401, 403):
                     raise ModelError(f"{self._client.base_url} refused the key. Check OFA_ENDPOINT_KEY.")
+                if response.status_code == 404:
+                    raise ModelError(
+                        f"{response.url} answered 404: {_reason(response.read())}. "
+                        "Check the model's name, and that OFA_ENDPOINT ends in /v1."
+                    )
                 if not response.is_success:
-                    raise server_error(response.status_code, response.read().decode(errors="replace")[:500])
+                    raise server_error(response.status_code, _reason(response.read()))
                 yield from _deltas(response.iter_lines())
         except httpx.TransportError as error:
             raise ModelError(f"Cannot reach {self._client.base_url}: {error}. Check OFA_ENDPOINT.") from None
-        except (ValueError, LookupError) as error:
+        except (ValueError, LookupError, TypeError) as error:
             raise PassingModelError(
                 f"{self._client.base_url} sent a reply that does not parse: {error}"
             ) from None
+
+
+def _reason(body: bytes) -> str:
+    """The message of an error in OpenAI's form. A gateway in front may answer in any other."""
+    try:
+        return str(json.loads(body)["error"]["message"])
+    except (ValueError, LookupError, TypeError):
+        return " ".join(body.decode(errors="replace").split())[:500] or "no reason given"
 
 
 def _deltas(lines: Iterable[str]) -> Iterator[Delta]:
@@ -67,7 +80,7 @@ def _deltas(lines: Iterable[str]) -> Iterator[Delta]:
             continue
         event = json.loads(line[5:])
         if "error" in event:
-            raise server_error(500, str(event["error"]))
+            raise server_error(500, _reason(line[5:].encode()))
         for choice in event["choices"]:
             delta, reason = choice["delta"], choice.get("finish_reason")
             thinking = delta.get("reasoning") or delta.get("reasoning_content") or ""
@@ -79,7 +92,7 @@ def _deltas(lines: Iterable[str]) -> Iterator[Delta]:
     if not finished:
         raise PassingModelError("The model's reply broke off.")
     for call in pieces.values():
-        yield Delta(call=ToolCall(call["name"], json.loads(call["arguments"] or "{}"), call["id"]))
+        yield Delta(call=ToolCall(call["name"], dict(json.loads(call["arguments"] or "{}")), call["id"]))
 
 
 def _as_openai(message: Message) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A web server on loopback that stands in for a registry, a model hub or a release page."""
+"""A web server on loopback that stands in for a registry, a model hub, a release page or an endpoint."""
 
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,6 +12,7 @@ class FileServer:
         self.break_after = {}  # path: how many bytes to send before hanging up, once
         self.honours_ranges = True
         self.requests = []  # (path, headers)
+        self.bodies = []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.stand_in = self
         self.port = self._server.server_port
@@ -26,6 +27,10 @@ class FileServer:
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
+
+    def do_POST(self):
+        self.server.stand_in.bodies.append(self.rfile.read(int(self.headers["Content-Length"])))
+        self.do_GET()
 
     def do_GET(self):
         stand_in = self.server.stand_in

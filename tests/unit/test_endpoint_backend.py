@@ -1,0 +1,58 @@
+"""What other OpenAI-compatible servers send and Ollama, in tests/e2e/test_contract.py, does not."""
+
+import json
+
+import pytest
+
+from ofa.errors import ModelError
+from ofa.model.backend import Message, PassingModelError, ToolCall
+from ofa.model.endpoint_backend import EndpointBackend
+
+END = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
+
+
+def ask(server, reply, **parameters):
+    if isinstance(reply, list):
+        reply = "".join(f": ping\n\ndata: {json.dumps(event)}\n\n" for event in reply).encode()
+    server.files["/v1/chat/completions"] = reply
+    return list(EndpointBackend(f"{server.url}/v1", "key", "m", parameters).chat([Message("user", "Hi.")]))
+
+
+def piece(index, **function):
+    call = {"index": index, "id": f"id{index}" if "name" in function else None, "function": function}
+    return {"choices": [{"delta": {"tool_calls": [call]}}]}
+
+
+def test_calls_that_arrive_in_interleaved_pieces_are_joined(server):
+    reply = [piece(0, name="read", arguments='{"pa'), piece(1, name="jobs"), piece(0, arguments='th": "a"}')]
+    calls = [delta.call for delta in ask(server, [*reply, END, {"choices": [], "usage": {}}]) if delta.call]
+    assert calls == [ToolCall("read", {"path": "a"}, "id0"), ToolCall("jobs", {}, "id1")]
+
+
+def test_only_standard_parameters_are_sent_with_the_key(server):
+    ask(server, [END], temperature=0, top_k=40, num_predict=-1)
+    assert json.loads(server.bodies[0]).keys() == {"model", "stream", "messages", "temperature"}
+    assert server.requests[0][1]["Authorization"] == "Bearer key"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        [{"choices": [{"delta": {"content": "Half a"}}]}],
+        [piece(0, name="read", arguments='{"pa'), END],
+        [piece(0, name="read", arguments="7"), END],
+        [{"error": {"message": "overloaded"}}],
+        [None],
+        503,
+    ],
+)
+def test_a_broken_reply_can_be_retried(server, reply):
+    with pytest.raises(PassingModelError):
+        ask(server, reply)
+
+
+@pytest.mark.parametrize(("status", "advice"), [(401, "OFA_ENDPOINT_KEY"), (404, "ends in /v1")])
+def test_a_refusal_names_the_setting_and_is_not_retried(server, status, advice):
+    with pytest.raises(ModelError, match=advice) as error:
+        ask(server, status)
+    assert not isinstance(error.value, PassingModelError)
