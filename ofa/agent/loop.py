@@ -51,15 +51,16 @@ class Agent:
         return ok
 
     def _work(self) -> bool:
-        setbacks, previous = 0, None
+        setbacks = 0
+        attempts: list[object] = []  # all of them, since a small model also goes round in longer circles
         for _step in range(MAX_STEPS):
             reply = self._reply(self._specs)
             if not reply.calls:
                 return True
             for call, outcome in zip(reply.calls, self._run_calls(reply.calls), strict=True):
                 attempt = (call.name, call.arguments, outcome.for_model)
-                setbacks = setbacks + 1 if not outcome.ok or attempt == previous else 0
-                previous = attempt
+                setbacks = setbacks + 1 if not outcome.ok or attempt in attempts else 0
+                attempts.append(attempt)
             if setbacks >= MAX_SETBACKS:
                 break
         cause = (

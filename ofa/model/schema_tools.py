@@ -45,7 +45,7 @@ class WithSchemaFallback:
         if not tools:
             yield from self._backend.chat([system, *plain], schema=schema)
             return
-        plain.insert(0, system._replace(content=f"{system.content}\n\n{_instructions(tools)}"))
+        plain[:0] = [system._replace(content=f"{system.content}\n\n{_instructions(tools)}"), *_example(tools)]
         lead_in = yield from _up_to_a_call(self._backend.chat(plain))
         if lead_in is None:
             return
@@ -101,6 +101,12 @@ def _instructions(tools: Sequence[ToolSpec]) -> str:
         f'To use one, write {_CALL_START}: NAME, "arguments": {{...}}}} and wait for its result. '
         "Answer a question in plain words."
     )
+
+
+def _example(tools: Sequence[ToolSpec]) -> list[Message]:
+    """Told but not shown, a small model explains the steps to the user instead of taking them."""
+    call = ToolCall(tools[0].name, dict.fromkeys(tools[0].parameters.get("required", ()), "example"))
+    return [Message("user", "Show me how you use a tool."), _as_plain(Message("assistant", "", (call,)))]
 
 
 def _as_plain(message: Message) -> Message:

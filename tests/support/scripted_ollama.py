@@ -19,6 +19,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+EXAMPLE_QUESTION = "Show me how you use a tool."  # ofa answers this itself, for a model without tools
 loaded = set()
 failures = collections.Counter()
 
@@ -69,6 +70,7 @@ class Handler(BaseHTTPRequestHandler):
         if too_long and request.get("truncate") is False:
             return self.answer(400, {"error": "the input length exceeds the context length"})
         number = sum(each["role"] == "assistant" for each in messages)
+        number -= any(each.get("content") == EXAMPLE_QUESTION for each in messages)
         step = script["steps"][min(number, len(script["steps"]) - 1)]
         if failures[name, number] < step.get("fail", 0):
             failures[name, number] += 1

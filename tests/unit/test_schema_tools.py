@@ -69,7 +69,18 @@ def test_earlier_calls_and_results_become_plain_messages():
     model = WithoutTools(["Done."])
     reply(model, [*QUESTION, Message("assistant", "", (CALL,)), Message("tool", "text", answers=CALL)])
     expected = [Message("assistant", CALL_TEXT), Message("user", "Result of read:\ntext")]
-    assert model.requests[-1][0][2:] == expected
+    assert model.requests[-1][0][-2:] == expected
+
+
+def test_the_model_is_shown_a_call_before_the_question():
+    model = WithoutTools(["Done."])
+    reply(model)
+    *_, example, question = model.requests[-1][0]
+    assert (example.role, json.loads(example.content)["action"], question) == (
+        "assistant",
+        "read",
+        QUESTION[1],
+    )
 
 
 def test_native_calls_are_tried_only_once():
