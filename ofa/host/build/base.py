@@ -33,12 +33,21 @@ def build_base(workshop: Workshop, base_uri: str, folder: Path) -> None:
 
 
 def _pulled(workshop: Workshop, uri: str, root: Path) -> bool:
+    """False if a registry cannot be reached. A bad local image is an error: the user named it."""
     try:
-        build_definition(workshop, uri, root, {}, ["--sandbox", "--fix-perms"])
+        build_definition(workshop, _absolute(uri), root, {}, ["--sandbox", "--fix-perms"])
     except BuildError:
         shutil.rmtree(root, ignore_errors=True)
+        if "://" not in uri:
+            raise
         return False
     return True
+
+
+def _absolute(uri: str) -> str:
+    """Apptainer runs in the cache, where a relative `base.sif` or `docker-archive:base.tar` is not."""
+    kind, colon, path = uri.rpartition(":")
+    return f"{kind}{colon}{os.path.abspath(path)}" if "://" not in uri and os.path.exists(path) else uri
 
 
 def _lend_files(workshop: Workshop, scratch: Path) -> None:
