@@ -27,6 +27,20 @@ class Pooled(torch.nn.Module):  # type: ignore[misc]
         return torch.nn.functional.normalize(features["sentence_embedding"], dim=1)
 
 
+def everyday_axis(model: Any, prefix: str) -> dict[str, Any]:
+    """On which the everyday examples average 1, and those about work -1."""
+    examples = json.loads(Path(__file__).with_name("export_topics.json").read_text())
+    everyday, work = (
+        model.encode(examples[topic], prompt=prefix, normalize_embeddings=True).mean(axis=0)
+        for topic in ("everyday", "work")
+    )
+    direction = 2 * (everyday - work) / ((everyday - work) ** 2).sum()
+    return {
+        "everyday_direction": direction.tolist(),
+        "everyday_offset": float(direction @ (everyday + work) / 2),
+    }
+
+
 def export(name: str, folder: Path) -> None:
     model = SentenceTransformer(name, device="cpu", model_kwargs={"attn_implementation": "eager"}).eval()
     example = model.tokenizer(["an example", "a longer example of text"], padding=True, return_tensors="pt")
@@ -55,10 +69,12 @@ def export(name: str, folder: Path) -> None:
     query, passage = next((pair for family, pair in PREFIXES.items() if family in Path(name).name), ("", ""))
     description = {
         "name": name,
+        "dimensions": model.get_sentence_embedding_dimension(),
         "query_prefix": model.prompts.get("query") or query,
         "passage_prefix": model.prompts.get("document") or passage,
         "max_tokens": model.max_seq_length,
     }
+    description |= everyday_axis(model, description["query_prefix"])
     (folder / "embedder.json").write_text(json.dumps(description))
 
 

@@ -24,7 +24,8 @@ _COMMANDS = {
     "jobs": ("list this project's jobs, or say why one waits or failed", "host.jobs:jobs", None),
     "bind": ("list or remember extra folders for this project", "host.bind:bind", None),
     "search": ("show what retrieval would give the model", "host.documents:search", "image.documents:search"),
-    "index": ("refresh the shared collections", "host.documents:index", "image.documents:index"),
+    "index": ("refresh the shared collections", "host.documents:index", "image.indexing:index"),
+    "private": ("", "host.private:private", "image.private:private"),
     "status": ("show the model's allocation", "host.status:status", None),
     "stop": ("release the model's allocation now", "host.status:stop", None),
     "models": ("get a model", "host.models:models", "image.models:models"),
@@ -47,6 +48,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _path(text: str) -> Path:
+    if not text:  # an unset variable must not mean the current folder
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text)
+
+
 def _chat_parser() -> _Parser:
     listing = "\n".join(f"  ofa {name:8} {entry[0]}" for name, entry in _COMMANDS.items() if entry[0])
     parser = _Parser(
@@ -67,6 +74,15 @@ def _chat_parser() -> _Parser:
     add("--no-rag", action="store_true", help="do not add documentation to questions")
     add("--local", action="store_true", help="run the model here, without an allocation")
     add("--json", action="store_true", help="print a task's events as JSON Lines")
+    private = parser.add_argument_group("your own documents, which every mode then searches")
+    one_of = private.add_mutually_exclusive_group().add_argument
+    one_of("--add-private", type=_path, metavar="DIR", help="index a folder, or refresh it")
+    one_of("--list-private", action="store_true", help="list your private collections")
+    one_of("--forget-private", metavar="NAME", help="remove one from the index, or all")
+    private.add_argument("--private-name", metavar="NAME", help="its name (default: the folder's)")
+    private.add_argument(
+        "--private-ocr", choices=("auto", "force", "off"), help="read PDF pages as images (default: auto)"
+    )
     add("--version", action="version", version=f"ofa {__version__}")
     return parser
 
@@ -92,6 +108,13 @@ def _command_parser(command: str) -> _Parser:
         add("--config", type=Path, metavar="FILE", help="default: $OFA_ROOT/collections.toml")
         add("--collection", action="append", metavar="NAME", help="refresh only this one")
         add("--force", action="store_true", help="embed everything again")
+        add("--clear", action="store_true", help="start from nothing, so that kept passages go too")
+        add("--incremental", action="store_true", help="keep the passages of deleted files")
+        add("--list", action="store_true", help="show the collections and their sources")
+        add("--dry-run", action="store_true", help="show which files would be added, updated or removed")
+        add("--slurm", type=_positive, nargs="?", const=1, metavar="N", help="embed in N jobs (default: 1)")
+        add("--checkouts", type=Path, help=argparse.SUPPRESS)  # git sources are there already
+        add("--share", type=int, nargs=2, help=argparse.SUPPRESS)  # job I of N: embed, but do not publish
     elif command == "status":
         add("--json", action="store_true")
     elif command == "models":
@@ -113,13 +136,25 @@ def _command_parser(command: str) -> _Parser:
     return parser
 
 
+def _is_about_private_data(arguments: argparse.Namespace) -> bool:
+    if not arguments.add_private and (arguments.private_name or arguments.private_ocr):
+        raise ConfigError("--private-name and --private-ocr go with --add-private DIR.")
+    asked = bool(arguments.add_private or arguments.list_private or arguments.forget_private is not None)
+    if asked and arguments.question:
+        raise ConfigError(
+            f"{arguments.question[0]!r} is left over. Give one folder or name, and ask afterwards."
+        )
+    return asked
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     if len(argv) and argv[0] in _PLANNED_COMMANDS:
         raise ConfigError(f"This version has no `ofa {argv[0]}`. To ask a question, put it in quotes.")
-    if len(argv) and argv[0] != "chat" and argv[0] in _COMMANDS:
+    if len(argv) and argv[0] in _COMMANDS and _COMMANDS[argv[0]][0]:
         command, arguments = argv[0], _command_parser(argv[0]).parse_args(argv[1:])
     else:
-        command, arguments = "chat", _chat_parser().parse_args(argv)
+        arguments = _chat_parser().parse_args(argv)
+        command = "private" if _is_about_private_data(arguments) else "chat"
     arguments.command, arguments.argv = command, list(argv)
     return arguments
 

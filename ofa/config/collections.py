@@ -2,56 +2,110 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ofa.config.tables import checked, read_toml
-from ofa.errors import ConfigError
+from ofa.errors import ConfigError, did_you_mean
 
-_NOT_BUILT = {"git": "", "rev": "", "keep_missing": False, "page_ranges": {}}
+COLLECTION_NAME = re.compile(r"\w[\w-]{0,59}")
+ALL_PAGES = (1, sys.maxsize)
+_SOURCE_KEYS = {
+    **dict.fromkeys(["path", "git", "rev", "type", "url"], ""),
+    "extensions": (),
+    "keep_missing": False,
+    "page_ranges": {},
+}
 
 
 class Source(NamedTuple):
-    path: Path
-    extensions: tuple[str, ...]  # lower case, with the dot; empty: every kind that ofa reads
-    url: str
+    path: Path  # of a git source: its checkout
+    extensions: tuple[str, ...] = ()  # lower case, with the dot; "" is no extension; none at all is any
+    url: str = ""
+    keep_missing: bool = False
+    page_ranges: Mapping[str, tuple[int, int]] = {}
+    git: str = ""
+    rev: str = ""
 
 
 class Collections(NamedTuple):
+    file: Path
     embedder: str
     sources: dict[str, list[Source]]
+    descriptions: dict[str, str]
 
-    def paths(self) -> list[Path]:
-        return [source.path for sources in self.sources.values() for source in sources]
+    def only(self, names: Sequence[str] | None) -> Collections:
+        for name in names or ():
+            if name not in self.sources:
+                raise ConfigError(f"{self.file} has no collection {name}. {did_you_mean(name, self.sources)}")
+        if not self.sources:
+            raise ConfigError(
+                f"{self.file} names no collection. Add [[collections.NAME.sources]] with a path."
+            )
+        return self._replace(sources={name: self.sources[name] for name in names or self.sources})
+
+    def all_sources(self) -> list[Source]:
+        return [source for sources in self.sources.values() for source in sources]
 
 
-def load_collections(path: Path) -> Collections:
+def load_collections(path: Path, checkouts: Path) -> Collections:
     top = checked(read_toml(path), {"embedder": "", "collections": {}}, path)
-    sources = {}
+    sources, descriptions = {}, {}
     for name, table in top.get("collections", {}).items():
-        if not re.fullmatch(r"\w[\w-]*", name):
+        if not COLLECTION_NAME.fullmatch(name):
             raise ConfigError(f"{path}: rename the collection {name!r}, with letters, digits, _ and -.")
         entries = checked(table, {"description": "", "sources": []}, path, f"collections.{name}")
         label = f"collections.{name}.sources"
-        sources[name] = [_source(entry, path, label) for entry in entries.get("sources", [])]
-    return Collections(top.get("embedder", "intfloat/e5-small-v2"), sources)
+        sources[name] = [_source(entry, path, label, checkouts) for entry in entries.get("sources", [])]
+        descriptions[name] = entries.get("description", "")
+    return Collections(path, top.get("embedder", "intfloat/e5-small-v2"), sources, descriptions)
 
 
-def _source(table: object, origin: Path, label: str) -> Source:
-    known = {"path": "", "type": "", "extensions": (), "url": "", **_NOT_BUILT}
-    entries = checked(table, known, origin, label)
-    for key in _NOT_BUILT:
-        if entries.get(key):
-            raise ConfigError(f"{origin}: {label}.{key} is not supported by this version. Remove it.")
-    if not entries.get("path"):
-        raise ConfigError(f"{origin}: each of {label} needs a path.")
+def _source(table: object, origin: Path, label: str, checkouts: Path) -> Source:
+    entries = checked(table, _SOURCE_KEYS, origin, label)
+    git, rev = entries.get("git", ""), entries.get("rev", "")
+    if bool(git) == bool(entries.get("path")):
+        raise ConfigError(f"{origin}: each of {label} needs either path or git.")
+    if bool(git) != bool(rev):
+        raise ConfigError(f"{origin}: in {label}, git and rev (a branch, a tag or a commit) go together.")
     if entries.get("type", "code") not in ("code", "pdf"):
         raise ConfigError(f"{origin}: {label}.type must be 'code' or 'pdf'.")
+    if "\0" in git + rev + entries.get("path", ""):
+        raise ConfigError(f"{origin}: {label} holds a null character. Remove it.")
+    place = os.path.abspath(origin.parent / os.path.expanduser(git or entries["path"]))
+    if git:
+        git = git if ":" in git else place
+        repository = re.sub(r"[^\w-]", "_", re.split("[/:]", git.rstrip("/"))[-1].removesuffix(".git"))
+        place = checkouts / hashlib.sha256(f"{git} {rev}".encode()).hexdigest()[:16] / (repository or "git")
     extensions = entries.get("extensions", ("pdf",) if entries.get("type") == "pdf" else ())
     return Source(
-        path=Path(os.path.abspath(origin.parent / os.path.expanduser(entries["path"]))),
-        extensions=tuple("." + extension.lower().lstrip("*.") for extension in extensions),
+        path=Path(place),
+        extensions=tuple(extension and "." + extension.lower().lstrip("*.") for extension in extensions),
         url=entries.get("url", ""),
+        keep_missing=entries.get("keep_missing", False),
+        page_ranges={
+            name: _page_range(pages, f"{origin}: {label}.page_ranges, for {name},")
+            for name, pages in entries.get("page_ranges", {}).items()
+        },
+        git=git,
+        rev=rev,
+    )
+
+
+def _page_range(pages: object, label: str) -> tuple[int, int]:
+    text = "-".join(map(repr, pages)) if isinstance(pages, list) and len(pages) == 2 else str(pages)
+    found = re.fullmatch(r"([0-9]{0,9})(-?)([0-9]{0,9})", re.sub(r" *[-\u2013] *", "-", text.strip()))
+    if found and (found[1] or found[3]):
+        first = int(found[1] or ALL_PAGES[0])
+        last = int(found[3] or ALL_PAGES[1]) if found[2] else first
+        if 1 <= first <= last:
+            return first, last
+    raise ConfigError(
+        f'{label} is {pages!r}. Write N, "N-", "-M", "N-M" or [N, M], counting from 1, '
+        "and put the file's name in quotes."
     )

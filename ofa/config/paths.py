@@ -43,6 +43,7 @@ class Paths(NamedTuple):
     scratch: Path
     models: Path
     vectordb: Path
+    private_vectordb: Path
 
     @classmethod
     def find(cls, environ: Mapping[str, str]) -> Paths:
@@ -57,15 +58,17 @@ class Paths(NamedTuple):
         scratch = Path("/scratch") / user_name()
         if not os.access(scratch, os.W_OK):
             scratch = setting("XDG_STATE_HOME", home / ".local/state") / "ofa"
+        scratch = setting("OFA_SCRATCH", scratch)
         return cls(
             home=home,
             root=root,
             image=setting("OFA_IMAGE", Path(running_image or root / "ofa.sif")),
             site_toml=setting("OFA_SITE_TOML", root / "site.toml"),
             user_config=setting("XDG_CONFIG_HOME", home / ".config") / "ofa",
-            scratch=setting("OFA_SCRATCH", scratch),
+            scratch=scratch,
             models=setting("OLLAMA_MODELS", root / "models"),
             vectordb=setting("OFA_VECTORDB", root / "vectordb"),
+            private_vectordb=setting("OFA_PRIVATE_VECTORDB", scratch / ".ofa/private"),
         )
 
     def as_environment(self) -> dict[str, str]:
@@ -78,6 +81,7 @@ class Paths(NamedTuple):
             "OFA_SCRATCH": self.scratch,
             "OLLAMA_MODELS": self.models,
             "OFA_VECTORDB": self.vectordb,
+            "OFA_PRIVATE_VECTORDB": self.private_vectordb,
         }
         if self.site_toml.exists():
             values["OFA_SITE_TOML"] = self.site_toml
@@ -106,4 +110,23 @@ class Paths(NamedTuple):
             raise ConfigError(
                 f"Cannot keep state in {folder}: {error.strerror}. Set OFA_SCRATCH to a folder you can write."
             ) from None
+        return folder
+
+    def collections_toml(self, named: Path | None) -> Path:
+        return (named or self.root / "collections.toml").expanduser().resolve()
+
+    def private_store(self) -> Path:
+        """The private index's folder, made if need be, which only its owner can enter."""
+        folder = self.private_vectordb
+        if not folder.exists():
+            self.state_folder()
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        found = folder.stat()
+        is_ours = (folder / ".lock").exists() or not any(folder.iterdir())
+        if found.st_uid != os.getuid() or not is_ours or folder == self.vectordb:
+            raise ConfigError(
+                f"{folder} is in other use. Set OFA_PRIVATE_VECTORDB to a new folder of your own."
+            )
+        if found.st_mode & 0o077:
+            folder.chmod(0o700)
         return folder

@@ -37,6 +37,16 @@ def writable_mount(folder: Path, variable: str) -> Mount:
     return Mount.in_place(folder, writable=True)
 
 
+def refuse_visible_private_index(context: Context) -> None:
+    store = context.paths.private_vectordb
+    for folder in context.view.folders:
+        if within(store, folder.source) or within(folder.source, store):
+            raise ConfigError(
+                f"The model's commands could read the private index {store}, since {folder.source} is bound. "
+                "Set OFA_PRIVATE_VECTORDB to a folder outside it, or unset it."
+            )
+
+
 def run_agent(
     context: Context,
     argv: Sequence[str],
@@ -46,8 +56,10 @@ def run_agent(
     stdin: int = 0,
 ) -> int:
     paths = context.paths
+    if session:  # which can ask for a workbench
+        refuse_visible_private_index(context)
     site_files = [paths.site_toml, paths.user_config / "settings.toml", paths.vectordb]
-    site_files += [paths.root / "prompts", paths.root / "AGENTS.md"]
+    site_files += [paths.root / "prompts", paths.root / "AGENTS.md", paths.private_vectordb]
     unbound = [path for path in site_files if not any(within(path, mount.target) for mount in mounts)]
     mounts = [*mounts, *(Mount(path.resolve(), path) for path in unbound if path.exists())]
     environment = {

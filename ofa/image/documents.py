@@ -1,27 +1,35 @@
-"""ofa search and ofa index."""
+"""ofa search, and the library that a chat searches."""
 
 from __future__ import annotations
 
 import argparse
-import fcntl
 import json
 import os
 import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ofa.config.collections import load_collections
-from ofa.config.cores import polite_cores
 from ofa.config.paths import IMAGE_ROOT, Paths
-from ofa.errors import ConfigError, did_you_mean, printable, tell
-from ofa.knowledge.embedder import Embedder
-from ofa.knowledge.search import Library
+from ofa.errors import ConfigError, printable, tell
+
+if TYPE_CHECKING:
+    from ofa.knowledge.search import Library
+
+_IN_EVERY_MODE = "hpc_docs"
 
 
-def open_library(names: Sequence[str] | None) -> Library:
-    folders = [IMAGE_ROOT / "vectordb", Paths.find(os.environ).vectordb]
-    return Library(Embedder(IMAGE_ROOT / "embedder"), folders, names)
+def open_library(names: Sequence[str] | None, only: bool = False) -> Library:
+    """The named collections or all; unless `only`, the private ones too, and a little of the cluster's."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or it starts a thread for each of a login node's cores
+    from ofa.knowledge.search import Library
+    from ofa.knowledge.shelves import Shelves
+
+    paths = Paths.find(os.environ)
+    shared = [IMAGE_ROOT / "vectordb", paths.vectordb]
+    shelves = Shelves(shared, paths.private_vectordb, names, only, minor=[_IN_EVERY_MODE])
+    return Library(IMAGE_ROOT / "embedder", shelves)
 
 
 def search(arguments: argparse.Namespace) -> int:
@@ -29,17 +37,21 @@ def search(arguments: argparse.Namespace) -> int:
     if bool(query) == bool(arguments.batch):
         raise ConfigError('Give either a query or --batch FILE: `ofa search "job arrays"`.')
     questions = [query] if query else _questions(arguments.batch)
-    library = open_library(arguments.collection)
+    library = open_library(arguments.collection, only=bool(arguments.collection))
     for question in questions:
         started = time.perf_counter()
         context, hits = library.search(question, arguments.budget)
         milliseconds = round((time.perf_counter() - started) * 1000, 2)
         found = [
-            {"source": hit.passage.source, "text": hit.passage.text, "score": round(hit.score, 4)}
+            {"source": hit.source, "text": hit.text, "score": round(hit.score, 4), **hit.citation()}
             for hit in hits
         ]
-        report = {"question": question, "context": context, "hits": found, "ms": milliseconds}
-        print(json.dumps(report) if arguments.json else printable(context))
+        if arguments.json:
+            print(json.dumps({"question": question, "context": context, "hits": found, "ms": milliseconds}))
+        elif context:
+            print(printable(context))
+        else:
+            tell("Nothing that fits the budget is about this, so the model would get no documents.")
     return 0
 
 
@@ -57,30 +69,3 @@ def _questions(path: Path) -> list[str]:
                 "Use one such object a line, in UTF-8."
             ) from None
     return questions
-
-
-def index(arguments: argparse.Namespace) -> int:
-    from ofa.knowledge.indexer import refresh
-
-    paths = Paths.find(os.environ)
-    config = arguments.config or paths.root / "collections.toml"
-    collections = load_collections(config)
-    embedder = Embedder(IMAGE_ROOT / "embedder")
-    if collections.embedder != embedder.name:
-        raise ConfigError(
-            f"{config} asks for {collections.embedder}, but the image has {embedder.name}. Run `ofa build`."
-        )
-    for name in arguments.collection or ():
-        if name not in collections.sources:
-            raise ConfigError(f"{config} has no collection {name}. {did_you_mean(name, collections.sources)}")
-    if not collections.sources:
-        raise ConfigError(f"{config} names no collection. Add [[collections.NAME.sources]] with a path.")
-    paths.vectordb.mkdir(parents=True, exist_ok=True)
-    with (paths.vectordb / ".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        for name in arguments.collection or collections.sources:
-            link = paths.vectordb / name
-            refresh(
-                link, collections.sources[name], embedder, polite_cores(os.environ), tell, arguments.force
-            )
-    return 0

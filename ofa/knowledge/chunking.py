@@ -1,74 +1,119 @@
-"""Cutting text into passages, at headings first, then at blank lines, then at line ends."""
+"""Cutting text into passages: at headings and definitions, then between blocks, then between lines."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
-from ofa.knowledge.readers import Part
+from ofa.knowledge.document import HEADING_SEPARATOR, Part, Passage
+from ofa.knowledge.outline import Line, outline
 
-TARGET_CHARS = 800
-MAX_CHARS = 1600  # a block up to this long, such as a script or a table, stays whole
-_HEADING = re.compile(r"(#{1,6})[ \t]+(\S.*)")
-_FENCE = re.compile(r"\s*(```|~~~)")
+# Short passages let a small budget hold many places. Up to twice the target, a block stays whole.
+_PROSE_CHARS = 300
+_CODE_CHARS = 600
+MAX_CHARS = 2 * _CODE_CHARS
+_SHORT_CHARS = 120
+_LISTING = ("```", "~~~")
+
+# Markup that costs room in the context and tells a model nothing. Code spans come first, to be kept.
+_NOISE = re.compile(
+    r"(?P<keep>`[^`\n]{1,200}`)|\{(?:ref|doc)}`(?P<role>[^`<]{1,200})(?:<[^`]{0,200})?`|^\([\w -]{1,80}\)=$"
+    r"|!?\[(?P<label>[^][]{0,300})](?:\((?:[^()\n]|\([^()\n]*\)){0,500}\)|\[[^]\d\n][^]\n]{0,80}])(?:\{[^}\n]{0,80}})?"
+    r"|<!--.{0,2000}?-->|^ *\[[^]^\n]{1,80}]: +\S+$"
+    r"|</?(?:a|b|br|center|div|figure|figcaption|font|img|p|span|strong|style)(?: [^<>]{0,500})?/?>",
+    re.MULTILINE | re.DOTALL,
+)
+_LAST_BREAKS = (re.compile(r"(?s).*(?:[.:;!?}|]\n|\n(?=\n|\s*[-*] ))"), re.compile(r"(?s).*(?:\n|[.!?] )"))
 
 
-class Chunk(NamedTuple):
-    heading: str
-    text: str
-    first_line: int
-    last_line: int
+def passages(parts: Sequence[Part]) -> Iterator[Passage]:
+    """Lines are counted through all parts, as in their texts joined by line ends."""
+    offset = 0
+    for part in parts:
+        target = _CODE_CHARS if part.syntax == "code" else _PROSE_CHARS
+        pieces = (piece for block in _blocks(part) for piece in _cut(block, target))
+        for passage in _joined(pieces, target):
+            yield passage._replace(
+                first_line=passage.first_line + offset, last_line=passage.last_line + offset, page=part.page
+            )
+        offset += part.text.count("\n") + 1
 
 
-def chunks(part: Part) -> Iterator[Chunk]:
-    current: Chunk | None = None
-    for piece in (piece for block in _blocks(part) for piece in _at_most_max(block)):
-        if current and current.heading == piece.heading and _fits(current.text, piece.text):
-            current = current._replace(text=f"{current.text}\n\n{piece.text}", last_line=piece.last_line)
+def _blocks(part: Part) -> Iterator[Passage]:
+    def kind(line: Line) -> tuple[tuple[str, ...], bool] | None:
+        return (line.titles, line.verbatim) if line.text or line.verbatim else None
+
+    for key, group in groupby(outline(part.text, part.syntax), kind):
+        if key is None:
             continue
+        lines = list(group)
+        heading, text = (
+            HEADING_SEPARATOR.join(key[0][-5:]) or part.title[:150],
+            "\n".join(line.text for line in lines),
+        )
+        if part.syntax == "markdown":
+            heading, text = _without_noise(heading), textwrap.dedent(text)
+            text = text if key[1] else _without_noise(text)
+        if text.strip():
+            yield Passage(heading, text, lines[0].number, lines[-1].number)
+
+
+def _without_noise(text: str) -> str:
+    """Keeps every line end, so that line numbers hold."""
+
+    def shown(found: re.Match[str]) -> str:
+        kept = found["keep"] or found["label"] or found["role"] or " " * found[0].startswith("<br")
+        return kept + "\n" * (found[0].count("\n") - kept.count("\n"))
+
+    text = _NOISE.sub(shown, text)
+    return re.sub(r"-{4,}", "---", re.sub(r"(?<=\S)[ \t]{2,}", " ", text)) if "|" in text else text
+
+
+def _cut(block: Passage, target: int) -> Iterator[Passage]:
+    is_listing = block.text.startswith(_LISTING)
+    target = _CODE_CHARS if is_listing else target
+    text, start, line = block.text, 0, block.first_line
+    header = text.partition("\n")[0]
+    is_table = header.count("|") > 1 and len(header) < target
+    while start < len(text):
+        end = len(text)
+        if end - start > (target * 3 // 2 if start else target * 2):
+            end = _break_after(text, start + target // 2, start + target * 3 // 2)
+        piece = text[start:end].rstrip()
+        if piece:
+            first = line + len(piece) - len(piece.lstrip("\n"))
+            lead = header if is_table and start else ""
+            unfinished = end < len(text) and (is_listing or piece.endswith(":"))
+            last = line + piece.count("\n")
+            yield Passage(block.heading, piece.lstrip("\n"), first, last, lead=lead, unfinished=unfinished)
+        line += text.count("\n", start, end)
+        start = end
+
+
+def _break_after(text: str, earliest: int, latest: int) -> int:
+    for pattern in _LAST_BREAKS:
+        if found := pattern.match(text, earliest, latest):
+            return found.end()
+    return text.rfind(" ", earliest, latest) + 1 or latest
+
+
+def _joined(pieces: Iterable[Passage], target: int) -> Iterator[Passage]:
+    current: Passage | None = None
+    for piece in pieces:
+        if current and current.heading == piece.heading:
+            # An introduction, such as "Run this:", belongs with what follows it.
+            introduces = current.text.endswith(":") or piece.text.startswith(_LISTING)
+            eager = introduces or min(len(current.text), len(piece.text)) < _SHORT_CHARS
+            if len(current.text) + len(piece.text) + 2 <= (2 * target if eager else target):
+                gap = "\n" * min(2, piece.first_line - current.last_line) or " "
+                text = current.text + gap + piece.text
+                current = current._replace(text=text, last_line=piece.last_line, unfinished=piece.unfinished)
+                continue
+            current = current._replace(unfinished=current.unfinished or introduces)
         if current:
             yield current
         current = piece
     if current:
         yield current
-
-
-def _fits(text: str, more: str) -> bool:
-    # A short lead-in, such as an option's name, belongs with what follows it.
-    return len(text) + len(more) + 2 <= (MAX_CHARS if len(text) < TARGET_CHARS // 4 else TARGET_CHARS)
-
-
-def _blocks(part: Part) -> Iterator[Chunk]:
-    titles: dict[int, str] = {}
-    lines: list[str] = []
-    fenced = False
-    numbered = list(enumerate(part.text.split("\n"), start=1))
-    for number, line in [*numbered, (len(numbered) + 1, "")]:
-        heading = _HEADING.fullmatch(line) if part.has_headings and not fenced else None
-        if part.has_headings and _FENCE.match(line):
-            fenced = not fenced
-        if number <= len(numbered) and not heading and (fenced or line.strip()):
-            lines.append(line.rstrip())
-            continue
-        if lines:
-            yield Chunk(" > ".join(titles.values()), "\n".join(lines), number - len(lines), number - 1)
-            lines = []
-        if heading:
-            level = len(heading[1])
-            titles = {above: title for above, title in titles.items() if above < level}
-            titles[level] = heading[2].strip("# \t")[:200]
-
-
-def _at_most_max(block: Chunk) -> Iterator[Chunk]:
-    text, start, line = block.text, 0, block.first_line
-    while start < len(text):
-        end = len(text)
-        if end - start > (TARGET_CHARS if start else MAX_CHARS):
-            breaks = (text.rfind(mark, start + TARGET_CHARS // 2, start + TARGET_CHARS) + 1 for mark in "\n ")
-            end = next(filter(None, breaks), start + TARGET_CHARS)
-        piece = text[start:end].rstrip()
-        if piece.strip():
-            yield Chunk(block.heading, piece, line, line + piece.count("\n"))
-        line += text.count("\n", start, end)
-        start = end

@@ -4,43 +4,66 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
-from tokenizers import Tokenizer
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
-Vector = NDArray[np.float32]
+    Vector = NDArray[np.float32]
+
+
+def embedder_name(folder: Path) -> str:
+    return str(json.loads((folder / "embedder.json").read_text())["name"])
 
 
 class Embedder:
     def __init__(self, folder: Path) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # on by default, and read when the library loads
         import onnxruntime
+        from tokenizers import Tokenizer
 
         self._description = json.loads((folder / "embedder.json").read_text())
         self.name: str = self._description["name"]
+        self.dimensions: int = self._description["dimensions"]
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(self._description["max_tokens"])
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(
-            folder / "model.onnx", options, providers=["CPUExecutionProvider"]
+            folder / "model.onnx",
+            options,
+            providers=["CPUExecutionProvider"],
+            disabled_optimizers=["SkipLayerNormFusion"],  # slower than the two steps that it replaces
         )
 
     def query(self, text: str) -> Vector:
         return self._embed(self._description["query_prefix"] + text)
 
-    def passages(self, texts: Sequence[str], threads: int) -> Iterator[Vector]:
+    def passages(self, texts: Iterable[str], threads: int) -> Iterator[Vector]:
         """One text a run: nothing is padded, and int8 scaling cannot depend on a batch's other texts."""
+        running: deque[Future[Vector]] = deque()
         with ThreadPoolExecutor(threads) as pool:
-            yield from pool.map(self._embed, (self._description["passage_prefix"] + text for text in texts))
+            for text in texts:
+                running.append(pool.submit(self._embed, self._description["passage_prefix"] + text))
+                if len(running) > 8 * threads:
+                    yield running.popleft().result()
+            yield from (future.result() for future in running)
+
+    def everydayness(self, query: Vector) -> float:
+        """About 1 for small talk and trivia, and -1 for a question about work."""
+        return float(query @ self._description["everyday_direction"] - self._description["everyday_offset"])
+
+    def knows_word(self, word: str) -> bool:
+        return self._tokenizer.token_to_id(word) is not None
 
     def _embed(self, text: str) -> Vector:
-        ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
-        (vectors,) = self._session.run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids)})
+        ids = self._tokenizer.encode(text).ids
+        (vectors,) = self._session.run(None, {"input_ids": [ids], "attention_mask": [[1] * len(ids)]})
         vector: Vector = vectors[0]
         return vector

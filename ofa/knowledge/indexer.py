@@ -1,85 +1,115 @@
-"""Refreshing a collection from its sources. Only new text is embedded."""
+"""Making a collection's files. Only changed files are read, and only new text is embedded."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-import urllib.parse
-from collections.abc import Callable, Iterator, Sequence
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from tqdm import tqdm
 
-from ofa.config.collections import Source
-from ofa.errors import KnowledgeError, printable
-from ofa.knowledge.chunking import chunks
+from ofa.errors import KnowledgeError, tell
+from ofa.knowledge.chunking import passages
+from ofa.knowledge.dense import write_dense
+from ofa.knowledge.document import Part
 from ofa.knowledge.embedder import Embedder
+from ofa.knowledge.generations import work_folder
+from ofa.knowledge.pdf import PdfReader
 from ofa.knowledge.readers import read_document
-from ofa.knowledge.store import Collection, Passage, publish
+from ofa.knowledge.scan import SECRET, File
+from ofa.knowledge.store import StoredFile, StoredFiles, StoreWriter
+from ofa.knowledge.vectors import VECTORS, KnownVectors, map_vectors
 
-Notify = Callable[[str], None]
+if TYPE_CHECKING:
+    from ofa.knowledge.refresh import Refresh
+
+_WORTH_A_JOB = 50_000  # passages
+_PRIVATE_KEY = re.compile(r"PRIVATE KEY( BLOCK)?-----(\s|\\n)+([\w-]+: .*\s+){0,5}[A-Za-z0-9+/]{60}")
 
 
-def refresh(
-    link: Path,
-    sources: Sequence[Source],
-    embedder: Embedder,
-    threads: int,
-    notify: Notify,
-    force: bool = False,
-) -> None:
-    for source in sources:
-        if not source.path.exists():
-            raise KnowledgeError(
-                f"{source.path} is missing, so {link.name} is left as it was. Mount it, or correct the path."
-            )
-    passages = [passage for source in sources for passage in _passages(source, notify)]
-    if not passages:
-        raise KnowledgeError(
-            f"The sources of {link.name} hold no text, so it is left as it was. Check path and extensions."
+class Built(NamedTuple):
+    folder: Path
+    files: int
+    passages: int
+    embedded: int
+    notes: dict[str, list[str]]
+
+
+class Indexer:
+    def __init__(self, refresh: Refresh) -> None:
+        self._refresh = refresh
+        self._options = options = refresh.options
+        self._work = work_folder(refresh.link)
+        self._pdf = PdfReader(options.ocr, self._work, options.vision)
+        self._embedder = embedder = Embedder(options.embedder)
+        self._stored = StoredFiles(refresh.link) if refresh.previous else None
+        reusable = refresh.previous and refresh.previous.embedder == embedder.name and not options.force
+        self._vectors = KnownVectors(
+            embedder.name, embedder.dimensions, self._work, refresh.link if reusable else None
         )
-    previous = []
-    if link.exists() and not force:
-        with contextlib.suppress(KnowledgeError):  # another format or embedder: start afresh
-            previous = Collection(link, embedder.name).contents()
-    if [passage for passage, _ in previous] == passages:
-        notify(f"{link.name}: {len(passages)} passages, unchanged.")
-        return
-    vectors = {passage.searched_text: vector for passage, vector in previous}
-    new = list({passage.searched_text for passage in passages} - vectors.keys())
-    embedded = tqdm(embedder.passages(new, threads), link.name, len(new), disable=None, leave=False)
-    vectors.update(zip(new, embedded, strict=True))
-    publish(link, embedder.name, passages, [vectors[passage.searched_text] for passage in passages])
-    notify(f"{link.name}: {len(passages)} passages, {len(new)} of them embedded now.")
 
+    def build(self) -> Built:
+        for abandoned in self._work.glob("v*/"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        folder = Path(tempfile.mkdtemp(prefix="v", dir=self._work))
+        store, notes, files = StoreWriter(folder), {}, 0
+        for file in self._files(list(self._refresh.scan.files.values())):
+            files += bool(store.add(file, passages(file.parts)))
+            if file.notes:
+                notes[file.name] = file.notes
+        keys = [self._vectors.key(text) for text in store.searched_texts()]
+        embedded = self._embed(keys, store.searched_texts)
+        if keys:
+            self._vectors.write(folder / VECTORS, keys)
+            vectors = map_vectors(folder / VECTORS, self._embedder.dimensions)["vector"]
+            store.finish(vectors)
+            write_dense(folder / "chroma", vectors, self._options.threads)
+        return Built(folder, files, len(keys), embedded, notes)
 
-def _passages(source: Source, notify: Notify) -> Iterator[Passage]:
-    top = source.path if source.path.is_dir() else source.path.parent
-    for path in _files(source):
-        relative = path.relative_to(top)
-        name = printable(f"{top.name}/{relative}")
-        url = source.url and f"{source.url.rstrip('/')}/{urllib.parse.quote(os.fsencode(relative))}"
+    def embed_share(self, index: int, count: int) -> int:
+        """One job's part of the files, into a journal that the next `build` finds."""
+        share = list(self._refresh.scan.files.values())[index::count]
+        texts = [
+            each.searched_text(file.name) for file in self._files(share) for each in passages(file.parts)
+        ]
+        return self._embed([self._vectors.key(text) for text in texts], lambda: texts)
+
+    def _files(self, wanted: Sequence[File]) -> Iterator[StoredFile]:
+        stamps: Mapping[str, str] = self._stored.stamps() if self._stored else {}
+        for file in self._progress(wanted, len(wanted), "reading", "files"):
+            stamp = f"{file.stamp} {self._refresh.reading}"
+            if self._stored and stamps.get(file.name) == stamp and not self._options.force:
+                yield self._stored.get(file.name)._replace(url=file.url)
+            else:
+                yield StoredFile(file.name, file.url, stamp, *self._read(file))
+        for name in stamps:
+            if self._stored and name not in self._refresh.scan.files and self._refresh.keeps(name):
+                yield self._stored.get(name)
+
+    def _read(self, file: File) -> tuple[list[Part], list[str]]:
+        notes: list[str] = []
         try:
-            parts = read_document(path)
+            parts = read_document(Path(file.path), lambda content: self._pdf.read(content, file.pages, notes))
         except KnowledgeError as error:
-            notify(f"Left out {path}: {error}.")
-            continue
-        for part in parts:
-            for chunk in chunks(part):
-                place = f"lines {chunk.first_line}-{chunk.last_line}" if part.has_lines else ""
-                yield Passage(
-                    name, f"page {part.page}" if part.page else place, url, chunk.heading, chunk.text
-                )
+            return [], [str(error)]
+        return ([], [SECRET]) if any(_PRIVATE_KEY.search(part.text) for part in parts) else (parts, notes)
 
+    def _embed(self, keys: Sequence[bytes], texts: Callable[[], Iterable[str]]) -> int:
+        new = {key: number for number, key in enumerate(keys) if key not in self._vectors}
+        if len(new) > _WORTH_A_JOB and "SLURMD_NODENAME" not in os.environ:
+            faster = "run this inside a job" if self._options.private else "use `ofa index --slurm 8`"
+            tell(f"{len(new)} passages are new. To go faster, press Ctrl-C and {faster}: no work is lost.")
+        numbers = set(new.values())
+        wanted = (text for number, text in enumerate(texts()) if number in numbers)
+        vectors = self._progress(
+            self._embedder.passages(wanted, self._options.threads), len(new), "embedding"
+        )
+        self._vectors.add(zip((keys[number] for number in sorted(numbers)), vectors, strict=True))
+        return len(new)
 
-def _files(source: Source) -> Iterator[Path]:
-    """Without hidden files, and without links that lead out of the source."""
-    if source.path.is_file():
-        yield source.path
-    top = source.path.resolve()
-    for folder, folders, names in os.walk(source.path):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for path in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
-            wanted = not source.extensions or path.name.lower().endswith(source.extensions)
-            if wanted and path.is_file() and path.resolve().is_relative_to(top):
-                yield path
+    def _progress[T](self, items: Iterable[T], count: int, doing: str, unit: str = "passages") -> Iterable[T]:
+        return tqdm(items, f"{self._refresh.link.name}: {doing}", count, False, disable=None, unit=f" {unit}")

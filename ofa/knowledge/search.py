@@ -1,90 +1,84 @@
-"""Dense and BM25 search together, packed into a budget of characters."""
+"""The documents that a chat or `ofa search` draws on."""
 
 from __future__ import annotations
 
 import html
 import re
-from collections.abc import Iterator, Sequence
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
 
 from ofa.errors import KnowledgeError
-from ofa.knowledge.embedder import Embedder, Vector
-from ofa.knowledge.store import Collection, Passage
-from ofa.knowledge.terms import terms
+from ofa.knowledge.corpus import Corpus
+from ofa.knowledge.embedder import Embedder, embedder_name
+from ofa.knowledge.packing import Result, pack
+from ofa.knowledge.query import understand
+from ofa.knowledge.ranking import Ranker
+from ofa.knowledge.shelves import Shelf, Shelves
+from ofa.knowledge.store import Collection
 
-_CANDIDATES = 50
-_MAX_QUERY_CHARS = 4000
-_FENCE = re.compile(r"<(?=\s*/?\s*doc\b)", re.IGNORECASE)
-
-
-class Hit(NamedTuple):
-    passage: Passage
-    score: float
-
-
-class Result(NamedTuple):
-    context: str  # exactly what the model is given
-    hits: list[Hit]
+_CHARS_A_CANDIDATE = 150
+_LEAST_CANDIDATES, _MOST_CANDIDATES = 40, 2000
 
 
 class Library:
-    """The collections of several folders. A later folder's collection replaces an earlier one's."""
+    """It follows the disk: a refreshed collection is opened again, and a forgotten one is gone at once."""
 
-    def __init__(
-        self, embedder: Embedder, folders: Sequence[Path], names: Sequence[str] | None = None
-    ) -> None:
-        links = {
-            link.name: link for folder in folders for link in sorted(folder.glob("[!.]*")) if link.is_dir()
-        }
-        for name in names or ():
-            if name not in links:
-                raise KnowledgeError(
-                    f"There is no collection {name}. Run `ofa index`, or choose from: {', '.join(links)}."
-                )
-        self._embedder = embedder
-        self._collections = [
-            Collection(links[name], embedder.name) for name in (links if names is None else names)
-        ]
+    def __init__(self, embedder: Path, shelves: Shelves) -> None:
+        self._embedder_name = embedder_name(embedder)
+        self._shelves = shelves
+        self._lock = threading.Lock()
+        self._open: dict[Shelf, Collection] = {}
+        self._ranking: tuple[Corpus, Ranker] | None = None
+        self._cited_from: dict[str, Shelf] = {}
+        with ThreadPoolExecutor(1) as pool:
+            loading = pool.submit(Embedder, embedder)
+            self._follow_disk()
+        self.embedder = loading.result()
 
-    def search(self, query: str, budget: int) -> Result:
-        query = query[:_MAX_QUERY_CHARS].encode(errors="replace").decode()
-        vector, words = self._embedder.query(query), terms(query)
-        ranked = [hit for collection in self._collections for hit in _hits(collection, vector, words)]
-        entries: dict[str, str] = {}
-        hits = []
-        room = budget + 1
-        for hit in sorted(ranked, key=lambda hit: -hit.score):
-            entry = _fenced(hit.passage)
-            if len(entry) < room and hit.passage.text not in entries:
-                entries[hit.passage.text] = entry
-                hits.append(hit)
-                room -= len(entry) + 1
-            elif room < budget // 8:
-                break
-        return Result("\n".join(entries.values()), hits)
+    def search(self, text: str, budget: int, earlier: str = "") -> Result:
+        with self._lock:
+            self._follow_disk()
+            query = self._ranking and understand(text, earlier, self._ranking[0], self.embedder)
+            if not self._ranking or not query:
+                return Result("", [])
+            corpus, ranker = self._ranking
+            count = min(max(_LEAST_CANDIDATES, budget // _CHARS_A_CANDIDATE), _MOST_CANDIDATES)
+            result = pack(ranker.rank(query, count), corpus, budget)
+            shelves = {collection: shelf for shelf, collection in self._open.items()}
+            self._cited_from.update(
+                {hit.source: shelves[corpus.collection_of(hit.number)] for hit in result.hits}
+            )
+            return result
 
+    def lines(self, label: str) -> tuple[str, list[str]]:
+        """A cited file's name and all of its text. Of two with that name, the one that was cited last."""
+        source = re.sub(r" (lines|page) [\d,-]+$", "", html.unescape(label))
+        with self._lock:
+            self._follow_disk()
+            for shelf in sorted(self._open, key=lambda shelf: shelf != self._cited_from.get(source)):
+                if source in self._open[shelf]:
+                    parts = self._open[shelf].get(source).parts
+                    return source, "\n".join(part.text for part in parts).split("\n")
+        raise KnowledgeError(f"No document is called {source}. Give a source as a search result names it.")
 
-def _hits(collection: Collection, vector: Vector, words: Sequence[str]) -> Iterator[Hit]:
-    """Each method's candidates are scaled from 0, for the last, to 1, for the best; the two are averaged."""
-    lexical = collection.bm25(words)
-    count = min(_CANDIDATES, collection.size)
-    best = np.argpartition(-lexical, count - 1)[:count]
-    fused: dict[int, float] = {}
-    for scores in (
-        collection.nearest(vector, count),
-        {int(n): float(lexical[n]) for n in best if lexical[n] > 0},
-    ):
-        low, high = min(scores.values(), default=0), max(scores.values(), default=0)
-        for number, score in scores.items():
-            fused[number] = fused.get(number, 0) + ((score - low) / (high - low) if high > low else 1) / 2
-    for number in sorted(fused, key=lambda number: -fused[number])[: _CANDIDATES // 2]:
-        yield Hit(collection.passage(number), fused[number])
+    def _follow_disk(self) -> None:
+        while (shelves := self._shelves.current()) != list(self._open):
+            try:
+                self._open = {shelf: self._open.get(shelf) or self._opened(shelf) for shelf in shelves}
+            except KnowledgeError:
+                if self._shelves.current() == shelves:  # or else a refresh took it away meanwhile
+                    raise
+                continue
+            self._ranking = None
+            if shelves:
+                corpus = Corpus(list(self._open.values()), [shelf.is_minor for shelf in shelves])
+                self._ranking = corpus, Ranker(corpus)
 
-
-def _fenced(passage: Passage) -> str:
-    label = html.escape(" ".join(filter(None, [passage.source, passage.place])))
-    body = "\n".join(filter(None, [passage.heading, passage.text]))
-    return f'<doc source="{label}">\n{_FENCE.sub("&lt;", body)}\n</doc>'
+    def _opened(self, shelf: Shelf) -> Collection:
+        try:
+            return Collection(shelf.folder, self._embedder_name)
+        except Exception as error:  # SQLite, NumPy and Chroma each report damage in their own way
+            raise KnowledgeError(
+                f"The index {shelf.folder} cannot be used: {error}. Make it again with `{shelf.rebuild}`."
+            ) from None

@@ -1,132 +1,154 @@
-"""One collection on disk: Chroma for the vectors, SQLite for the passages and the postings.
-
-VECTORDB/NAME is a link to a finished folder, which never changes. A refresh makes a new folder and
-renames a new link over the old one.
-"""
+"""A collection's files: SQLite for text and postings, plain arrays for what every query needs."""
 
 from __future__ import annotations
 
-import contextlib
 import json
-import os
-import shutil
 import sqlite3
-import tempfile
-from collections.abc import Sequence
+import zlib
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import chromadb
 import numpy as np
 from numpy.typing import NDArray
 
 from ofa.errors import KnowledgeError
-from ofa.knowledge.embedder import Vector
-from ofa.knowledge.terms import postings, terms
+from ofa.knowledge.dense import DenseIndex
+from ofa.knowledge.document import Part, Passage
+from ofa.knowledge.generations import read_manifest
+from ofa.knowledge.terms import postings, terms, words
+from ofa.knowledge.vectors import VECTORS, map_vectors
 
-FORMAT = 1
-_BATCH = 2000
+_DATABASE, _LAYOUT, _SAMPLE = "passages.sqlite", "layout.npy", "sample.npy"
+_SAMPLE_SIZE = 256
+_SCHEMA = """
+PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
+CREATE TABLE files (number INTEGER PRIMARY KEY, name TEXT UNIQUE, url, stamp);
+CREATE TABLE contents (number INTEGER PRIMARY KEY, parts, notes);
+CREATE TABLE passages (
+    number INTEGER PRIMARY KEY, file, heading, text, first_line, last_line, page, lead, unfinished);
+CREATE TABLE postings (term TEXT PRIMARY KEY, numbers, weights);
+CREATE TABLE spellings (initial, length, words, PRIMARY KEY (initial, length));
+"""
+_PASSAGES = f"""passages.number, name, url, {", ".join(Passage._fields)}
+FROM passages JOIN files ON file = files.number"""
 
 
-class Passage(NamedTuple):
-    source: str
-    place: str  # "lines 3-9", "page 2" or nothing
+class StoredFile(NamedTuple):
+    name: str
     url: str
-    heading: str
-    text: str
-
-    @property
-    def searched_text(self) -> str:
-        return f"{self.heading or self.source}\n{self.text}"
+    stamp: str
+    parts: list[Part]
+    notes: list[str]
 
 
-def _chroma(folder: Path | str) -> Any:
-    return chromadb.PersistentClient(str(folder), chromadb.config.Settings(anonymized_telemetry=False))
+class StoredPassage(NamedTuple):
+    source: str
+    url: str
+    passage: Passage
 
 
-def publish(link: Path, embedder: str, passages: Sequence[Passage], vectors: Sequence[Vector]) -> None:
-    """The caller is the collection's only writer."""
-    folder = Path(tempfile.mkdtemp(prefix=f".{link.name}.", dir=link.parent))
-    folder.chmod(link.parent.stat().st_mode & 0o7777)
-    with _chroma(folder / "chroma") as client:
-        configuration = {
-            "hnsw": {"space": "ip", "ef_search": 200, "sync_threshold": min(len(passages) + 1, 1000)}
-        }
-        dense = client.create_collection("vectors", configuration=configuration, embedding_function=None)
-        for start in range(0, len(vectors), _BATCH):
-            batch = vectors[start : start + _BATCH]
-            dense.add(ids=[str(start + offset) for offset in range(len(batch))], embeddings=np.array(batch))
-    with contextlib.closing(sqlite3.connect(folder / "passages.sqlite")) as database, database:
-        database.execute(
-            "CREATE TABLE passages (number INTEGER PRIMARY KEY, source, place, url, heading, text)"
-        )
-        database.execute("CREATE TABLE postings (term TEXT PRIMARY KEY, numbers, weights)")
-        database.executemany(
-            "INSERT INTO passages VALUES (?,?,?,?,?,?)", ((n, *p) for n, p in enumerate(passages))
-        )
-        fitted = postings([terms(passage.searched_text) for passage in passages])
-        rows = ((term, numbers.tobytes(), weights.tobytes()) for term, numbers, weights in fitted)
-        database.executemany("INSERT INTO postings VALUES (?,?,?)", rows)
-    (folder / "manifest.json").write_text(
-        json.dumps({"format": FORMAT, "embedder": embedder, "passages": len(passages)})
-    )
-    new_link = folder.with_name(f"{folder.name}.link")
-    new_link.symlink_to(folder.name)
-    new_link.replace(link)
-    for old in set(link.parent.glob(f".{link.name}.*")) - {folder}:
-        shutil.rmtree(old, ignore_errors=True)
+class StoreWriter:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._database = sqlite3.connect(folder / _DATABASE)
+        self._database.executescript(_SCHEMA)
+        self._layout = array("i")  # each passage's file, section and length
+        self._files = self._sections = 0
 
-
-class Collection:
-    def __init__(self, link: Path, embedder: str) -> None:
-        folder = link.resolve()
-        rebuild = f"Make it again with `ofa index --force --collection {link.name}`."
-        try:
-            manifest = json.loads((folder / "manifest.json").read_text())
-        except (OSError, ValueError) as error:
-            raise KnowledgeError(f"The index {link} cannot be read: {error}. {rebuild}") from None
-        if (manifest["format"], manifest["embedder"]) != (FORMAT, embedder):
-            raise KnowledgeError(
-                f"The index {link} has format {manifest['format']} and the embedder {manifest['embedder']}; "
-                f"this image has format {FORMAT} and {embedder}. {rebuild}"
+    def add(self, file: StoredFile, passages: Iterable[Passage]) -> bool:
+        """Whether it had any."""
+        run, before, heading = self._database.execute, len(self._layout), None
+        content = zlib.compress(json.dumps(file.parts).encode(), 1)
+        run("INSERT INTO files VALUES (?,?,?,?)", (self._files, file.name, file.url, file.stamp))
+        run("INSERT INTO contents VALUES (?,?,?)", (self._files, content, json.dumps(file.notes)))
+        for passage in passages:
+            self._sections += passage.heading != heading or not heading
+            heading = passage.heading
+            run(
+                "INSERT INTO passages VALUES (?,?,?,?,?,?,?,?,?)",
+                (len(self._layout) // 3, self._files, *passage),
             )
-        self.size: int = manifest["passages"]
-        address = f"{(folder / 'passages.sqlite').as_uri()}?immutable=1"
+            self._layout.extend((self._files, self._sections, len(passage.text)))
+        self._files += 1
+        return len(self._layout) > before
+
+    def searched_texts(self) -> Iterator[str]:
+        for _, name, _, *fields in self._database.execute(f"SELECT {_PASSAGES} ORDER BY passages.number"):
+            yield Passage(*fields).searched_text(name)
+
+    def finish(self, vectors: NDArray[np.float16]) -> None:
+        fitted = postings(map(terms, self.searched_texts()))
+        rows = ((term, numbers.tobytes(), weights.tobytes()) for term, numbers, weights in fitted)
+        self._database.executemany("INSERT INTO postings VALUES (?,?,?)", rows)
+        counts = Counter(word for text in self.searched_texts() for word in words(text))
+        spellings = defaultdict(list)
+        for word, _ in counts.most_common():
+            if word.isalpha():
+                spellings[word[0], len(word)].append(word)
+        groups = ((*key, " ".join(group)) for key, group in spellings.items())
+        self._database.executemany("INSERT INTO spellings VALUES (?,?,?)", groups)
+        self._database.commit()
+        self._database.close()
+        np.save(self._folder / _LAYOUT, np.frombuffer(self._layout, np.int32).reshape(-1, 3))
+        np.save(self._folder / _SAMPLE, vectors[:: -(-len(vectors) // _SAMPLE_SIZE)])
+
+
+class StoredFiles:
+    """The text of each file, so that neither a refresh nor the model needs to open the file itself."""
+
+    def __init__(self, folder: Path) -> None:
+        address = f"{(folder.resolve() / _DATABASE).as_uri()}?immutable=1"
         self._database = sqlite3.connect(address, uri=True, check_same_thread=False)
-        # Chroma will not open a read-only folder, but it writes only to its catalogue.
-        self._writable = tempfile.TemporaryDirectory(prefix="ofa-index-")
-        for entry in (folder / "chroma").iterdir():
-            (os.symlink if entry.is_dir() else shutil.copyfile)(entry, Path(self._writable.name, entry.name))
-        self._dense = _chroma(self._writable.name).get_collection("vectors", embedding_function=None)
 
-    def nearest(self, vector: Vector, count: int) -> dict[int, float]:
-        """Cosine similarities, by passage number."""
-        found = self._dense.query(query_embeddings=[vector], n_results=count, include=["distances"])
-        return {
-            int(key): 1 - distance
-            for key, distance in zip(found["ids"][0], found["distances"][0], strict=True)
-        }
+    def stamps(self) -> dict[str, str]:
+        return dict(self._database.execute("SELECT name, stamp FROM files ORDER BY number"))
 
-    def bm25(self, query_terms: Sequence[str]) -> NDArray[np.float32]:
-        scores = np.zeros(self.size, dtype=np.float32)
-        for term in query_terms:
-            for numbers, weights in self._database.execute(
-                "SELECT numbers, weights FROM postings WHERE term=?", [term]
-            ):
-                scores[np.frombuffer(numbers, np.int32)] += np.frombuffer(weights, np.float32)
-        return scores
+    def __contains__(self, name: str) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM files WHERE name = ?", [name]).fetchone())
 
-    def passage(self, number: int) -> Passage:
-        return Passage(
-            *self._database.execute("SELECT * FROM passages WHERE number=?", [number]).fetchone()[1:]
+    def get(self, name: str) -> StoredFile:
+        query = "SELECT url, stamp, parts, notes FROM files JOIN contents USING (number) WHERE name = ?"
+        url, stamp, content, notes = self._database.execute(query, [name]).fetchone()
+        parts = [Part(*fields) for fields in json.loads(zlib.decompress(content))]
+        return StoredFile(name, url, stamp, parts, json.loads(notes))
+
+
+class Collection(StoredFiles):
+    """Everything is opened here, so that a refresh may remove the folder afterwards."""
+
+    def __init__(self, folder: Path, embedder: str) -> None:
+        manifest = read_manifest(folder)
+        if manifest.embedder != embedder:
+            raise KnowledgeError(
+                f"it was made with {manifest.embedder}, and this image embeds with {embedder}"
+            )
+        super().__init__(folder)
+        self.size = manifest.passages
+        self.layout: NDArray[np.int32] = np.load(folder / _LAYOUT)
+        self.sample: NDArray[np.float32] = np.load(folder / _SAMPLE).astype(np.float32)
+        self.vectors: NDArray[np.float16] = map_vectors(folder / VECTORS, self.sample.shape[1])["vector"]
+        self.dense = DenseIndex(folder / "chroma")
+        if len(self.vectors) != self.size or not self.passages(self.dense.nearest(self.sample[0], 1)):
+            raise KnowledgeError("it is incomplete")
+
+    def postings(self, wanted: Sequence[str]) -> Iterator[tuple[str, NDArray[np.int32], NDArray[np.float32]]]:
+        for term, numbers, weights in self._rows("SELECT * FROM postings WHERE term", wanted):
+            yield term, np.frombuffer(numbers, np.int32), np.frombuffer(weights, np.float32)
+
+    def passages(self, numbers: Sequence[int]) -> dict[int, StoredPassage]:
+        rows = self._rows(f"SELECT {_PASSAGES} WHERE passages.number", numbers)
+        return {number: StoredPassage(name, url, Passage(*fields)) for number, name, url, *fields in rows}
+
+    def spellings(self, word: str) -> list[str]:
+        """The words that start like it and are about as long, the commonest of each length first."""
+        query = (
+            "SELECT words FROM spellings WHERE initial = ? AND length BETWEEN ? AND ? ORDER BY length DESC"
         )
+        rows = self._database.execute(query, (word[0], len(word) - 1, len(word) + 1))
+        return " ".join(group for (group,) in rows).split()
 
-    def contents(self) -> list[tuple[Passage, Vector]]:
-        found: list[tuple[int, Vector]] = []
-        for start in range(0, self.size, _BATCH):
-            batch = self._dense.get(ids=list(map(str, range(start, start + _BATCH))), include=["embeddings"])
-            found += zip(map(int, batch["ids"]), batch["embeddings"], strict=True)
-        return [
-            (self.passage(number), vector.astype(np.float32))
-            for number, vector in sorted(found, key=lambda pair: pair[0])
-        ]
+    def _rows(self, select: str, keys: Sequence[object]) -> list[Any]:
+        return self._database.execute(f"{select} IN ({','.join('?' * len(keys))})", keys).fetchall()

@@ -2,40 +2,73 @@
 
 from __future__ import annotations
 
+import math
 import re
+import sys
+import unicodedata
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import Stemmer
 from numpy.typing import NDArray
 
-_COMPOUND = re.compile(r"[^\W_]+(?:(?:[-_.]|::)[^\W_]+)*")
+K1, B = 1.2, 0.6
+_COMPOUND = re.compile(r"[^\W_]+(?:(?:[-_.]|::)[^\W_]+)+|(?<![\w-])-[^\W\d_]\b|(?<=--)[^\W_]+")
 _WORD = re.compile(r"[^\W_]+")
+_HUMPS = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{2,}(?![a-z])")
+_HAS_HUMPS = re.compile(r"\b(?=[A-Za-z0-9]*?(?:[a-z][A-Z]|[A-Z]{2}[a-z]{2}))[A-Za-z0-9]+")
+_ACCENTS = re.compile("[\u0300-\u036f]")
 
 Posting = tuple[str, NDArray[np.int32], NDArray[np.float32]]
 
 
+def _plain(text: str) -> str:
+    return text if text.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
+
+
+def words(text: str) -> list[str]:
+    """In lower case and without accents; MultiFab gives multi and fab as well."""
+    text = _plain(text)
+    humps = " ".join(_HUMPS.findall(" ".join(_HAS_HUMPS.findall(text))))
+    return _WORD.findall(f"{text} {humps}".lower())
+
+
+def stems(plain_words: list[str]) -> list[str]:
+    stemmed: list[str] = Stemmer.Stemmer("english", 0).stemWords(plain_words)
+    return stemmed
+
+
+def identifiers(text: str) -> list[str]:
+    """Such as mem-per-cpu, multifab::copy and -n, whole."""
+    found = _COMPOUND.findall(_plain(text).lower())
+    return [f"--{name}" if name.isalnum() else name for name in found]
+
+
 def terms(text: str) -> list[str]:
-    """Stemmed words, and identifiers such as mem-per-cpu whole as well."""
-    text = text.lower()
-    whole = [compound for compound in _COMPOUND.findall(text) if not compound.isalnum()]
-    return [*Stemmer.Stemmer("english", 0).stemWords(_WORD.findall(text)), *whole]
+    return [*stems(words(text)), *identifiers(text)]
 
 
-def postings(documents: Sequence[list[str]]) -> Iterator[Posting]:
-    """For each term, the documents that have it and what it adds to their rank-bm25 scores."""
-    from rank_bm25 import BM25Okapi
+def postings(documents: Iterable[list[str]]) -> Iterator[Posting]:
+    """For each term, the documents that have it and their rank-bm25 scores for it, less its idf.
 
-    if not any(documents):
-        return
-    fitted = BM25Okapi(documents)
-    damping = fitted.k1 * (1 - fitted.b + fitted.b * np.array(fitted.doc_len) / fitted.avgdl)
-    occurrences = defaultdict(list)
+    The idf follows from the number of documents, so that several collections can be scored as one.
+    """
+    from rank_bm25 import BM25Plus
+
+    # With no delta this is the classic formula, with an idf that stays positive in a tiny collection.
+    fitted = BM25Plus(([*map(sys.intern, document)] for document in documents), k1=K1, b=B, delta=0)
+    damping = fitted.k1 * (1 - fitted.b + fitted.b * np.array(fitted.doc_len) / (fitted.avgdl or 1))
+    occurrences: dict[str, array[int]] = defaultdict(lambda: array("i"))
     for number, counts in enumerate(fitted.doc_freqs):
         for term, count in counts.items():
-            occurrences[term].append((number, count))
-    for term, pairs in occurrences.items():
-        numbers, counts = np.array(pairs, dtype=np.int32).T
-        weights = fitted.idf[term] * counts * (fitted.k1 + 1) / (counts + damping[numbers])
-        yield term, numbers, weights.astype(np.float32)
+            occurrences[term].extend((number, count))
+        counts.clear()
+    for term in sorted(occurrences):
+        numbers, counts = np.frombuffer(occurrences.pop(term), np.int32).reshape(-1, 2).T
+        yield term, numbers, (counts * (fitted.k1 + 1) / (counts + damping[numbers])).astype(np.float32)
+
+
+def idf(documents: int, with_term: int) -> float:
+    return math.log((documents + 1) / with_term)

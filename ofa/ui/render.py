@@ -50,7 +50,14 @@ class Printer:
                     self.line(f"ofa: {text}", RED)
                 case events.ToolStarted(name, arguments):
                     subject = str(
-                        next((arguments[key] for key in ("command", "path", "query") if key in arguments), "")
+                        next(
+                            (
+                                arguments[key]
+                                for key in ("command", "path", "query", "source")
+                                if key in arguments
+                            ),
+                            "",
+                        )
                     )
                     self.line(f"* {name} {subject}", CYAN)
                     self._live_output = 0

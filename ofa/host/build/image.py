@@ -9,7 +9,8 @@ import shutil
 from pathlib import Path
 
 from ofa import __version__
-from ofa.config.collections import load_collections
+from ofa.config.checkouts import fetch_git_sources
+from ofa.config.collections import Collections, load_collections
 from ofa.config.paths import IMAGE_ROOT
 from ofa.errors import tell
 from ofa.host.build import ollama
@@ -74,7 +75,8 @@ def _chosen_gpu(context: Context, asked: str) -> str:
 def _make_stages(workshop: Workshop, gpu: str, base_uri: str) -> None:
     source, keys, stage = workshop.source, workshop.keys, workshop.stage
     recipes = source / "container"
-    embedder = load_collections(source / "collections.toml").embedder
+    collections = load_collections(source / "collections.toml", workshop.cache / "checkouts")
+    embedder = collections.embedder
     stage(
         "ollama",
         f"Fetching Ollama ({gpu})",
@@ -110,15 +112,16 @@ def _make_stages(workshop: Workshop, gpu: str, base_uri: str) -> None:
     stage(
         "embedder",
         f"Exporting {embedder}",
-        [recipes / "export_embedder.py", embedder, keys["export"]],
+        [recipes / "export_embedder.py", recipes / "export_topics.json", embedder, keys["export"]],
         export,
     )
-    inputs = [source / "collections.toml", source / "ofa/knowledge"]
+    fetch_git_sources(collections.all_sources(), workshop.context.environ)
+    inputs = [collections.file, source / "ofa/knowledge", *(each.path for each in collections.all_sources())]
     stage(
         "vectordb",
         "Indexing the documentation",
         [*inputs, keys["base"], keys["python"], keys["embedder"]],
-        lambda folder: _index(workshop, folder),
+        lambda folder: _index(workshop, collections, folder),
         keep=True,
     )
 
@@ -143,10 +146,9 @@ def _install_python(workshop: Workshop, lock: Path, folder: Path) -> None:
     (folder / _PACKAGES / "ofa").mkdir()
 
 
-def _index(workshop: Workshop, folder: Path) -> None:
+def _index(workshop: Workshop, collections: Collections, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    config = workshop.source / "collections.toml"
-    collections = load_collections(config)
+    visible = [collections.file, *(source.path for source in collections.all_sources())]
     for stale in folder.iterdir():
         if stale.is_symlink() and stale.name not in collections.sources:
             shutil.rmtree(stale.resolve())
@@ -155,7 +157,7 @@ def _index(workshop: Workshop, folder: Path) -> None:
         *(Mount(workshop.cache / name, IMAGE_ROOT / name) for name in ("python", "embedder")),
         Mount(workshop.source / "ofa", IMAGE_ROOT / "python" / _PACKAGES / "ofa"),
         Mount(folder, Path("/out/vectordb"), writable=True),
-        *(Mount.in_place(path) for path in (config, *collections.paths()) if path.exists()),
+        *(Mount.in_place(path) for path in visible if path.exists()),
     ]
     command = exec_command(workshop.context.apptainer(), workshop.cache / "base", mounts, network=True)
     variables = [
@@ -164,7 +166,8 @@ def _index(workshop: Workshop, folder: Path) -> None:
         "APPTAINERENV_OFA_ROOT=/out",
         "SINGULARITYENV_OFA_ROOT=/out",
     ]
-    workshop.run("env", *variables, *command, "-m", "ofa", "index", f"--config={config}")
+    places = [f"--config={collections.file}", f"--checkouts={workshop.cache / 'checkouts'}"]
+    workshop.run("env", *variables, *command, "-m", "ofa", "index", *places)
 
 
 def _make_image(workshop: Workshop, gpu: str, compression: str, output: Path) -> None:

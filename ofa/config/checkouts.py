@@ -1,0 +1,49 @@
+"""Fetching git sources. The launcher does it on the host, where the user's credentials are."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping
+
+from ofa.config.collections import Source
+from ofa.errors import ConfigError, tell
+
+_TIMEOUT_SECONDS = 1800
+
+
+def fetch_git_sources(sources: Iterable[Source], environ: Mapping[str, str]) -> None:
+    """One that cannot be fetched is left as it was, or missing."""
+    for source in {source.path: source for source in sources if source.git}.values():
+        try:
+            _fetch(source, environ)
+        except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+            cause = (error.stderr or b"no answer").decode(errors="replace").strip().partition("\n")[0]
+            tell(f"Cannot fetch {source.rev} of {source.git}: {cause}. Check git, rev and the network.")
+
+
+def _fetch(source: Source, environ: Mapping[str, str]) -> None:
+    program = shutil.which("git", path=environ.get("PATH"))
+    if not program:
+        raise ConfigError(f"{source.git} needs git, which is not on PATH. Load it, or use a path source.")
+    environment = {name: value for name, value in environ.items() if name != "GIT_INDEX_FILE"}
+    environment.update(
+        GIT_DIR=str(source.path.parent / ".git"), GIT_WORK_TREE=str(source.path), GIT_TERMINAL_PROMPT="0"
+    )
+
+    def git(*arguments: str, check: bool = True) -> str:
+        return subprocess.run(
+            [program, *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            cwd=source.path,
+            env=environment,
+            timeout=_TIMEOUT_SECONDS,
+            check=check,
+        ).stdout.decode()
+
+    source.path.mkdir(parents=True, exist_ok=True)
+    git("init", "--quiet")
+    if git("rev-parse", "--verify", "--quiet", "HEAD", check=False).strip() != source.rev:
+        git("fetch", "--quiet", "--depth=1", "--", source.git, source.rev)
+        git("checkout", "--quiet", "--force", "--detach", "FETCH_HEAD")

@@ -1,0 +1,85 @@
+"""--add-private, --list-private and --forget-private, in the image."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import re
+from itertools import count
+from pathlib import Path
+
+from ofa.config.collections import COLLECTION_NAME, Source
+from ofa.config.paths import Paths
+from ofa.errors import ConfigError, KnowledgeError, did_you_mean, printable, tell
+from ofa.image.indexing import indexing_options, summary
+from ofa.knowledge.generations import drop, only_writer, published, read_manifest
+from ofa.knowledge.refresh import Refresh
+
+
+def private(arguments: argparse.Namespace) -> int:
+    store = Paths.find(os.environ).private_store()
+    if arguments.list_private:
+        origins = _origins(store)
+        for name, origin in origins.items():
+            print(printable(f"{name}: {summary(store / name)}\n    {origin}"))
+        if not origins:
+            tell("You have no private collection. Add one with `ofa --add-private DIR`.")
+        return 0
+    with only_writer(store):
+        if arguments.add_private:
+            _add(store, arguments)
+        else:
+            _forget(store, arguments.forget_private)
+    return 0
+
+
+def _origins(store: Path) -> dict[str, str]:
+    origins = dict.fromkeys(published(store), "")
+    for name in origins:
+        with contextlib.suppress(KnowledgeError):
+            origins[name] = read_manifest(store / name).origins[0]
+    return origins
+
+
+def _add(store: Path, arguments: argparse.Namespace) -> None:
+    folder = arguments.add_private.resolve(strict=True)
+    name = _name(folder, arguments.private_name, _origins(store))
+    options = indexing_options()._replace(private=True, ocr=arguments.private_ocr or "auto")
+    if session := getattr(arguments, "session", None):
+        from ofa.image.vision import PageReader
+
+        options = options._replace(vision=PageReader(session).read)
+    Refresh(store / name, [Source(folder)], options).run()
+
+
+def _name(folder: Path, asked: str | None, origins: dict[str, str]) -> str:
+    if asked is not None:
+        if not COLLECTION_NAME.fullmatch(asked) or asked == "all":
+            raise ConfigError(
+                f"{asked!r} cannot name a collection. Use letters, digits, _ and -, but not all."
+            )
+        if origins.get(asked) not in (None, "", str(folder)):
+            raise ConfigError(
+                f"{asked} already holds {origins[asked]}. Choose another name, or `--forget-private {asked}`."
+            )
+        return asked
+    known = [name for name, origin in origins.items() if origin == str(folder)]
+    stem = re.sub(r"[^\w-]+", "-", folder.name).strip("-")[:50] or "data"
+    candidates = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    return known[0] if known else next(name for name in candidates if name != "all" and not origins.get(name))
+
+
+def _forget(store: Path, asked: str) -> None:
+    unfinished = [path.name.split(".")[1] for path in store.glob(".*.work")]
+    names = sorted({*published(store), *unfinished})
+    if asked != "all" and asked not in names:
+        hint = did_you_mean(asked, names) if names else "You have none."
+        raise ConfigError(f"There is no private collection {asked}. {hint}")
+    for name in names if asked == "all" else [asked]:
+        drop(store / name)
+        if left := list(store.glob(f".{name}.*")):
+            raise KnowledgeError(
+                f"{left[0]} cannot be removed yet. Close your chats, then delete that folder."
+            )
+        tell(f"Forgot {name}. Your own files are untouched.")

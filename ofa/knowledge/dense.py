@@ -1,0 +1,61 @@
+"""The nearest-neighbour index: Chroma, holding vectors only."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import sqlite3
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+_BATCH = 5000
+_CATALOGUE = "chroma.sqlite3"
+
+
+def write_dense(folder: Path, vectors: NDArray[np.float16], threads: int) -> None:
+    import chromadb
+
+    # With this threshold Chroma saves once, at the end, and leaves nothing for a reader to replay.
+    graph = {"space": "ip", "ef_search": 150, "sync_threshold": max(2, len(vectors)), "num_threads": threads}
+    settings = chromadb.config.Settings(anonymized_telemetry=False)
+    with chromadb.PersistentClient(str(folder), settings) as client:  # type: ignore[attr-defined]
+        dense = client.create_collection("vectors", configuration={"hnsw": graph}, embedding_function=None)
+        for start in range(0, len(vectors), _BATCH):
+            batch = vectors[start : start + _BATCH].astype(np.float32)
+            dense.add(ids=[str(start + offset) for offset in range(len(batch))], embeddings=batch)
+    # Every reader copies the catalogue. Its row for each vector serves only filters and metadata.
+    with contextlib.closing(sqlite3.connect(folder / _CATALOGUE)) as catalogue:
+        catalogue.executescript("DELETE FROM embeddings; VACUUM")
+
+
+class DenseIndex:
+    """Through Chroma's engine alone, since its Python client takes longer to import than all the rest."""
+
+    def __init__(self, folder: Path) -> None:
+        import chromadb_rust_bindings as engine
+
+        # Chroma will not open a read-only folder, but it writes only to its catalogue.
+        self._writable = tempfile.TemporaryDirectory(prefix="ofa-index-")
+        for entry in folder.iterdir():
+            (os.symlink if entry.is_dir() else shutil.copyfile)(entry, Path(self._writable.name, entry.name))
+        address = f"{self._writable.name}/{_CATALOGUE}"
+        with contextlib.closing(sqlite3.connect(address)) as catalogue:
+            (self._id,) = catalogue.execute("SELECT id FROM collections").fetchone()
+        self._engine = engine.Bindings(
+            allow_reset=False,
+            sqlite_db_config=engine.SqliteDBConfig(
+                url=address, hash_type=engine.MigrationHash.MD5, migration_mode=engine.MigrationMode.Validate
+            ),
+            persist_path=self._writable.name,
+            hnsw_cache_size=64,
+        )
+
+    def nearest(self, vector: NDArray[np.float32], count: int) -> list[int]:
+        found = self._engine.query(
+            self._id, None, [vector], count, None, None, [], "default_tenant", "default_database"
+        )
+        return list(map(int, found.ids[0]))

@@ -1,0 +1,34 @@
+"""What readers make of a file, and what the index keeps of it."""
+
+from __future__ import annotations
+
+from pathlib import PurePosixPath
+from typing import Literal, NamedTuple
+
+Syntax = Literal["markdown", "rst", "latex", "code", "prose"]
+HEADING_SEPARATOR = " > "
+
+
+class Part(NamedTuple):
+    """A whole file as text, or one page of it."""
+
+    text: str
+    syntax: Syntax
+    page: int = 0
+    title: str = ""  # of the section that the page is in
+
+
+class Passage(NamedTuple):
+    heading: str
+    text: str
+    first_line: int  # of the text that `read_doc` shows, which for a text file is the file itself
+    last_line: int
+    page: int = 0
+    lead: str = ""  # a split table's header, shown unless the passage before is
+    unfinished: bool = False  # the next passage completes it
+
+    def searched_text(self, source: str) -> str:
+        """The nearest folder and the file's name often say which cluster or class a passage is about."""
+        path = PurePosixPath(source)
+        place = " ".join([*path.parts[1:-1][-2:], path.stem])
+        return "\n".join(filter(None, [f"{place}: {self.heading}", self.lead, self.text]))
