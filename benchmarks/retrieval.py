@@ -1,0 +1,185 @@
+"""ofa's retrieval beside the baseline. After `make image`: PYTHONPATH=. build/dev/bin/python THIS --help."""
+
+import argparse
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from retrieval_sides import BUILD, EMBEDDER, Baseline, Ofa
+
+from ofa.errors import KnowledgeError
+from ofa.knowledge.chunking import passages
+from ofa.knowledge.embedder import Embedder
+from ofa.knowledge.generations import work_folder
+from ofa.knowledge.readers import read_document
+from ofa.knowledge.vectors import KnownVectors
+
+QUESTIONS = Path(__file__).with_name("retrieval_questions")
+LIBRARY = BUILD / "cache/python/lib/python3.12"
+MODULES = """
+argparse calendar concurrent/futures/* configparser contextlib csv dataclasses difflib fnmatch fractions
+functools graphlib heapq json/* logging/* queue random shlex shutil statistics subprocess tarfile tempfile
+textwrap urllib/parse uuid
+"""
+
+
+def load_questions(path):
+    return [json.loads(line) for line in path.read_text().splitlines() if line.strip()]
+
+
+def copy(source, target):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)
+
+
+def built_in_corpus(name, folder):
+    if name == "python":
+        for path in (path for module in MODULES.split() for path in LIBRARY.glob(f"{module}.py")):
+            copy(path, folder / path.relative_to(LIBRARY))
+        return folder
+    for page in (BUILD / "cache/base/ofa/docs").glob(
+        "*/*.html"
+    ):  # as Markdown, since the baseline reads no HTML
+        target = folder / page.parent.name / f"{page.stem}.md"
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_text(read_document(page, None)[0].text)
+    return folder
+
+
+def answered(questions, run, limit=None):
+    def plain(text):
+        return " ".join(text.lower().split())
+
+    contexts = [plain(answer["context"][:limit]) for answer in run.answers()]
+    found = [
+        any(plain(each) in context for each in question["evidence"])
+        for question, context in zip(questions, contexts, strict=True)
+    ]
+    return f"{np.mean(found):.0%}"
+
+
+def compare(what, ours, theirs):
+    speed, memory = theirs.seconds / ours.seconds, theirs.megabytes / ours.megabytes
+    print(f"{what}: ofa {ours}; baseline {theirs}; {speed:.1f}x faster, 1/{memory:.1f} of the memory")
+
+
+def latencies(run):
+    return np.percentile([answer["ms"] for answer in run.answers()], [50, 95])
+
+
+def compare_queries(ours, theirs):
+    for what, own, other in zip(
+        ("median", "95th percentile"), latencies(ours), latencies(theirs), strict=True
+    ):
+        print(f"query, {what}: ofa {own:.1f} ms; baseline {other:.1f} ms; {other / own:.1f}x faster")
+
+
+def first_result(side, questions):
+    return sorted(side.search(questions[:1]) for _ in range(3))[1]
+
+
+def quality(arguments, work):
+    if bool(arguments.set) == bool(arguments.corpus and arguments.questions):
+        raise SystemExit("Give --set, or --corpus with --questions.")
+    corpus = built_in_corpus(arguments.set, work / "docs") if arguments.set else arguments.corpus.resolve()
+    questions = load_questions(arguments.questions or QUESTIONS / f"{arguments.set}.jsonl")
+    ofa, baseline = Ofa(work, corpus), Baseline(work / "baseline", corpus)
+    if not (work / "baseline").exists():
+        compare("indexing", ofa.index(), baseline.index())
+    ofa.index()
+    ours, theirs = ofa.search(questions), baseline.search(questions)
+    print(f"answered, of {len(questions)}, in 2,000 and 6,000 characters:")
+    print(f"  ofa {answered(questions, ofa.search(questions, 2000))}, {answered(questions, ours)}")
+    cut = ", ".join(answered(questions, theirs, limit) for limit in (2000, 6000))
+    print(f"  baseline {cut}; {answered(questions, theirs)} in all of its 30,000")
+    compare_queries(ours, theirs)
+
+
+def source_code(folder, count):
+    """Copies the build's Python files until they make this many passages, and returns what is embedded."""
+    texts = []
+    for top in (LIBRARY, BUILD / "cache/export/lib/python3.12"):
+        for path in sorted(top.rglob("*.py")):
+            name = f"{top.parts[-3]}/{path.relative_to(top)}"
+            try:
+                texts += [
+                    each.searched_text(f"{folder.name}/{name}")
+                    for each in passages(read_document(path, None))
+                ]
+            except KnowledgeError:
+                continue
+            copy(path, folder / name)
+            if len(texts) >= count:
+                return texts
+    raise SystemExit(f"The build's Python files make only {len(texts)} passages.")
+
+
+def scale(arguments, work):
+    """Vectors are stand-ins, scattered around real ones. Embedding is timed by `quality`."""
+    questions, corpus = load_questions(QUESTIONS / "python.jsonl") * 3, work / "code"
+    ofa, more = Ofa(work, corpus), work / "more"
+    baselines = {
+        "the same files": Baseline(work / "same", corpus),
+        "as many chunks": Baseline(work / "many", more),
+    }
+    if not corpus.exists():
+        texts, embedder = source_code(corpus, arguments.passages), Embedder(EMBEDDER)
+        real = np.array(list(embedder.passages(texts[:: max(1, len(texts) // 500)], 2)))
+        vectors = np.repeat(real, -(-len(texts) // len(real)), axis=0)[: len(texts)]
+        vectors += np.random.default_rng(0).standard_normal(vectors.shape, np.float32) * 0.015
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        ofa.store.mkdir()
+        known = KnownVectors(embedder.name, embedder.dimensions, work_folder(ofa.store / "docs"), None)
+        known.add(zip(map(known.key, texts), vectors, strict=True))
+        print(f"indexing {len(texts)} passages, less the embedding: {ofa.index()}")
+        if not arguments.alone:
+            np.save(work / "vectors.npy", vectors)
+            source_code(more, arguments.passages * 6)
+            for what, baseline in baselines.items():
+                chunks = baseline.index(work / "vectors.npy", str(arguments.passages)).output.strip()
+                print(f"baseline with {what}: {chunks} chunks")
+    ofa.index()
+    start, ours = first_result(ofa, questions), ofa.search(questions)
+    print(f"first result: {start}; query, median and 95th percentile: {latencies(ours).round(1)} ms")
+    for what, baseline in {} if arguments.alone else baselines.items():
+        compare(f"first result, {what}", start, first_result(baseline, questions))
+        compare_queries(ours, baseline.search(questions))
+
+
+def unchanged(arguments, work):
+    for number in range(arguments.files):
+        path = work / f"notes/{number // 100}/{number}.txt"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"Run {number} converged.")
+    ofa = Ofa(work, work / "notes")
+    ofa.index()
+    print(f"refresh of {arguments.files} unchanged files: {sorted(ofa.index() for _ in range(3))[1]}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", type=Path, help="keep the indices here, and use them again")
+    commands = parser.add_subparsers(required=True)
+
+    def command(function, summary):
+        subparser = commands.add_parser(function.__name__, help=summary)
+        subparser.set_defaults(function=function)
+        return subparser.add_argument
+
+    add = command(quality, "answers in the context, indexing and queries")
+    add("--set", choices=("slurm", "python"), help="one of ofa's own, model-labelled question sets")
+    add("--corpus", type=Path, help="a folder of text files")
+    add("--questions", type=Path, help='JSON Lines, each with a "question" and a list of "evidence"')
+    add = command(scale, "start-up and queries on a large index")
+    add("--passages", type=int, default=30_000)
+    add("--alone", action="store_true", help="without the baseline")
+    command(unchanged, "a refresh with nothing to do")("--files", type=int, default=10_000)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        arguments.function(arguments, (arguments.work or Path(temporary)).resolve())
+
+
+if __name__ == "__main__":
+    main()
