@@ -20,7 +20,7 @@ def write_dense(folder: Path, vectors: NDArray[np.float16], threads: int) -> Non
     import chromadb
 
     # With this threshold Chroma saves once, at the end, and leaves nothing for a reader to replay.
-    graph = {"space": "ip", "ef_search": 150, "sync_threshold": max(2, len(vectors)), "num_threads": threads}
+    graph = {"space": "ip", "ef_search": 100, "sync_threshold": max(2, len(vectors)), "num_threads": threads}
     settings = chromadb.config.Settings(anonymized_telemetry=False)
     with chromadb.PersistentClient(str(folder), settings) as client:  # type: ignore[attr-defined]
         dense = client.create_collection("vectors", configuration={"hnsw": graph}, embedding_function=None)

@@ -59,14 +59,14 @@ def understand(text: str, earlier: str, corpus: Corpus, embedder: Embedder) -> Q
     postings = corpus.postings(_terms(text))
     if (corrected := _spelled_right(text, postings, corpus, embedder)) != text:
         text, postings = corrected, corpus.postings(_terms(corrected))
-    weights, vector = dict.fromkeys(_terms(text), 1.0), embedder.query(text)
+    weights, vector = dict.fromkeys(_terms(text), 1.0), embedder.query(_ends(text))
     own_words = "\n".join(line for line in text.split("\n") if _SENTENCE.match(line) or _TROUBLE.search(line))
     if own_words and len(own_words) < len(text) * 0.8:  # a paste would otherwise find only look-alike pastes
-        vector = vector + embedder.query(own_words)
+        vector = vector + embedder.query(_ends(own_words))
         weights = dict.fromkeys(weights, _PASTED_WEIGHT) | dict.fromkeys(_terms(own_words), 1.0)
     if earlier and is_follow_up(text):
         earlier = _essence(earlier)
-        vector = vector + 2 * embedder.query(f"{earlier} {text}")
+        vector = vector + 2 * embedder.query(f"{_ends(earlier)} {text}")
         weights = dict.fromkeys(_terms(earlier), _EARLIER_WEIGHT) | weights
         postings = corpus.postings(list(weights))
     pairs = pairwise(word.strip("?.,:;\"'()") for word in text.lower().split())
@@ -88,14 +88,17 @@ def _terms(text: str) -> list[str]:
     )
 
 
+def _ends(text: str) -> str:
+    """Embedding takes time by the word, and a question is at the start or the end."""
+    return text if len(text) < 320 else f"{text[:180]} {text[-140:]}"
+
+
 def _essence(text: str) -> str:
     """Of a long paste: the question at its start or end, and the lines that report trouble, once each."""
     text = text.encode(errors="replace").decode().strip()
     if len(text) <= _MAX_CHARS:
         return text
-    shortened = (
-        line.strip() if len(line) < 400 else f"{line[:250]} {line[-150:]}" for line in text.splitlines()
-    )
+    shortened = (_ends(line.strip()) for line in text.splitlines())
     lines = list({re.sub(r"\d+", "", line): line for line in shortened if line}.values())
     troubled = [line for line in lines if _TROUBLE.search(line)]
     kept, room = set(), _MAX_CHARS

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import io
 import json
+import logging
 import re
 import subprocess
 import tempfile
@@ -86,6 +87,7 @@ def _as_text(content: bytes, suffix: str) -> Part:
 
 
 def _decoded(content: bytes) -> str:
+    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of every empty file
     encodings = ["utf-8", "windows-1252", "latin-1"]  # tried after a byte-order mark's
     text = UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
     if "\0" in text:
