@@ -39,9 +39,7 @@ def built_in_corpus(name, folder):
         for path in (path for module in MODULES.split() for path in LIBRARY.glob(f"{module}.py")):
             copy(path, folder / path.relative_to(LIBRARY))
         return folder
-    for page in (BUILD / "cache/base/ofa/docs").glob(
-        "*/*.html"
-    ):  # as Markdown, since the baseline reads no HTML
+    for page in (BUILD / "cache/base/ofa/docs").glob("*/*.html"):  # as Markdown, since the baseline reads no HTML
         target = folder / page.parent.name / f"{page.stem}.md"
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(read_document(page, None)[0].text)
@@ -70,9 +68,7 @@ def latencies(run):
 
 
 def compare_queries(ours, theirs):
-    for what, own, other in zip(
-        ("median", "95th percentile"), latencies(ours), latencies(theirs), strict=True
-    ):
+    for what, own, other in zip(("median", "95th percentile"), latencies(ours), latencies(theirs), strict=True):
         print(f"query, {what}: ofa {own:.1f} ms; baseline {other:.1f} ms; {other / own:.1f}x faster")
 
 
@@ -104,10 +100,7 @@ def source_code(folder, count):
         for path in sorted(top.rglob("*.py")):
             name = f"{top.parts[-3]}/{path.relative_to(top)}"
             try:
-                texts += [
-                    each.searched_text(f"{folder.name}/{name}")
-                    for each in passages(read_document(path, None))
-                ]
+                texts += [each.searched_text(f"{folder.name}/{name}") for each in passages(read_document(path, None))]
             except KnowledgeError:
                 continue
             copy(path, folder / name)
@@ -120,10 +113,7 @@ def scale(arguments, work):
     """Vectors are stand-ins, scattered around real ones. Embedding is timed by `quality`."""
     questions, corpus = load_questions(QUESTIONS / "python.jsonl") * 3, work / "code"
     ofa, more = Ofa(work, corpus), work / "more"
-    baselines = {
-        "the same files": Baseline(work / "same", corpus),
-        "as many chunks": Baseline(work / "many", more),
-    }
+    baselines = {"the same files": Baseline(work / "same", corpus), "as many chunks": Baseline(work / "many", more)}
     if not corpus.exists():
         texts, embedder = source_code(corpus, arguments.passages), Embedder(EMBEDDER)
         real = np.array(list(embedder.passages(texts[:: max(1, len(texts) // 500)], 2)))

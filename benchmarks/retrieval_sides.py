@@ -47,9 +47,7 @@ def measure(command, questions=(), **variables):
         stdin.writelines(json.dumps(question) + "\n" for question in questions)
         stdin.seek(0)
         started, peaks, ticks = time.perf_counter(), {}, 0
-        process = subprocess.Popen(
-            command, stdin=stdin, stdout=out, stderr=err, env={**os.environ, **variables}
-        )
+        process = subprocess.Popen(command, stdin=stdin, stdout=out, stderr=err, env={**os.environ, **variables})
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             if (ticks := ticks + 1) % 5 == 0:
                 _note_peaks(process.pid, peaks)

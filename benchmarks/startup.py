@@ -51,9 +51,7 @@ def seconds_to_first_token(user):
 
 def stop_model(user):
     user.output("ofa stop")
-    wait_for(
-        lambda: "ofa" not in user.queue("%j") and set(user.processes().values()) <= {"sleep 3600"}, "rest"
-    )
+    wait_for(lambda: "ofa" not in user.queue("%j") and set(user.processes().values()) <= {"sleep 3600"}, "rest")
 
 
 def report(label, samples, note=""):

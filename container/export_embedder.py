@@ -11,10 +11,7 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 from sentence_transformers import SentenceTransformer
 
 # What these families were trained with, which their files do not record.
-PREFIXES = {
-    "e5-": ("query: ", "passage: "),
-    "bge-": ("Represent this sentence for searching relevant passages: ", ""),
-}
+PREFIXES = {"e5-": ("query: ", "passage: "), "bge-": ("Represent this sentence for searching relevant passages: ", "")}
 
 
 class Pooled(torch.nn.Module):  # type: ignore[misc]
@@ -35,10 +32,7 @@ def everyday_axis(model: Any, prefix: str) -> dict[str, Any]:
         for topic in ("everyday", "work")
     )
     direction = 2 * (everyday - work) / ((everyday - work) ** 2).sum()
-    return {
-        "everyday_direction": direction.tolist(),
-        "everyday_offset": float(direction @ (everyday + work) / 2),
-    }
+    return {"everyday_direction": direction.tolist(), "everyday_offset": float(direction @ (everyday + work) / 2)}
 
 
 def export(name: str, folder: Path) -> None:
@@ -59,11 +53,7 @@ def export(name: str, folder: Path) -> None:
         )
         # Seven-bit weights, since processors without VNNI overflow on eight.
         quantize_dynamic(
-            full_precision,
-            folder / "model.onnx",
-            weight_type=QuantType.QInt8,
-            per_channel=True,
-            reduce_range=True,
+            full_precision, folder / "model.onnx", weight_type=QuantType.QInt8, per_channel=True, reduce_range=True
         )
     model.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
     query, passage = next((pair for family, pair in PREFIXES.items() if family in Path(name).name), ("", ""))

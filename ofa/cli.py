@@ -141,9 +141,7 @@ def _is_about_private_data(arguments: argparse.Namespace) -> bool:
         raise ConfigError("--private-name and --private-ocr go with --add-private DIR.")
     asked = bool(arguments.add_private or arguments.list_private or arguments.forget_private is not None)
     if asked and arguments.question:
-        raise ConfigError(
-            f"{arguments.question[0]!r} is left over. Give one folder or name, and ask afterwards."
-        )
+        raise ConfigError(f"{arguments.question[0]!r} is left over. Give one folder or name, and ask afterwards.")
     return asked
 
 

@@ -43,9 +43,7 @@ class Approvals:
             return "this chat is read-only."
         if self._ask is None:
             needed = "all" if request.action is Action.JOB else "auto"
-            return (
-                f"it needs approval and there is no terminal to ask on. The user can pass --approve {needed}."
-            )
+            return f"it needs approval and there is no terminal to ask on. The user can pass --approve {needed}."
         answer = self._ask(request)
         if answer.always:
             self._always.add(request)

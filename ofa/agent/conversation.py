@@ -25,9 +25,7 @@ class Conversation:
 
     def ask(self, question: str, documents: str) -> None:
         content = f"{documents}\n\n{question}" if documents else question
-        self._entries.append(
-            _Entry(Message("user", content), question if documents else None, starts_turn=True)
-        )
+        self._entries.append(_Entry(Message("user", content), question if documents else None, starts_turn=True))
 
     def add(self, message: Message) -> None:
         bulky = message.role == "tool" and len(message.content) > 4 * len(_DROPPED)

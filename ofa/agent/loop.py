@@ -37,9 +37,7 @@ class Agent:
         """Whether the model got to the end. Ctrl-C leaves the conversation fit to go on."""
         ok = False
         try:
-            self.conversation.ask(
-                question, self._documentation.context_for(question) if self._documentation else ""
-            )
+            self.conversation.ask(question, self._documentation.context_for(question) if self._documentation else "")
             ok = self._work()
         except OfaError as error:
             self._emit(events.Failure(str(error)))
@@ -63,15 +61,9 @@ class Agent:
                 attempts.append(attempt)
             if setbacks >= MAX_SETBACKS:
                 break
-        cause = (
-            f"{setbacks} failed or repeated calls in a row"
-            if setbacks >= MAX_SETBACKS
-            else f"{MAX_STEPS} steps"
-        )
+        cause = f"{setbacks} failed or repeated calls in a row" if setbacks >= MAX_SETBACKS else f"{MAX_STEPS} steps"
         self._emit(events.Notice(f"Stopping after {cause}."))
-        self.conversation.add(
-            Message("user", "Use no more tools. Answer as far as you can, and say what is not done.")
-        )
+        self.conversation.add(Message("user", "Use no more tools. Answer as far as you can, and say what is not done."))
         self._reply(())
         return False
 
@@ -82,9 +74,7 @@ class Agent:
                 self._emit(events.ToolStarted(call.name, call.arguments))
                 tool = self._tools.get(call.name)
                 outcomes.append(
-                    tool.run(call.arguments)
-                    if tool
-                    else failed(f"No such tool. Use: {', '.join(self._tools)}.")
+                    tool.run(call.arguments) if tool else failed(f"No such tool. Use: {', '.join(self._tools)}.")
                 )
                 self._emit(events.ToolFinished(call.name, outcomes[-1].ok, outcomes[-1].for_person))
         finally:
@@ -127,11 +117,7 @@ class Agent:
                 self._emit(events.Text(delta.text))
             if delta.call and tools:
                 calls.append(delta.call)
-            text, thinking, cut_short = (
-                text + delta.text,
-                thinking + delta.thinking,
-                cut_short or delta.cut_short,
-            )
+            text, thinking, cut_short = (text + delta.text, thinking + delta.thinking, cut_short or delta.cut_short)
         if cut_short:
             self._emit(events.Notice("The reply reached the limit of OFA_NUM_PREDICT or OFA_NUM_CTX."))
         elif not text.strip() and not calls:

@@ -21,12 +21,8 @@ def system_prompt(
     elif settings.sandbox.network == "host":
         facts.append("At this site, your commands and jobs do have the network.")
     if has_workbench and settings.sandbox.software == "host":
-        facts.append(
-            "The node's own software is visible, so `module avail`, `module load` and the site's MPI work."
-        )
+        facts.append("The node's own software is visible, so `module avail`, `module load` and the site's MPI work.")
     elif has_workbench:
-        facts.append(
-            "You have bash, git, make, gcc, g++, gfortran and Python, but no `module` command and no MPI."
-        )
+        facts.append("You have bash, git, make, gcc, g++, gfortran and Python, but no `module` command and no MPI.")
     sandbox = [layered_text("AGENTS.md", layers)] if has_workbench else []
     return "\n\n".join([layered_text("prompts/common.md", layers), mode.prompt, *sandbox, "\n".join(facts)])

@@ -30,9 +30,7 @@ class Shell:
         self._inbox: queue.Queue[tuple[Channel, dict[str, Any] | None]] = queue.Queue()
         self._running = False
 
-    def run(
-        self, command: str, timeout: float, on_output: Callable[[str], None], judge_job: JudgeJob
-    ) -> Finished:
+    def run(self, command: str, timeout: float, on_output: Callable[[str], None], judge_job: JudgeJob) -> Finished:
         """Ctrl-C and the timeout end the command's whole process group."""
         shell, _ = self._channels = self._channels or self._start()
         self._running = True
@@ -63,9 +61,7 @@ class Shell:
                 if self._running:
                     inbox.put((channel, message))
                 elif channel is launcher:
-                    launcher.send(
-                        refusal="a background process cannot ask for approval. Submit in the foreground."
-                    )
+                    launcher.send(refusal="a background process cannot ask for approval. Submit in the foreground.")
             if channel is shell:
                 inbox.put((shell, None))
 

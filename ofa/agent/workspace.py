@@ -28,16 +28,12 @@ class Workspace:
             raise ToolError("A path cannot hold a NUL character or half of a surrogate pair.") from None
         holders = [folder for folder in self._folders if path.is_relative_to(folder)]
         if not holders:
-            raise ToolError(
-                f"{name} is outside the bound folders: {', '.join(map(str, self._folders)) or 'none'}."
-            )
+            raise ToolError(f"{name} is outside the bound folders: {', '.join(map(str, self._folders)) or 'none'}.")
         holder = max(holders, key=lambda folder: len(folder.parts))
         if writing and not self._folders[holder]:
             raise ToolError(f"{holder} is read-only here.")
         if writing and set(path.relative_to(holder).parts) & set(AUTORUN_NAMES):
-            raise ToolError(
-                f"{name} is protected, since other tools run what is there. Ask the user to change it."
-            )
+            raise ToolError(f"{name} is protected, since other tools run what is there. Ask the user to change it.")
         return path
 
     @contextlib.contextmanager

@@ -44,9 +44,7 @@ class Collections(NamedTuple):
             if name not in self.sources:
                 raise ConfigError(f"{self.file} has no collection {name}. {did_you_mean(name, self.sources)}")
         if not self.sources:
-            raise ConfigError(
-                f"{self.file} names no collection. Add [[collections.NAME.sources]] with a path."
-            )
+            raise ConfigError(f"{self.file} names no collection. Add [[collections.NAME.sources]] with a path.")
         return self._replace(sources={name: self.sources[name] for name in names or self.sources})
 
     def all_sources(self) -> list[Source]:

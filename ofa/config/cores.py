@@ -16,9 +16,7 @@ def usable_cores(environ: Mapping[str, str]) -> int:
 
 
 def physical_cores(environ: Mapping[str, str]) -> int:
-    siblings = [
-        Path(f"/sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") for n in os.sched_getaffinity(0)
-    ]
+    siblings = [Path(f"/sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") for n in os.sched_getaffinity(0)]
     cores = {path.read_text() if path.exists() else str(path) for path in siblings}
     return min(len(cores), usable_cores(environ))
 

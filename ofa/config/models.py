@@ -144,9 +144,7 @@ def _from_json(path: Path, name: str) -> dict[str, float]:
     try:
         entries = json.loads(read_text(path))
     except ValueError as error:
-        raise ConfigError(
-            f"{path} is not valid JSON: {error}. Correct it or unset OFA_MODELS_JSON."
-        ) from None
+        raise ConfigError(f"{path} is not valid JSON: {error}. Correct it or unset OFA_MODELS_JSON.") from None
     if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
         raise ConfigError(f'{path} must map model ids to parameters: {{"{name}": {{"top_k": 40}}}}.')
     parameters: dict[str, float] = entries.get(name) or entries.get(f"{name}:latest") or {}

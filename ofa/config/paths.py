@@ -124,9 +124,7 @@ class Paths(NamedTuple):
         found = folder.stat()
         is_ours = (folder / ".lock").exists() or not any(folder.iterdir())
         if found.st_uid != os.getuid() or not is_ours or folder == self.vectordb:
-            raise ConfigError(
-                f"{folder} is in other use. Set OFA_PRIVATE_VECTORDB to a new folder of your own."
-            )
+            raise ConfigError(f"{folder} is in other use. Set OFA_PRIVATE_VECTORDB to a new folder of your own.")
         if found.st_mode & 0o077:
             folder.chmod(0o700)
         return folder

@@ -14,9 +14,7 @@ def describe(status: Mapping[str, Any]) -> str:
             return "Asking Slurm for the model's allocation"
         start = status.get("start")
         expected = time.strftime("%a %H:%M", time.localtime(start)) if start else "not known yet"
-        return (
-            f"Queued{job}: {status.get('reason') or 'waiting for the scheduler'}; expected start {expected}"
-        )
+        return f"Queued{job}: {status.get('reason') or 'waiting for the scheduler'}; expected start {expected}"
     if status["state"] == "ready":
         left = f", {max(0, status['end'] - time.time()) / 60:.0f} min left" if status.get("end") else ""
         return f"Model ready on {status['node']}{job}{left}"

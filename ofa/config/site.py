@@ -97,11 +97,7 @@ _CHOICES = {
 _TIMES = ("scheduler.walltime", "limits.max_time")
 _ABSOLUTE_PATHS = ("site.protected_roots", "sandbox.read_only", "sandbox.devices")
 # Only their defaults work. Ignoring another value would give a site less than it asked for.
-_NOT_BUILT = (
-    "modules.load",
-    "modules.cuda_rhel8",
-    "modules.cuda_rhel9",
-)
+_NOT_BUILT = ("modules.load", "modules.cuda_rhel8", "modules.cuda_rhel9")
 _OVERRIDES = {
     "OFA_PARTITION": ("scheduler", "partition"),
     "OFA_WALLTIME": ("scheduler", "walltime"),
@@ -168,9 +164,7 @@ def _narrowed(site: Limits, user: Limits, user_file: Path) -> Limits:
     if site.partitions:
         partitions = tuple(name for name in partitions if name in site.partitions)
         if not partitions:
-            raise ConfigError(
-                f"{user_file}: limits.partitions must be among the site's: {', '.join(site.partitions)}."
-            )
+            raise ConfigError(f"{user_file}: limits.partitions must be among the site's: {', '.join(site.partitions)}.")
     return Limits(
         partitions=partitions,
         max_nodes=min(site.max_nodes, user.max_nodes),

@@ -16,24 +16,16 @@ from ofa.sandbox.mounts import Mount
 
 _PASSED_PREFIXES = ("OFA_", "HF_", "SLURMD_", "SLURM_CPUS_", "PROMPT_TOOLKIT_")
 _PASSED = ("TERM", "COLORTERM", "NO_COLOR", "TZ", "USER", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-_CERTIFICATES = (
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-)
+_CERTIFICATES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 
 
 def writable_mount(folder: Path, variable: str) -> Mount:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise ConfigError(
-            f"Cannot make {folder}: {error.strerror}. Set {variable} to a folder of your own."
-        ) from None
+        raise ConfigError(f"Cannot make {folder}: {error.strerror}. Set {variable} to a folder of your own.") from None
     if not os.access(folder, os.W_OK):
-        raise ConfigError(
-            f"You cannot write to {folder}. Ask its owner, or set {variable} to a folder of your own."
-        )
+        raise ConfigError(f"You cannot write to {folder}. Ask its owner, or set {variable} to a folder of your own.")
     return Mount.in_place(folder, writable=True)
 
 

@@ -26,9 +26,7 @@ def bind(arguments: argparse.Namespace) -> int:
             print(printable(path if writable else f"{path}:ro"))
         return 0
     name, _, option = (
-        arguments.folder.rpartition(":")
-        if arguments.folder[-3:] in (":ro", ":rw")
-        else (arguments.folder, "", "")
+        arguments.folder.rpartition(":") if arguments.folder[-3:] in (":ro", ":rw") else (arguments.folder, "", "")
     )
     typed = context.folder / os.path.expanduser(name)
     folder = Path(os.path.realpath(typed))
@@ -40,9 +38,7 @@ def bind(arguments: argparse.Namespace) -> int:
     else:
         _check(context, typed, folder, [Path(path) for path, writable in binds.items() if writable])
         binds[str(folder)] = option != "ro"
-        tell(
-            f"New chats and jobs of this project see {folder} ({'read-only' if option == 'ro' else 'writable'})."
-        )
+        tell(f"New chats and jobs of this project see {folder} ({'read-only' if option == 'ro' else 'writable'}).")
     record = context.project_state() / BINDS_FILE
     record.with_suffix(".new").write_text(json.dumps(binds))
     record.with_suffix(".new").replace(record)
@@ -53,9 +49,7 @@ def _check(context: Context, typed: Path, folder: Path, writable: list[Path]) ->
     if not folder.exists():
         raise ConfigError(f"There is no {folder}. Check the path.")
     if link := link_within(typed, [*writable, *context.view.writable_sources()]):
-        raise ConfigError(
-            f"{link} is a link that the assistant could have made. If you mean {folder}, name that."
-        )
+        raise ConfigError(f"{link} is a link that the assistant could have made. If you mean {folder}, name that.")
     mount = Mount.in_place(folder)
     if reason := off_limits(mount, context.paths):
         raise ConfigError(f"{folder} {reason}. Bind only the folder that the work needs.")

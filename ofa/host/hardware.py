@@ -32,10 +32,7 @@ def cluster_gpu(context: Context) -> str | None:
 def model_memory_gb(context: Context) -> int:
     if cluster_gpu(context):
         return _CLUSTER_GPU_GB
-    sizes = [
-        int(path.read_text()) >> 30
-        for path in Path("/sys/class/drm").glob("card?/device/mem_info_vram_total")
-    ]
+    sizes = [int(path.read_text()) >> 30 for path in Path("/sys/class/drm").glob("card?/device/mem_info_vram_total")]
     if program := context.find_program("nvidia-smi"):
         query = [program, "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
         megabytes = subprocess.run(query, capture_output=True, text=True, check=False).stdout.split()

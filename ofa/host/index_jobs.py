@@ -31,14 +31,10 @@ def index_in_jobs(context: Context, argv: Sequence[str], count: int) -> int:
         text = f"#!/bin/sh\ncd / && {script}\n".encode(errors="surrogateescape")
         return slurm.output("sbatch", [*options, "--export=ALL", *more], text).strip().partition(";")[0]
 
-    array = submit(
-        f"{command} --share $SLURM_ARRAY_TASK_ID {count}", f"--array=0-{count - 1}", "--output=%a.log"
-    )
+    array = submit(f"{command} --share $SLURM_ARRAY_TASK_ID {count}", f"--array=0-{count - 1}", "--output=%a.log")
     try:
         last = submit(
-            f"{command} && touch {shlex.quote(str(logs))}/done",
-            f"--dependency=afterany:{array}",
-            "--output=last.log",
+            f"{command} && touch {shlex.quote(str(logs))}/done", f"--dependency=afterany:{array}", "--output=last.log"
         )
     except SlurmError:
         slurm.run("scancel", [array])

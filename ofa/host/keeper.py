@@ -110,9 +110,7 @@ class Keeper:
             held = self._live_allocation()
             differs = held is not None and held.plan.identity != plan.identity
             if held and differs and self._leases - {client}:
-                client.send(
-                    error=f"Another ofa is using {held.plan.identity}. Close it, or use the same ones."
-                )
+                client.send(error=f"Another ofa is using {held.plan.identity}. Close it, or use the same ones.")
                 return
             self._leases.add(client)
         if differs:
@@ -127,9 +125,7 @@ class Keeper:
                 if allocation.state != "ending":
                     client.send(**allocation.status())  # repeated, which also notices a client that left
                 self._changed.wait(timeout=0.5)
-            client.send(
-                **(allocation.status() if allocation.state == "ready" else {"error": allocation.failure})
-            )
+            client.send(**(allocation.status() if allocation.state == "ready" else {"error": allocation.failure}))
 
 
 def _task_has_ended(plan: Plan) -> bool:

@@ -20,9 +20,7 @@ def models(arguments: argparse.Namespace) -> int:
 
         default = context.settings.model.default
         installed = installed_models(context.paths.models)
-        if context.settings.model.endpoint or (
-            str(ModelName.parse(default)) in installed if default else installed
-        ):
+        if context.settings.model.endpoint or (str(ModelName.parse(default)) in installed if default else installed):
             return 0
         argv.append(f"--memory-gb={arguments.memory_gb or model_memory_gb(context)}")
     elif os.path.exists(arguments.name):

@@ -50,13 +50,7 @@ def model_plan(context: Context, local: bool) -> Plan:
         else:
             allocates = True
             step += ["--may-share-network"] * ("--exclusive" in scheduler.extra_args)
-            step = [
-                slurm.path("salloc"),
-                *allocation_options(context),
-                slurm.path("srun"),
-                *_STEP_OPTIONS,
-                *step,
-            ]
+            step = [slurm.path("salloc"), *allocation_options(context), slurm.path("srun"), *_STEP_OPTIONS, *step]
     identity = f"the image {places['image']} and the weights in {places['weights']}"
     return Plan(step, dict(environ), allocates, identity, scheduler.idle_minutes, scheduler.linger_minutes)
 
@@ -75,14 +69,8 @@ def allocation_options(context: Context) -> list[str]:
     }
     for argument in scheduler.extra_args:
         if not argument.startswith("-") and argument == scheduler.extra_args[0]:
-            raise ConfigError(
-                f'scheduler.extra_args starts with {argument!r}. Write options, such as "--qos=high".'
-            )
-    return [
-        *scheduler.extra_args,
-        *(f"--{name}={value}" for name, value in values.items() if value),
-        "--no-bell",
-    ]
+            raise ConfigError(f'scheduler.extra_args starts with {argument!r}. Write options, such as "--qos=high".')
+    return [*scheduler.extra_args, *(f"--{name}={value}" for name, value in values.items() if value), "--no-bell"]
 
 
 def _discovered_account(context: Context) -> str:
@@ -105,7 +93,5 @@ def _discovered_account(context: Context) -> str:
     except subprocess.TimeoutExpired:
         raise ConfigError(f"`{command}` gave no account in 30 s. {fix}") from None
     if result.returncode:
-        raise ConfigError(
-            f"`{command}` failed: {result.stderr.strip() or f'status {result.returncode}'}. {fix}"
-        )
+        raise ConfigError(f"`{command}` failed: {result.stderr.strip() or f'status {result.returncode}'}. {fix}")
     return "".join(result.stdout.split()[:1])

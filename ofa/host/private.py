@@ -32,9 +32,7 @@ def private(arguments: argparse.Namespace) -> int:
     if not folder.exists():
         raise ConfigError(f"{folder} does not exist. Give --add-private a folder or a file.")
     if within(context.paths.private_vectordb, folder) or within(folder, context.paths.state):
-        raise ConfigError(
-            f"{folder} overlaps ofa's own state. Add the folders in it that hold your documents."
-        )
+        raise ConfigError(f"{folder} overlaps ofa's own state. Add the folders in it that hold your documents.")
     argv, mounts = [*arguments.argv, f"--add-private={folder}"], [*mounts, Mount.in_place(folder)]
     model = None if arguments.private_ocr == "off" else _local_model(context, arguments.model)
     if model is None:
@@ -43,11 +41,7 @@ def private(arguments: argparse.Namespace) -> int:
     model_socket.parent.mkdir(exist_ok=True)
     requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     in_background(Services(context, arguments.local).serve, requests)
-    session = {
-        "model": model,
-        "model_socket": str(_MODEL_FOLDER / model_socket.name),
-        "requests": theirs.fileno(),
-    }
+    session = {"model": model, "model_socket": str(_MODEL_FOLDER / model_socket.name), "requests": theirs.fileno()}
     mounts.append(Mount(model_socket.parent, _MODEL_FOLDER))
     unused: dict[str, object] = {"parameters": {}, "state": "/nowhere", "project": None, "folders": {}}
     return run_agent(context, argv, mounts, session={**unused, **session}, shared=[theirs])

@@ -95,11 +95,7 @@ class Services:
     def _borrow_model_job(self) -> Iterator[ModelJob | None]:
         with keeping_busy(keeper_folder(self._context)) as status:
             ready = status["state"] == "ready" and status["job"]
-            yield (
-                ModelJob(status["job"], len(status["gpus"].split(",")) if status["gpus"] else 0)
-                if ready
-                else None
-            )
+            yield (ModelJob(status["job"], len(status["gpus"].split(",")) if status["gpus"] else 0) if ready else None)
 
     def _notices(self, connection: socket.socket) -> None:
         with contextlib.closing(Channel(connection)) as agent, contextlib.suppress(OSError):

@@ -31,9 +31,7 @@ def chat(arguments: argparse.Namespace) -> int:
     mode = load_mode(arguments.mode, [IMAGE_ROOT, paths.root])
     question = _question(arguments.question)
     if not question and (arguments.json or not (sys.stdin.isatty() and sys.stdout.isatty())):
-        raise ConfigError(
-            'A chat needs a terminal, and cannot use --json. Give a task instead: ofa "question".'
-        )
+        raise ConfigError('A chat needs a terminal, and cannot use --json. Give a task instead: ofa "question".')
     if session := getattr(arguments, "session", None):
         surroundings = from_launcher(session)
     else:
@@ -42,12 +40,8 @@ def chat(arguments: argparse.Namespace) -> int:
         surroundings = without_launcher(paths, settings, arguments.model, arguments.approve == "read-only")
 
     printer = Printer()
-    approvals = Approvals(
-        arguments.approve, functools.partial(ask_person, printer) if has_terminal() else None
-    )
-    new_session = functools.partial(
-        Session, mode, not arguments.no_rag, paths, settings, surroundings, approvals
-    )
+    approvals = Approvals(arguments.approve, functools.partial(ask_person, printer) if has_terminal() else None)
+    new_session = functools.partial(Session, mode, not arguments.no_rag, paths, settings, surroundings, approvals)
     if surroundings.model == DEMO_MODEL:
         tell(DEMO_WARNING)
     elif settings.model.tested and surroundings.model not in settings.model.tested:
@@ -77,7 +71,5 @@ def _question(words: list[str]) -> str:
         )
     if b"\0" in piped:
         raise ConfigError("The piped input is binary or UTF-16. Pipe UTF-8 text (iconv converts it).")
-    parts = (
-        part.decode("utf-8-sig", errors="replace").strip() for part in (os.fsencode(" ".join(words)), piped)
-    )
+    parts = (part.decode("utf-8-sig", errors="replace").strip() for part in (os.fsencode(" ".join(words)), piped))
     return "\n\n".join(filter(None, parts)).replace("\r\n", "\n")

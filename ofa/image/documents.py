@@ -43,8 +43,7 @@ def search(arguments: argparse.Namespace) -> int:
         context, hits = library.search(question, arguments.budget)
         milliseconds = round((time.perf_counter() - started) * 1000, 2)
         found = [
-            {"source": hit.source, "text": hit.text, "score": round(hit.score, 4), **hit.citation()}
-            for hit in hits
+            {"source": hit.source, "text": hit.text, "score": round(hit.score, 4), **hit.citation()} for hit in hits
         ]
         if arguments.json:
             print(json.dumps({"question": question, "context": context, "hits": found, "ms": milliseconds}))
@@ -65,7 +64,6 @@ def _questions(path: Path) -> list[str]:
             questions.append(json.loads(line.decode("utf-8-sig"))["question"].strip())
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ConfigError(
-                f'Line {number} of the batch is not like {{"question": "..."}}. '
-                "Use one such object a line, in UTF-8."
+                f'Line {number} of the batch is not like {{"question": "..."}}. Use one such object a line, in UTF-8.'
             ) from None
     return questions

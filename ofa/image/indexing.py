@@ -37,9 +37,7 @@ def index(arguments: argparse.Namespace) -> int:
         force=arguments.force, clear=arguments.clear, incremental=arguments.incremental
     )
     if collections.embedder != (baked := embedder_name(options.embedder)):
-        raise ConfigError(
-            f"{config} asks for {collections.embedder}, but the image has {baked}. Run `ofa build`."
-        )
+        raise ConfigError(f"{config} asks for {collections.embedder}, but the image has {baked}. Run `ofa build`.")
     if not arguments.checkouts and any(source.git for source in collections.all_sources()):
         paths.state_folder("checkouts")
         fetch_git_sources(collections.all_sources(), os.environ)

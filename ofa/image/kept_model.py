@@ -31,10 +31,7 @@ class KeptModel:
         self._loading = in_background(self._load, report_failure)
 
     def chat(
-        self,
-        messages: Sequence[Message],
-        tools: Sequence[ToolSpec] = (),
-        schema: dict[str, Any] | None = None,
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
     ) -> Iterator[Delta]:
         if self._loading:
             self._loading.join()

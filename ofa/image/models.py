@@ -30,9 +30,7 @@ def models(arguments: argparse.Namespace) -> int:
     with download.web_client() as client:
         if arguments.action == "pull":
             return pull(client, arguments.name, paths.models, ask=False)
-        return setup(
-            client, load_settings(paths, os.environ).model.default, arguments.memory_gb or 0, paths.models
-        )
+        return setup(client, load_settings(paths, os.environ).model.default, arguments.memory_gb or 0, paths.models)
 
 
 def setup(client: httpx.Client, default: str, memory_gb: int, weights: Path) -> int:
@@ -89,9 +87,7 @@ def _fetch(client: httpx.Client, wanted: str, files: Sequence[RemoteFile], weigh
 
 
 def _import(source: Path, weights: Path) -> int:
-    name = (
-        re.sub(r"[^a-z0-9_.-]+", "-", source.name.lower().removesuffix(".gguf")).strip("-.")[:80] or "model"
-    )
+    name = re.sub(r"[^a-z0-9_.-]+", "-", source.name.lower().removesuffix(".gguf")).strip("-.")[:80] or "model"
     status = subprocess.call([sys.executable, "-I", "-m", "ofa.model.importer", source, name, weights])
     if status == 0:
         tell(f"Installed {name}.")

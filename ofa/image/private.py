@@ -56,9 +56,7 @@ def _add(store: Path, arguments: argparse.Namespace) -> None:
 def _name(folder: Path, asked: str | None, origins: dict[str, str]) -> str:
     if asked is not None:
         if not COLLECTION_NAME.fullmatch(asked) or asked == "all":
-            raise ConfigError(
-                f"{asked!r} cannot name a collection. Use letters, digits, _ and -, but not all."
-            )
+            raise ConfigError(f"{asked!r} cannot name a collection. Use letters, digits, _ and -, but not all.")
         if origins.get(asked) not in (None, "", str(folder)):
             raise ConfigError(
                 f"{asked} already holds {origins[asked]}. Choose another name, or `--forget-private {asked}`."
@@ -79,7 +77,5 @@ def _forget(store: Path, asked: str) -> None:
     for name in names if asked == "all" else [asked]:
         drop(store / name)
         if left := list(store.glob(f".{name}.*")):
-            raise KnowledgeError(
-                f"{left[0]} cannot be removed yet. Close your chats, then delete that folder."
-            )
+            raise KnowledgeError(f"{left[0]} cannot be removed yet. Close your chats, then delete that folder.")
         tell(f"Forgot {name}. Your own files are untouched.")

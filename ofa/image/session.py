@@ -137,9 +137,7 @@ class Session:
         bash = documentation = None
         if outside.open_workbench:
             has_network = self._settings.sandbox.network == "host"
-            bash = BashTool(
-                Shell(outside.open_workbench), workspace, self._approvals, self._emit, has_network
-            )
+            bash = BashTool(Shell(outside.open_workbench), workspace, self._approvals, self._emit, has_network)
             tools.append(bash.tool())
         if outside.describe_jobs:
             tools.append(jobs_tool(outside.describe_jobs))
@@ -147,10 +145,6 @@ class Session:
             documentation = Documentation(self._library)
             tools += documentation.tools()
         key = os.environ.get("OFA_ENDPOINT_KEY", "")
-        backend = self._model or EndpointBackend(
-            self._settings.model.endpoint, key, outside.model, outside.parameters
-        )
-        agent = Agent(
-            WithSchemaFallback(backend), Conversation(self._system), tools, documentation, self._emit
-        )
+        backend = self._model or EndpointBackend(self._settings.model.endpoint, key, outside.model, outside.parameters)
+        agent = Agent(WithSchemaFallback(backend), Conversation(self._system), tools, documentation, self._emit)
         return _Parts(agent, workspace, bash)

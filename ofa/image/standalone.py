@@ -24,9 +24,7 @@ from ofa.tunnel import Tunnel, read_greeting
 from ofa.wire import accept_forever, in_background, listen
 
 
-def without_launcher(
-    paths: Paths, settings: Settings, requested_model: str | None, read_only: bool
-) -> Surroundings:
+def without_launcher(paths: Paths, settings: Settings, requested_model: str | None, read_only: bool) -> Surroundings:
     flag = gpu_flag()
     driver_missing = flag and not any(Path("/.singularity.d/libs").iterdir())
     if not settings.model.endpoint and (driver_missing or not paths.models.is_dir()):
@@ -52,9 +50,7 @@ def without_launcher(
     worker = _ChildWorker(paths.models)
     folders = {mount.target: mount.writable for mount in view.folders}
     folders.update({path: False for path in protected if view.project and path.is_relative_to(view.project)})
-    return Surroundings(
-        model, model_parameters(model, os.environ), worker.socket, worker.states, folders, view.project
-    )
+    return Surroundings(model, model_parameters(model, os.environ), worker.socket, worker.states, folders, view.project)
 
 
 class _ChildWorker:

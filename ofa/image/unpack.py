@@ -24,9 +24,7 @@ exec "$prefix/python/bin/python3" -I -m ofa "$@"
 def unpack(arguments: argparse.Namespace) -> int:
     prefix = arguments.prefix.absolute()
     if not os.access(prefix, os.W_OK):
-        raise ConfigError(
-            f"Cannot write to {prefix} from the image. Make it, and add `-B {prefix}` after `run`."
-        )
+        raise ConfigError(f"Cannot write to {prefix} from the image. Make it, and add `-B {prefix}` after `run`.")
     os.umask(0o022)  # for all of the site's users
     with tempfile.TemporaryDirectory(prefix=".unpack-", dir=prefix) as staging:
         shutil.copytree(sys.prefix, f"{staging}/new", symlinks=True, ignore=_not_for_the_host)

@@ -27,9 +27,7 @@ class PageReader:
 
         if self._usable:
             transport = httpx.HTTPTransport(uds=self._outside.model_socket)
-            client = ollama.Client(
-                "http://localhost", transport=transport, trust_env=False, timeout=_PAGE_SECONDS
-            )
+            client = ollama.Client("http://localhost", transport=transport, trust_env=False, timeout=_PAGE_SECONDS)
             try:
                 with transport:
                     return self._ask(client, png)

@@ -31,9 +31,7 @@ class Corpus:
         self.sample = np.concatenate([collection.sample for collection in collections])
 
     def collection_of(self, number: int) -> Collection:
-        return next(
-            each for each, end in zip(self.collections, self._starts[1:], strict=True) if number < end
-        )
+        return next(each for each, end in zip(self.collections, self._starts[1:], strict=True) if number < end)
 
     def nearest(self, vector: NDArray[np.float32], count: int) -> list[list[int]]:
         """Of each collection, the nearest first."""

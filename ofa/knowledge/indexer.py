@@ -48,9 +48,7 @@ class Indexer:
         self._embedder = embedder = Embedder(options.embedder)
         self._stored = StoredFiles(refresh.link) if refresh.previous else None
         reusable = refresh.previous and refresh.previous.embedder == embedder.name and not options.force
-        self._vectors = KnownVectors(
-            embedder.name, embedder.dimensions, self._work, refresh.link if reusable else None
-        )
+        self._vectors = KnownVectors(embedder.name, embedder.dimensions, self._work, refresh.link if reusable else None)
 
     def build(self) -> Built:
         for abandoned in self._work.glob("v*/"):
@@ -73,9 +71,7 @@ class Indexer:
     def embed_share(self, index: int, count: int) -> int:
         """One job's part of the files, into a journal that the next `build` finds."""
         share = list(self._refresh.scan.files.values())[index::count]
-        texts = [
-            each.searched_text(file.name) for file in self._files(share) for each in passages(file.parts)
-        ]
+        texts = [each.searched_text(file.name) for file in self._files(share) for each in passages(file.parts)]
         return self._embed([self._vectors.key(text) for text in texts], lambda: texts)
 
     def _files(self, wanted: Sequence[File]) -> Iterator[StoredFile]:
@@ -105,9 +101,7 @@ class Indexer:
             tell(f"{len(new)} passages are new. To go faster, press Ctrl-C and {faster}: no work is lost.")
         numbers = set(new.values())
         wanted = (text for number, text in enumerate(texts()) if number in numbers)
-        vectors = self._progress(
-            self._embedder.passages(wanted, self._options.threads), len(new), "embedding"
-        )
+        vectors = self._progress(self._embedder.passages(wanted, self._options.threads), len(new), "embedding")
         self._vectors.add(zip((keys[number] for number in sorted(numbers)), vectors, strict=True))
         return len(new)
 

@@ -18,9 +18,7 @@ _TAB_LEVEL = 10
 _FRONT_MATTER_TITLE = re.compile(r"title: *(\S.*)")
 _RULE = {"markdown": re.compile(r"([=-])\1{2,}"), "rst": re.compile(r"""([=\-~^"'`#*+_])\1{2,}""")}
 _LATEX_LEVELS = ("title", "part", "chapter", "section", "subsection", "subsubsection", "paragraph")
-_LATEX_TITLE = re.compile(
-    rf"\s*\\({'|'.join(_LATEX_LEVELS)})\*?(?:\[[^]]*])?\{{((?:[^{{}}]|\{{[^{{}}]*}})*)}}"
-)
+_LATEX_TITLE = re.compile(rf"\s*\\({'|'.join(_LATEX_LEVELS)})\*?(?:\[[^]]*])?\{{((?:[^{{}}]|\{{[^{{}}]*}})*)}}")
 
 _KEYWORD_DEFINITION = re.compile(
     r"\s*(?:(?:async|pub|export|static|pure|elemental|recursive|real|integer|logical)(?:\([^)]*\))?\s+)*"
@@ -144,9 +142,7 @@ def _defined_name(lines: Sequence[str], index: int) -> str:
     line = lines[index]
     found = _KEYWORD_DEFINITION.match(line)
     if not found and (found := _C_FUNCTION.match(line)):
-        ending = next(
-            (end for near in lines[index : index + 20] if (end := re.search(r"[{;]", near[:500]))), None
-        )
+        ending = next((end for near in lines[index : index + 20] if (end := re.search(r"[{;]", near[:500]))), None)
         found = found if ending and ending[0] == "{" else None
     if not found and (line.endswith("{") or "".join(lines[index + 1 : index + 2]).strip() == "{"):
         found = _BLOCK_NAME.match(line)

@@ -34,13 +34,9 @@ _TROUBLE = re.compile(
     r"|no such|invalid|unable|exception",
     re.IGNORECASE,
 )
-_SENTENCE = re.compile(
-    r"(?=[a-z])(?:\S+ )*?(?:i|my|it|the|this|that|is|do|does|what|how|why)\b", re.IGNORECASE
-)
+_SENTENCE = re.compile(r"(?=[a-z])(?:\S+ )*?(?:i|my|it|the|this|that|is|do|does|what|how|why)\b", re.IGNORECASE)
 _CONTINUES = re.compile(r"\W*(and|but|also|same|(what|how) about|what if)\b", re.IGNORECASE)
-_REFERS_BACK = re.compile(
-    r"\b(it|its|that|this|them|those|these|they|there|one|instead|too|more|example)\b", re.I
-)
+_REFERS_BACK = re.compile(r"\b(it|its|that|this|them|those|these|they|there|one|instead|too|more|example)\b", re.I)
 
 
 class Query(NamedTuple):
@@ -70,9 +66,7 @@ def understand(text: str, earlier: str, corpus: Corpus, embedder: Embedder) -> Q
         weights = dict.fromkeys(_terms(earlier), _EARLIER_WEIGHT) | weights
         postings = corpus.postings(list(weights))
     pairs = pairwise(word.strip("?.,:;\"'()") for word in text.lower().split())
-    phrases = list(
-        dict.fromkeys(" ".join(pair) for pair in pairs if all(pair) and not _IGNORED.issuperset(pair))
-    )
+    phrases = list(dict.fromkeys(" ".join(pair) for pair in pairs if all(pair) and not _IGNORED.issuperset(pair)))
     vector = vector / np.linalg.norm(vector)
     return Query(vector, weights, postings, phrases, embedder.everydayness(vector))
 
@@ -83,9 +77,7 @@ def is_follow_up(text: str) -> bool:
 
 
 def _terms(text: str) -> list[str]:
-    return list(
-        dict.fromkeys([*stems([word for word in words(text) if word not in _IGNORED]), *identifiers(text)])
-    )
+    return list(dict.fromkeys([*stems([word for word in words(text) if word not in _IGNORED]), *identifiers(text)]))
 
 
 def _ends(text: str) -> str:
@@ -102,9 +94,7 @@ def _essence(text: str) -> str:
     lines = list({re.sub(r"\d+", "", line): line for line in shortened if line}.values())
     troubled = [line for line in lines if _TROUBLE.search(line)]
     kept, room = set(), _MAX_CHARS
-    for line in dict.fromkeys(
-        [lines[0], lines[-1], *troubled[:2], *reversed(troubled), *reversed(lines[-5:])]
-    ):
+    for line in dict.fromkeys([lines[0], lines[-1], *troubled[:2], *reversed(troubled), *reversed(lines[-5:])]):
         if len(line) < room:
             kept.add(line)
             room -= len(line) + 1
@@ -122,8 +112,6 @@ def _spelled_right(text: str, postings: Postings, corpus: Corpus, embedder: Embe
     for word in unknown[:_MAX_CORRECTIONS]:
         from rapidfuzz import distance, process
 
-        if best := process.extractOne(
-            word, corpus.spellings(word), scorer=distance.OSA.distance, score_cutoff=1
-        ):
+        if best := process.extractOne(word, corpus.spellings(word), scorer=distance.OSA.distance, score_cutoff=1):
             text = re.sub(rf"\b{word}\b", best[0], text, flags=re.IGNORECASE)
     return text

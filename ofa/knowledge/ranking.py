@@ -93,11 +93,7 @@ class Ranker:
             for term, weight in query.weights.items()
         }
         rarest = sorted(query.postings, key=lambda term: -rarities[term])[:_MAX_TERMS]
-        bm25, has, by_file = (
-            np.zeros(corpus.size, np.float32),
-            np.zeros(corpus.size, np.int64),
-            np.zeros(files),
-        )
+        bm25, has, by_file = (np.zeros(corpus.size, np.float32), np.zeros(corpus.size, np.int64), np.zeros(files))
         for bit, term in enumerate(rarest):
             numbers, saturations = query.postings[term]
             bm25[numbers] += rarities[term] * saturations

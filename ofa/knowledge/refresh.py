@@ -81,14 +81,8 @@ class Refresh:
         self._report(built.notes)
         if built.passages:
             counts = (built.files, built.passages, built.notes)
-            publish(
-                self.link,
-                built.folder,
-                Manifest(FORMAT, self._embedder, self._signature, self._origins, *counts),
-            )
-            tell(
-                f"{name}: {built.passages} passages from {built.files} files, {built.embedded} embedded now."
-            )
+            publish(self.link, built.folder, Manifest(FORMAT, self._embedder, self._signature, self._origins, *counts))
+            tell(f"{name}: {built.passages} passages from {built.files} files, {built.embedded} embedded now.")
         elif self.previous or (self.options.clear and self.link.exists()):
             drop(self.link)
             tell(f"{name}: its sources hold no text any more, so it is removed.")

@@ -57,9 +57,7 @@ class Scan:
         elif os.path.isdir(top) and (not os.access(top, os.R_OK) or os.listdir(top)):
             found = list(self._walk(top, "", label, source, ()))
         else:  # an empty folder is what an unmounted file system looks like
-            self.notices.append(
-                f"Skipped {source.git or top}: it is missing or empty. Its passages are kept."
-            )
+            self.notices.append(f"Skipped {source.git or top}: it is missing or empty. Its passages are kept.")
             self.kept.append(label)
             return
         unused = set(source.page_ranges)

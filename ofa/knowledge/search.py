@@ -46,9 +46,7 @@ class Library:
             count = min(max(_LEAST_CANDIDATES, budget // _CHARS_A_CANDIDATE), _MOST_CANDIDATES)
             result = pack(ranker.rank(query, count), corpus, budget)
             shelves = {collection: shelf for shelf, collection in self._open.items()}
-            self._cited_from.update(
-                {hit.source: shelves[corpus.collection_of(hit.number)] for hit in result.hits}
-            )
+            self._cited_from.update({hit.source: shelves[corpus.collection_of(hit.number)] for hit in result.hits})
             return result
 
     def lines(self, label: str) -> tuple[str, list[str]]:

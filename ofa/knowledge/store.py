@@ -67,10 +67,7 @@ class StoreWriter:
         for passage in passages:
             self._sections += passage.heading != heading or not heading
             heading = passage.heading
-            run(
-                "INSERT INTO passages VALUES (?,?,?,?,?,?,?,?,?)",
-                (len(self._layout) // 3, self._files, *passage),
-            )
+            run("INSERT INTO passages VALUES (?,?,?,?,?,?,?,?,?)", (len(self._layout) // 3, self._files, *passage))
             self._layout.extend((self._files, self._sections, len(passage.text)))
         self._files += 1
         return len(self._layout) > before
@@ -122,9 +119,7 @@ class Collection(StoredFiles):
     def __init__(self, folder: Path, embedder: str) -> None:
         manifest = read_manifest(folder)
         if manifest.embedder != embedder:
-            raise KnowledgeError(
-                f"it was made with {manifest.embedder}, and this image embeds with {embedder}"
-            )
+            raise KnowledgeError(f"it was made with {manifest.embedder}, and this image embeds with {embedder}")
         super().__init__(folder)
         self.size = manifest.passages
         self.layout: NDArray[np.int32] = np.load(folder / _LAYOUT)
@@ -144,9 +139,7 @@ class Collection(StoredFiles):
 
     def spellings(self, word: str) -> list[str]:
         """The words that start like it and are about as long, the commonest of each length first."""
-        query = (
-            "SELECT words FROM spellings WHERE initial = ? AND length BETWEEN ? AND ? ORDER BY length DESC"
-        )
+        query = "SELECT words FROM spellings WHERE initial = ? AND length BETWEEN ? AND ? ORDER BY length DESC"
         rows = self._database.execute(query, (word[0], len(word) - 1, len(word) + 1))
         return " ".join(group for (group,) in rows).split()
 

@@ -52,10 +52,7 @@ class NoToolSupportError(ModelError):
 
 class Backend(Protocol):
     def chat(
-        self,
-        messages: Sequence[Message],
-        tools: Sequence[ToolSpec] = (),
-        schema: dict[str, Any] | None = None,
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
     ) -> Iterator[Delta]:
         """With a schema, the text is JSON that fits it."""
 

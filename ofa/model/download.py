@@ -49,10 +49,7 @@ def registry_files(client: httpx.Client, name: ModelName, weights: Path) -> tupl
             checksum = layer["digest"].removeprefix("sha256:")
             files.append(
                 RemoteFile(
-                    f"{base}/blobs/{layer['digest']}",
-                    weights / f"blobs/sha256-{checksum}",
-                    layer["size"],
-                    checksum,
+                    f"{base}/blobs/{layer['digest']}", weights / f"blobs/sha256-{checksum}", layer["size"], checksum
                 )
             )
     return files, response.content
@@ -73,8 +70,7 @@ def hub_files(client: httpx.Client, repository: str, folder: Path) -> list[Remot
                 entry.get("lfs", {}).get("oid"),
             )
             for entry in client.get(f"{hub}/api/models/{repository}/tree/main").raise_for_status().json()
-            if "/" not in entry["path"]
-            and any(fnmatch.fnmatch(entry["path"], pattern) for pattern in _HUB_FILES)
+            if "/" not in entry["path"] and any(fnmatch.fnmatch(entry["path"], pattern) for pattern in _HUB_FILES)
         ]
     if not any(file.target.suffix == ".safetensors" for file in files):
         raise ModelError(
@@ -102,9 +98,7 @@ def download(client: httpx.Client, files: Sequence[RemoteFile]) -> None:
             if have < file.size:
                 with (
                     _translated(httpx.URL(file.url).host, file.target.name),
-                    client.stream(
-                        "GET", file.url, headers={"Range": f"bytes={have}-"} if have else {}
-                    ) as response,
+                    client.stream("GET", file.url, headers={"Range": f"bytes={have}-"} if have else {}) as response,
                     partial.open("ab" if response.raise_for_status().status_code == 206 else "wb") as output,
                 ):
                     progress.update(output.tell())

@@ -31,19 +31,13 @@ class EndpointBackend:
         self._request = {"model": model, "stream": True, **options}
 
     def chat(
-        self,
-        messages: Sequence[Message],
-        tools: Sequence[ToolSpec] = (),
-        schema: dict[str, Any] | None = None,
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
     ) -> Iterator[Delta]:
         body: dict[str, Any] = {**self._request, "messages": [_as_openai(message) for message in messages]}
         if tools:
             body["tools"] = [tool.as_function() for tool in tools]
         if schema:
-            body["response_format"] = {
-                "type": "json_schema",
-                "json_schema": {"name": "step", "schema": schema},
-            }
+            body["response_format"] = {"type": "json_schema", "json_schema": {"name": "step", "schema": schema}}
         try:
             with self._client.stream("POST", "chat/completions", json=body) as response:
                 if response.status_code in (401, 403):
@@ -59,9 +53,7 @@ class EndpointBackend:
         except httpx.TransportError as error:
             raise ModelError(f"Cannot reach {self._client.base_url}: {error}. Check OFA_ENDPOINT.") from None
         except (ValueError, LookupError, TypeError) as error:
-            raise PassingModelError(
-                f"{self._client.base_url} sent a reply that does not parse: {error}"
-            ) from None
+            raise PassingModelError(f"{self._client.base_url} sent a reply that does not parse: {error}") from None
 
 
 def _reason(body: bytes) -> str:

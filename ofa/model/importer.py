@@ -54,18 +54,11 @@ def _convert(source: Path, name: str, scratch: str) -> None:
     with contextlib.closing(OllamaServer({"OLLAMA_MODELS": scratch, "TMPDIR": scratch})) as server:
         Path(scratch, "Modelfile").write_text(modelfile(source))
         result = subprocess.run(
-            [OLLAMA, "create", name],
-            cwd=scratch,
-            env=server.environment,
-            capture_output=True,
-            text=True,
-            check=False,
+            [OLLAMA, "create", name], cwd=scratch, env=server.environment, capture_output=True, text=True, check=False
         )
     if result.returncode:
         reason = re.sub(r"(?s).*Error: ", "", result.stderr).strip()
-        raise ModelError(
-            f"Ollama cannot import {source}: {reason}. Use a GGUF file of a model that it supports."
-        )
+        raise ModelError(f"Ollama cannot import {source}: {reason}. Use a GGUF file of a model that it supports.")
 
 
 if __name__ == "__main__":

@@ -11,15 +11,7 @@ from typing import Any
 import httpx
 import ollama
 
-from ofa.model.backend import (
-    Delta,
-    Message,
-    NoToolSupportError,
-    PassingModelError,
-    ToolCall,
-    ToolSpec,
-    server_error,
-)
+from ofa.model.backend import Delta, Message, NoToolSupportError, PassingModelError, ToolCall, ToolSpec, server_error
 
 DEFAULT_CONTEXT = 32768
 # Waits until Ollama is up, and returns what its worker reported.
@@ -37,13 +29,9 @@ class _NeverTruncate(httpx.HTTPTransport):
 
 
 class OllamaBackend:
-    def __init__(
-        self, socket_path: str, acquire: Acquire, model: str, parameters: Mapping[str, float]
-    ) -> None:
+    def __init__(self, socket_path: str, acquire: Acquire, model: str, parameters: Mapping[str, float]) -> None:
         # An open connection tells the keeper that the model is in use, so none is kept for later.
-        transport = _NeverTruncate(
-            uds=socket_path, verify=False, limits=httpx.Limits(max_keepalive_connections=0)
-        )
+        transport = _NeverTruncate(uds=socket_path, verify=False, limits=httpx.Limits(max_keepalive_connections=0))
         self._client = ollama.Client("http://localhost", transport=transport, trust_env=False)
         self._acquire = acquire
         self._model = model
@@ -57,9 +45,7 @@ class OllamaBackend:
         with _translated():
             self._client.chat(self._model, [], options=self._options(worker))
             loaded = [
-                model
-                for model in self._client.ps().models
-                if model.model in (self._model, f"{self._model}:latest")
+                model for model in self._client.ps().models if model.model in (self._model, f"{self._model}:latest")
             ]
         share = min(((model.size_vram or 0) / (model.size or 1) for model in loaded), default=1)
         if share == 0:
@@ -69,15 +55,10 @@ class OllamaBackend:
                 else ""
             )
             return f"The model is running on the CPU.{hint}"
-        return (
-            f"Only {share:.0%} of the model fits the GPU; the rest runs on the CPU." if share < 0.99 else None
-        )
+        return f"Only {share:.0%} of the model fits the GPU; the rest runs on the CPU." if share < 0.99 else None
 
     def chat(
-        self,
-        messages: Sequence[Message],
-        tools: Sequence[ToolSpec] = (),
-        schema: dict[str, Any] | None = None,
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
     ) -> Iterator[Delta]:
         worker = self._acquire()
         with _translated():
@@ -92,9 +73,7 @@ class OllamaBackend:
                 stream=True,
             ):
                 yield Delta(
-                    part.message.content or "",
-                    part.message.thinking or "",
-                    cut_short=part.done_reason == "length",
+                    part.message.content or "", part.message.thinking or "", cut_short=part.done_reason == "length"
                 )
                 for call in part.message.tool_calls or ():
                     yield Delta(call=ToolCall(call.function.name, call.function.arguments))
@@ -121,9 +100,7 @@ def _translated() -> Iterator[None]:
     except ollama.ResponseError as error:
         raise server_error(error.status_code, error.error) from None
     except (httpx.TransportError, ConnectionError):
-        raise PassingModelError(
-            "The connection to the model was lost. `ofa status` shows its state."
-        ) from None
+        raise PassingModelError("The connection to the model was lost. `ofa status` shows its state.") from None
 
 
 def _as_ollama(message: Message) -> dict[str, Any]:
@@ -131,8 +108,6 @@ def _as_ollama(message: Message) -> dict[str, Any]:
         "role": message.role,
         "content": message.content,
         "thinking": message.thinking,
-        "tool_calls": [
-            {"function": {"name": call.name, "arguments": call.arguments}} for call in message.calls
-        ],
+        "tool_calls": [{"function": {"name": call.name, "arguments": call.arguments}} for call in message.calls],
         "tool_name": message.answers and message.answers.name,
     }

@@ -11,15 +11,7 @@ import re
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
-from ofa.model.backend import (
-    Backend,
-    Delta,
-    Message,
-    NoToolSupportError,
-    PassingModelError,
-    ToolCall,
-    ToolSpec,
-)
+from ofa.model.backend import Backend, Delta, Message, NoToolSupportError, PassingModelError, ToolCall, ToolSpec
 
 _CALL_START = '{"action"'
 
@@ -30,10 +22,7 @@ class WithSchemaFallback:
         self._native = True
 
     def chat(
-        self,
-        messages: Sequence[Message],
-        tools: Sequence[ToolSpec] = (),
-        schema: dict[str, Any] | None = None,
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
     ) -> Iterator[Delta]:
         if self._native:
             try:

@@ -52,19 +52,14 @@ class Context:
         self.protected = self._protected_paths(list(named.values()))
         self.read_only = read_only
         binds = remembered_binds(self.paths, self.folder) if with_remembered_binds else []
-        self.view = find_view(
-            self.folder, self.paths, self.settings, environ, self.protected, read_only, binds
-        )
+        self.view = find_view(self.folder, self.paths, self.settings, environ, self.protected, read_only, binds)
         for name, path in named.items():
             link = link_within(path, self.view.writable_sources())
             if link and not self._is_protected(link):
                 raise SandboxError(
                     f"{name} passes through {link}, which the assistant could redirect. Use the real path."
                 )
-        self.environ = {
-            **environ,
-            **{name: self._trusted(environ[name]) for name in _SEARCH_PATHS if name in environ},
-        }
+        self.environ = {**environ, **{name: self._trusted(environ[name]) for name in _SEARCH_PATHS if name in environ}}
         self.environ.update({name: str(path) for name, path in named.items()})
         self.environ["PATH"] = ":".join(filter(None, [self.environ.get("PATH"), os.defpath]))
 
@@ -100,9 +95,7 @@ class Context:
 
     def apptainer(self) -> Path:
         named = self.environ.get("OFA_APPTAINER")
-        for candidate in (
-            [named] if named else [str(INSTALL / "libexec/apptainer"), "apptainer", "singularity"]
-        ):
+        for candidate in [named] if named else [str(INSTALL / "libexec/apptainer"), "apptainer", "singularity"]:
             if found := self.find_program(candidate):
                 return Path(os.path.realpath(found))
         raise SandboxError(
@@ -112,9 +105,7 @@ class Context:
 
     def image(self) -> Path:
         if not self.paths.image.exists():
-            raise SandboxError(
-                f"There is no image at {self.paths.image}. Run `make image`, or set OFA_IMAGE."
-            )
+            raise SandboxError(f"There is no image at {self.paths.image}. Run `make image`, or set OFA_IMAGE.")
         return self.paths.image
 
     def mounts(self) -> list[Mount]:

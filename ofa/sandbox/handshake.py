@@ -34,9 +34,7 @@ def mount_problem(expected: list[tuple[str, int, int, bool]], mountinfo: str) ->
     for target, device, inode, writable in expected:
         found = os.stat(target) if os.path.exists(target) else None
         if found is None or (found.st_dev, found.st_ino) != (device, inode):
-            return (
-                f"{target} is not what was bound there. It changed meanwhile, or the site forbids user binds."
-            )
+            return f"{target} is not what was bound there. It changed meanwhile, or the site forbids user binds."
         if not writable and not os.statvfs(target).f_flag & os.ST_RDONLY:
             return f"{target} could not be made read-only. Leave it out of the binds."
     # Read-only does not reach file systems that are mounted below a bind.

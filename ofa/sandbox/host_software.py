@@ -33,9 +33,7 @@ def mounts(context: Context) -> list[Mount]:
     python = INSTALL / "python"
     stub = python / STUBS.name / "sbatch"
     if not stub.exists():
-        raise SandboxError(
-            'sandbox.software = "host" needs a launcher that `ofa install` made. Use that one.'
-        )
+        raise SandboxError('sandbox.software = "host" needs a launcher that `ofa install` made. Use that one.')
     found = [Mount(Path(name).resolve(), Path(name)) for name in _SYSTEM if os.path.isdir(name)]
     trees = [*found, *(folder for folder in context.view.folders if not folder.writable)]
     # Some sites keep homes below /usr or /opt.
@@ -49,9 +47,7 @@ def mounts(context: Context) -> list[Mount]:
 
 def with_loaded_modules(words: Sequence[str], environ: Mapping[str, str]) -> list[str]:
     """Loading them again gives their variables without any of the user's own."""
-    modules = [
-        name for name in environ.get("LOADEDMODULES", "").split(":") if name.partition("/")[0] != "assistant"
-    ]
+    modules = [name for name in environ.get("LOADEDMODULES", "").split(":") if name.partition("/")[0] != "assistant"]
     if not any(modules) or "MODULESHOME" not in environ:
         return list(words)
     return ["/bin/bash", "--norc", "-c", _LOAD_MODULES, "ofa", " ".join(modules), *words]

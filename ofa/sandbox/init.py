@@ -47,10 +47,7 @@ def main() -> None:
 
 def _send_ways_in(to_host: socket.socket) -> None:
     """Our root and our namespaces. No command has run yet, so they are true."""
-    opened = [
-        os.open("/", os.O_PATH),
-        *(os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in NAMESPACES),
-    ]
+    opened = [os.open("/", os.O_PATH), *(os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in NAMESPACES)]
     socket.send_fds(to_host, [b"ways in"], opened)
     for descriptor in opened:
         os.close(descriptor)

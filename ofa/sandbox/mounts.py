@@ -27,9 +27,7 @@ class Mount(NamedTuple):
         """For --mount, which reads CSV, so commas and colons in a path stay text."""
         fields = ["type=bind", f"source={self.source}", f"destination={self.target}"]
         if "\n" in "".join(fields):
-            raise SandboxError(
-                f"Apptainer cannot bind {str(self.source)!r}. Rename it without the line break."
-            )
+            raise SandboxError(f"Apptainer cannot bind {str(self.source)!r}. Rename it without the line break.")
         fields += [] if self.writable else ["ro"]
         return ",".join('"{}"'.format(field.replace('"', '""')) for field in fields)
 
@@ -54,8 +52,7 @@ def with_submounts(mounts: Sequence[Mount]) -> list[Mount]:
         for point in (Path(point) for point in points if point.startswith(f"{mount.source}/")):
             target = mount.target / point.relative_to(mount.source)
             covered = any(
-                within(target, other) and other != mount.target and within(other, mount.target)
-                for other in targets
+                within(target, other) and other != mount.target and within(other, mount.target) for other in targets
             )
             if os.path.exists(point) and not covered:
                 added.append(Mount(point, target))

@@ -17,8 +17,7 @@ from typing import IO
 from ofa.wire import Channel, in_background
 
 _PROLOGUE = (
-    "trap '{{ ofa_status=$?; set +xe; PWD=$PWD /usr/bin/env -0 >&{state}; exit $ofa_status; }} 2>/dev/null' "
-    "EXIT; "
+    "trap '{{ ofa_status=$?; set +xe; PWD=$PWD /usr/bin/env -0 >&{state}; exit $ofa_status; }} 2>/dev/null' EXIT; "
 )
 
 

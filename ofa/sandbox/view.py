@@ -80,9 +80,7 @@ def find_view(
 
     requested = [Mount.in_place(Path(path)) for path in settings.sandbox.read_only]
     requested += remembered
-    requested += [
-        bind for name in BIND_VARIABLES for bind in parse_binds(environ.get(name, ""), folder, name)
-    ]
+    requested += [bind for name in BIND_VARIABLES for bind in parse_binds(environ.get(name, ""), folder, name)]
     writable = [Path(os.path.realpath(bind.source)) for bind in requested if bind.writable]
     for bind in dict.fromkeys(requested):
         if link := link_within(bind.source, [*writable, *([project] if project else [])]):
@@ -96,9 +94,7 @@ def find_view(
         else:
             folders.append(mount)
             place = "" if bind.source == bind.target else f" at {bind.target}"
-            notices.append(
-                f"Also bound: {bind.source}{place} ({'writable' if mount.writable else 'read-only'})."
-            )
+            notices.append(f"Also bound: {bind.source}{place} ({'writable' if mount.writable else 'read-only'}).")
     return View(project, folders, notices)
 
 

@@ -96,9 +96,7 @@ def users_command(context: Context, words: Sequence[str], own_terminal: bool = F
     if context.settings.sandbox.software == "host":
         words = host_software.with_loaded_modules(words, context.environ)
     folder = str(context.view.project or WORKBENCH_HOME)
-    return confined(
-        context, Command(words, workbench_environment(context), folder, own_terminal=own_terminal)
-    )
+    return confined(context, Command(words, workbench_environment(context), folder, own_terminal=own_terminal))
 
 
 def serve_command(from_inside: socket.socket, relay: Relay | None) -> None:
@@ -129,10 +127,7 @@ def workbench(
     network = network or sandbox.network == "host" or not has_network_namespaces()
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     # The container binds the broker's socket in its own memory, so it has no name on the host.
-    with (
-        temporary_folder(context, on_this_node=for_job) as temporary,
-        socket.socket(socket.AF_UNIX) as broker,
-    ):
+    with temporary_folder(context, on_this_node=for_job) as temporary, socket.socket(socket.AF_UNIX) as broker:
         devices = [Path(path) for pattern in sandbox.devices for path in glob.glob(pattern) if for_job]
         mounts = [
             *(host_software.mounts(context) if on_host else ()),

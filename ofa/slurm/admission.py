@@ -84,9 +84,7 @@ class Admission:
 
     def _cost(self, options: Options) -> str:
         """As Slurm would place the job now, where it will say."""
-        trial = self._slurm.run(
-            "sbatch", [*Grammar("sbatch").command_line(options), "--test-only"], b"#!/bin/sh\n"
-        )
+        trial = self._slurm.run("sbatch", [*Grammar("sbatch").command_line(options), "--test-only"], b"#!/bin/sh\n")
         placed = re.search(r"on nodes (\S+) in partition (\S+)", trial.stderr.decode(errors="replace"))
         nodes, partition = most_nodes(options), options.get("partition") or "the default partition"
         minutes = walltime.minutes(options.get("time") or "")
@@ -105,14 +103,10 @@ class Admission:
             f"{minutes:g} min",
         ]
         each = f"{count} array tasks, each " if "array" in options else ""
-        return (
-            f"{each}{', '.join(parts)} in {partition}: up to {count * nodes * minutes / 60:.2f} node-hours."
-        )
+        return f"{each}{', '.join(parts)} in {partition}: up to {count * nodes * minutes / 60:.2f} node-hours."
 
     def _remove_old_spools(self, queue: Sequence[QueuedJob]) -> None:
-        spools = {
-            spool for kind in ("jobs", "steps") for spool in self._context.project_state(kind).iterdir()
-        }
+        spools = {spool for kind in ("jobs", "steps") for spool in self._context.project_state(kind).iterdir()}
         for spool in spools - {job.spool for job in queue}:
             with contextlib.suppress(OSError):
                 if spool.stat().st_mtime < time.time() - _KEEP_SPOOL_DAYS * DAY_SECONDS:

@@ -38,9 +38,7 @@ class Broker:
 
     def serve(self, listener: socket.socket) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_CALLS * _DESCRIPTORS_A_CALL)), hard)
-        )
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_CALLS * _DESCRIPTORS_A_CALL)), hard))
         accept_forever(listener, self.answer)
 
     def answer(self, connection: socket.socket) -> None:
@@ -90,9 +88,7 @@ class Broker:
         options, operands = grammar.parse(caller.arguments)
         if options.keys() & {"help", "usage"}:
             names = " ".join(f"--{name}" for name in grammar.options)
-            caller.write(
-                f"In ofa's sandbox, {command} takes these options, and their short forms:\n{names}\n"
-            )
+            caller.write(f"In ofa's sandbox, {command} takes these options, and their short forms:\n{names}\n")
             return 0
         if "version" in options or options.get("mpi") == "list":
             return self._queries.answer(caller, ["--version" if "version" in options else "--mpi=list"])
@@ -116,9 +112,7 @@ class Broker:
 
     def _before_a_change(self, caller: Caller) -> None:
         if self._context.read_only:
-            raise SlurmError(
-                "this chat is read-only. Start ofa with another --approve to run or change jobs."
-            )
+            raise SlurmError("this chat is read-only. Start ofa with another --approve to run or change jobs.")
         self._audit.record(caller, "received")  # these can take long, or outlive us
         if caller.command != "srun" or "SLURM_JOB_ID" not in self._context.environ:
             self._pace_of_changes.wait_turn(caller)

@@ -52,9 +52,7 @@ class Caller:
         if len(content) > client.MAX_FILE_BYTES:
             raise SlurmError("the script is over 4 MB. Move its data to a file.")
         if b"\0" in content:
-            raise SlurmError(
-                "the script holds NUL bytes. Save it as UTF-8 text, or use --wrap to run a program."
-            )
+            raise SlurmError("the script holds NUL bytes. Save it as UTF-8 text, or use --wrap to run a program.")
         return os.fsdecode(content)
 
     def open_streams(self, files: Sequence[str], append: bool) -> list[int]:

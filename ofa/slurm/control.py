@@ -36,16 +36,11 @@ def scontrol_words(desk: Desk, caller: Caller, operands: Sequence[str]) -> tuple
     """The words to hand to scontrol, and whether they only read."""
     verb, *rest = operands or [""]
     if verb.lower() in _CHANGES and rest:
-        return [
-            verb.lower(),
-            ",".join(_own(desk, [word.lower().removeprefix("jobid=") for word in rest])),
-        ], False
+        return [verb.lower(), ",".join(_own(desk, [word.lower().removeprefix("jobid=") for word in rest]))], False
     if verb.lower() in ("ping", "version") and not rest:
         return [verb.lower()], True
     entity, _, name = (rest or [""])[0].partition("=")
-    entity = {"jobid": "jobs", "nodename": "nodes", "partitionname": "partitions"}.get(
-        entity.lower(), entity.lower()
-    )
+    entity = {"jobid": "jobs", "nodename": "nodes", "partitionname": "partitions"}.get(entity.lower(), entity.lower())
     meant = [known for known in (*_SHOWN, *_HOST_LISTS) if len(entity) > 2 and known.startswith(entity)]
     if verb.lower() != "show" or not meant or len(rest) > 2:
         raise SlurmError(
@@ -62,9 +57,7 @@ def scontrol_words(desk: Desk, caller: Caller, operands: Sequence[str]) -> tuple
 def _own(desk: Desk, operands: Sequence[str]) -> list[str]:
     admitted = [job for job in desk.ledger.of_project() if job.spool and (job.spool / ADMITTED).exists()]
     own = {job.id for job in admitted} | {job.own_id for job in admitted}
-    job_ids = [
-        part for operand in operands for part in re.findall(r"(?:\[[^\[\]]*\]|[^,])+", operand[:10_000])
-    ]
+    job_ids = [part for operand in operands for part in re.findall(r"(?:\[[^\[\]]*\]|[^,])+", operand[:10_000])]
     for job_id in job_ids or [""]:
         match = _JOB_ID.fullmatch(job_id)
         if not match or match[1] not in own:

@@ -29,9 +29,7 @@ class Chat(NamedTuple):
     approve: Approver | None = None
     on_submission: Callable[[str], object] = str
     # Gives the model's job, if it is running, and keeps the model from being released as idle.
-    borrow_model_job: Callable[[], contextlib.AbstractContextManager[ModelJob | None]] = (
-        contextlib.nullcontext
-    )
+    borrow_model_job: Callable[[], contextlib.AbstractContextManager[ModelJob | None]] = contextlib.nullcontext
 
 
 class Desk:

@@ -11,28 +11,8 @@ from ofa.slurm.programs import Slurm
 
 # Any other option says where or when to run, and so asks for a job of its own.
 _WITHIN_A_JOB = {
-    *(
-        "nodes",
-        "ntasks",
-        "ntasks-per-node",
-        "cpus-per-task",
-        "mem",
-        "mem-per-cpu",
-        "time",
-        "partition",
-        "account",
-    ),
-    *(
-        "gres",
-        "gpus",
-        "gpus-per-node",
-        "gpus-per-task",
-        "gpu-bind",
-        "cpu-bind",
-        "mem-bind",
-        "distribution",
-        "mpi",
-    ),
+    *("nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "mem", "mem-per-cpu", "time", "partition", "account"),
+    *("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpu-bind", "cpu-bind", "mem-bind", "distribution", "mpi"),
     *("job-name", "label", "unbuffered", "pty", "quiet", "verbose", "overlap", "exact", "kill-on-bad-exit"),
     *("input", "output", "error", "open-mode", "chdir", "export"),
 }
@@ -48,9 +28,7 @@ def fits_in_job(slurm: Slurm, job_id: str, gpus: int, options: Options) -> bool:
         return False
     partition, account, left, resources = reply.stdout.decode().strip().split("|")
     has = dict(entry.partition("=")[::2] for entry in resources.split(","))
-    cpus = int(options.get("ntasks") or options.get("ntasks-per-node") or 1) * int(
-        options.get("cpus-per-task") or 1
-    )
+    cpus = int(options.get("ntasks") or options.get("ntasks-per-node") or 1) * int(options.get("cpus-per-task") or 1)
     memory = max(megabytes(options.get("mem")), cpus * megabytes(options.get("mem-per-cpu")))
     any_gpu = re.fullmatch(r"(gpu(:[0-9]+)?)?", options.get("gres") or "") and not any(
         ":" in (options.get(name) or "") for name in ("gpus", "gpus-per-node", "gpus-per-task")

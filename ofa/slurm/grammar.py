@@ -7,16 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Optional
 
 from ofa.errors import SlurmError, did_you_mean
-from ofa.slurm.options import (
-    ALIASES,
-    ALTERNATIVES,
-    HETEROGENEOUS,
-    OPTIONS,
-    REFUSALS,
-    VARIABLES,
-    WORDS,
-    Option,
-)
+from ofa.slurm.options import ALIASES, ALTERNATIVES, HETEROGENEOUS, OPTIONS, REFUSALS, VARIABLES, WORDS, Option
 
 Options = dict[str, Optional[str]]  # by long name; a flag's value is None
 _RUNS_A_PROGRAM = ("sbatch", "srun")
@@ -49,9 +40,7 @@ class Grammar:
             elif word.startswith("-") and word != "-":
                 for position, letter in enumerate(word[1:], start=2):
                     option = self._short(letter)
-                    options[option.name] = self._value(
-                        option, (option.kind and word[position:]) or None, rest
-                    )
+                    options[option.name] = self._value(option, (option.kind and word[position:]) or None, rest)
                     if option.kind:
                         break
             else:
@@ -70,9 +59,7 @@ class Grammar:
             if not line.startswith("#SBATCH"):
                 continue
             if (read := read + len(line)) > _MAX_DIRECTIVE_CHARS:
-                raise SlurmError(
-                    f"the #SBATCH lines are over {_MAX_DIRECTIVE_CHARS} characters. Shorten them."
-                )
+                raise SlurmError(f"the #SBATCH lines are over {_MAX_DIRECTIVE_CHARS} characters. Shorten them.")
             try:
                 found, stray = self.parse(list(directive_words(line[len("#SBATCH") :])))
                 if stray and stray[0].lower() in ("hetjob", "packjob", ":"):
@@ -124,9 +111,7 @@ class Grammar:
         for option in self.options.values():
             if option.short == letter:
                 return option
-        raise SlurmError(
-            f"-{letter} is not available in ofa's sandbox. `{self.command} --help` lists what is."
-        )
+        raise SlurmError(f"-{letter} is not available in ofa's sandbox. `{self.command} --help` lists what is.")
 
     def _value(self, option: Option, attached: str | None, rest: list[str]) -> str | None:
         if option.kind is None:
@@ -179,12 +164,8 @@ def merged(*sources: Options) -> Options:
 
 
 def array_size(indexes: str | None) -> int:
-    ranges = re.findall(
-        r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([0-9]{1,9}))?)?", (indexes or "0").partition("%")[0]
-    )
-    return sum(
-        len(range(int(first), int(last or first) + 1, int(step or 1) or 1)) for first, last, step in ranges
-    )
+    ranges = re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([0-9]{1,9}))?)?", (indexes or "0").partition("%")[0])
+    return sum(len(range(int(first), int(last or first) + 1, int(step or 1) or 1)) for first, last, step in ranges)
 
 
 def most_nodes(options: Options) -> int:

@@ -24,9 +24,7 @@ _SITE_PROGRAMS = {
         'the site\'s modules and MPI are not in this sandbox. They need sandbox.software = "host" in site.toml'
     )
 }
-_PATH = re.compile(
-    r"""(?:(?<=[\s="':<>])|^)(~|\$HOME|\$\{HOME\}|/[A-Za-z][\w.-]*)((?:/[\w.+@-]+)+)""", re.MULTILINE
-)
+_PATH = re.compile(r"""(?:(?<=[\s="':<>])|^)(~|\$HOME|\$\{HOME\}|/[A-Za-z][\w.-]*)((?:/[\w.+@-]+)+)""", re.MULTILINE)
 _MAX_SCANNED_CHARS = 200_000
 _MAX_PATHS = 5
 
@@ -49,15 +47,9 @@ def hints(context: Context, script: str) -> list[str]:
             if os.path.lexists(context.project_state("home") / top):
                 continue
             real = context.paths.home / top
-            missing[f"{start}/{top}"] = (
-                f"~ is {WORKBENCH_HOME} in a job. Write {real}, and run `ofa bind {real}`"
-            )
+            missing[f"{start}/{top}"] = f"~ is {WORKBENCH_HOME} in a job. Write {real}, and run `ofa bind {real}`"
         # A path above a bound folder is usually the start of one that goes on with a variable.
-        elif not any(
-            within(Path(start + rest), each) or within(each, Path(start + rest)) for each in visible
-        ):
-            missing[start + rest] = (
-                "only the project and bound folders are. Add its folder with `ofa bind DIR[:ro]`"
-            )
+        elif not any(within(Path(start + rest), each) or within(each, Path(start + rest)) for each in visible):
+            missing[start + rest] = "only the project and bound folders are. Add its folder with `ofa bind DIR[:ro]`"
     found += [f"{path} will not be there: {fix}." for path, fix in list(missing.items())[:_MAX_PATHS]]
     return found

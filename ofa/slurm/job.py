@@ -67,9 +67,7 @@ def _run_script(runner: Runner) -> int:
                 door.unlink(missing_ok=True)
                 listener = listen(door)
                 stack.callback(door.unlink)
-                runner.add_service(
-                    lambda: accept_forever(listener, lambda task: _let_in(task, runner, ways_in))
-                )
+                runner.add_service(lambda: accept_forever(listener, lambda task: _let_in(task, runner, ways_in)))
             return runner.run(ways_in, words, runner.request.append or requeued)
     finally:
         meter.tick()

@@ -21,26 +21,20 @@ def check_request(limits: Limits, options: Options) -> None:
     _check(array_size(options.get("array")), limits.max_active_jobs, "active jobs", "max_active_jobs")
 
 
-def check_limits(
-    limits: Limits, job: QueuedJob, options: Options, queue: Sequence[QueuedJob], usage: Usage
-) -> None:
+def check_limits(limits: Limits, job: QueuedJob, options: Options, queue: Sequence[QueuedJob], usage: Usage) -> None:
     """`queue` is ofa's jobs, this one included."""
     nodes = max(job.nodes, most_nodes(options))
     _check_size(limits, job.partitions, nodes, job.minutes, options)
     _check(len(queue), limits.max_active_jobs, "active jobs", "max_active_jobs")
     hours = usage.node_hours
     for other in queue:
-        hours += (
-            (nodes if other.id == job.id else other.nodes) * min(other.minutes_left, limits.max_minutes) / 60
-        )
+        hours += (nodes if other.id == job.id else other.nodes) * min(other.minutes_left, limits.max_minutes) / 60
     _check(hours, limits.max_node_hours_per_day, "node-hours today", "max_node_hours_per_day")
     not_begun = sum(other.waiting or other is job for other in queue)
     _check(usage.jobs + not_begun, limits.max_jobs_per_day, "jobs today", "max_jobs_per_day")
 
 
-def _check_size(
-    limits: Limits, partitions: Sequence[str], nodes: int, minutes: float, options: Options
-) -> None:
+def _check_size(limits: Limits, partitions: Sequence[str], nodes: int, minutes: float, options: Options) -> None:
     if limits.partitions and not set(partitions) <= set(limits.partitions):
         raise SlurmError(
             f"the site allows ofa's jobs only in {', '.join(limits.partitions)} (limits.partitions), "

@@ -41,9 +41,7 @@ def deliver_lines(context: Context, note: Path) -> None:
         if new:
             claim.symlink_to(str(start + len(new)))  # atomic on any file system, so no line is copied twice
             spare = f"{context.view.project}/slurm-{job_id}.out"
-            run_quietly(
-                context, _APPEND, fields["log"], spare, stdin=new, for_job="SLURMD_NODENAME" in os.environ
-            )
+            run_quietly(context, _APPEND, fields["log"], spare, stdin=new, for_job="SLURMD_NODENAME" in os.environ)
 
 
 def deliver_late_lines(context: Context, ledger: Ledger) -> None:

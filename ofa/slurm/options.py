@@ -85,14 +85,10 @@ OPTIONS = {
         *_all(COUNT, "jobid", local=True),
     ],
     "squeue": [
-        *_all(
-            WORDS, "user/u partition/p states/t account/A qos/q nodelist/w reservation/R sort/S licenses/L"
-        ),
+        *_all(WORDS, "user/u partition/p states/t account/A qos/q nodelist/w reservation/R sort/S licenses/L"),
         *_all(WORDS, "jobs/j steps/s", optional=True),
         *_all(LINE, "format/o Format/O name/n"),
-        *_all(
-            None, "me all/a array/r noheader/h long/l start noconvert priority/P hide local json verbose/v"
-        ),
+        *_all(None, "me all/a array/r noheader/h long/l start noconvert priority/P hide local json verbose/v"),
         *_HELP,
     ],
     "sinfo": [
@@ -117,11 +113,7 @@ OPTIONS = {
         *_all(None, "noheader/h long/l norm/n weights/w local verbose/v"),
         *_HELP,
     ],
-    "sshare": [
-        *_all(WORDS, "accounts/A users/u format/o"),
-        *_all(None, "all/a long/l partition/m Users/U"),
-        *_TABLE,
-    ],
+    "sshare": [*_all(WORDS, "accounts/A users/u format/o"), *_all(None, "all/a long/l partition/m Users/U"), *_TABLE],
     "scancel": [
         *_all(WORDS, "state/t partition/p account/A qos/q signal/s user/u nodelist/w"),
         *_all(LINE, "name/n"),
@@ -140,11 +132,7 @@ ALIASES = {
     "fields": "format",
 }
 # Of each set, an option from a later source replaces the others from an earlier one.
-ALTERNATIVES = (
-    {"mem", "mem-per-cpu", "mem-per-gpu"},
-    {"requeue", "no-requeue"},
-    {"exclusive", "oversubscribe"},
-)
+ALTERNATIVES = ({"mem", "mem-per-cpu", "mem-per-gpu"}, {"requeue", "no-requeue"}, {"exclusive", "oversubscribe"})
 
 
 def _variables(prefix: str, plain: str, renamed: dict[str, str]) -> dict[str, str]:
@@ -181,9 +169,7 @@ VARIABLES = {
         ),
         **_variables("SRUN_", "cpus-per-task", {"EXPORT_ENV": "export"}),
     },
-    "squeue": _variables(
-        "SQUEUE_", "account format partition sort states", {"FORMAT2": "Format", "USERS": "user"}
-    ),
+    "squeue": _variables("SQUEUE_", "account format partition sort states", {"FORMAT2": "Format", "USERS": "user"}),
     "sinfo": _variables("SINFO_", "format partition sort", {}),
     "sacct": _variables("SACCT_", "format", {}),
 }
@@ -199,9 +185,7 @@ REFUSALS = {
     **dict.fromkeys(
         ("prolog", "epilog", "task-prolog", "task-epilog"), f"{_UNCONFINED}. Put those commands in a script"
     ),
-    **dict.fromkeys(
-        ("bcast", "bb", "bbf"), f"{_UNCONFINED}. Use the files in the project, which all nodes see"
-    ),
+    **dict.fromkeys(("bcast", "bb", "bbf"), f"{_UNCONFINED}. Use the files in the project, which all nodes see"),
     **dict.fromkeys(("x11", "no-allocate", "reboot"), f"{_UNCONFINED}. Run that yourself, outside ofa"),
     **dict.fromkeys(("uid", "gid"), "jobs run as you. Leave it out"),
     **dict.fromkeys(("batch-script", "env-vars"), "it would show other jobs' secrets. Use `ofa jobs ID`"),

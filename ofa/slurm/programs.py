@@ -47,9 +47,7 @@ def from_slurm(environ: Mapping[str, str]) -> dict[str, str]:
         "_",
         "LC_CTYPE",
     )
-    return {
-        name: value for name, value in environ.items() if name not in ours and not name.startswith("OFA_")
-    }
+    return {name: value for name, value in environ.items() if name not in ours and not name.startswith("OFA_")}
 
 
 class Slurm:
@@ -73,9 +71,7 @@ class Slurm:
             return True
         return b"configuration source" not in self.run("scontrol", ["ping"]).stderr
 
-    def run(
-        self, name: str, arguments: Sequence[str], stdin: bytes = b""
-    ) -> subprocess.CompletedProcess[bytes]:
+    def run(self, name: str, arguments: Sequence[str], stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         self._places.acquire()
         try:
             return subprocess.run(
@@ -89,9 +85,7 @@ class Slurm:
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise SlurmError(
-                f"Slurm's {name} gave no answer in {_TIMEOUT_SECONDS} s. Try again later."
-            ) from None
+            raise SlurmError(f"Slurm's {name} gave no answer in {_TIMEOUT_SECONDS} s. Try again later.") from None
         finally:
             self._places.release()
 

@@ -62,9 +62,7 @@ class Queries:
             self._pace.wait_turn(caller)
             result = self._desk.slurm.run(caller.command, arguments)
             stdout = self._as_submitted(os.fsdecode(result.stdout), caller.command)
-            answer = _Answer(
-                question, time.monotonic(), result.returncode, stdout, os.fsdecode(result.stderr)
-            )
+            answer = _Answer(question, time.monotonic(), result.returncode, stdout, os.fsdecode(result.stderr))
             self._last = answer
         caller.write(answer.stdout, answer.stderr)
         return answer.status
@@ -84,25 +82,15 @@ def _with_own_files(record: str, spool: str) -> str:
     request = folder and _request(folder[1])
     if not request or not request.output:
         return record
-    fields = {
-        "JOB_ID": "JobId",
-        "ARRAY_JOB_ID": "ArrayJobId",
-        "ARRAY_TASK_ID": "ArrayTaskId",
-        "JOB_NAME": "JobName",
-    }
-    found = {
-        name: re.search(rf"\b{field}=(.*?)(?= \w+=|$)", record, re.MULTILINE)
-        for name, field in fields.items()
-    }
+    fields = {"JOB_ID": "JobId", "ARRAY_JOB_ID": "ArrayJobId", "ARRAY_TASK_ID": "ArrayTaskId", "JOB_NAME": "JobName"}
+    found = {name: re.search(rf"\b{field}=(.*?)(?= \w+=|$)", record, re.MULTILINE) for name, field in fields.items()}
     job = {f"SLURM_{name}": match[1] for name, match in found.items() if match}
     for field, name in {"StdIn": request.input, "StdOut": request.output, "StdErr": request.error}.items():
         path = os.path.join(request.folder, expand_name(name, job))
         record = re.sub(rf"\b{field}=({spool}\S*|/dev/null)", f"{field}={path}".replace("\\", r"\\"), record)
     script = os.path.normpath(os.path.join(request.submit_folder, request.words[0]))
     return (
-        record.replace("Command=(null)", f"Command={script}")
-        if request.words[0] not in ("wrap", "sbatch")
-        else record
+        record.replace("Command=(null)", f"Command={script}") if request.words[0] not in ("wrap", "sbatch") else record
     )
 
 

@@ -55,11 +55,7 @@ def job_records(slurm: Slurm, job_id: str | None = None) -> list[JobRecord]:
 def seconds(duration: str) -> float:
     """Of [DAYS-][HOURS:]MINUTES:SECONDS, as Slurm prints it; 0 for anything else."""
     match = re.fullmatch(r"(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9.]+)", duration)
-    return (
-        sum(float(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1)))
-        if match
-        else 0
-    )
+    return sum(float(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1))) if match else 0
 
 
 def _from_queue(slurm: Slurm, job_id: str | None) -> list[JobRecord]:
@@ -71,20 +67,13 @@ def _from_queue(slurm: Slurm, job_id: str | None) -> list[JobRecord]:
         shown, own_id, state, reason, start, elapsed, limit, cpus, nodes, folder, name = row
         if job_id in (None, shown, own_id, shown.partition("_")[0]):
             size = (_number(cpus), _number(nodes))
-            records.append(
-                JobRecord(shown, own_id, name, state, Path(folder), elapsed, limit, *size, reason, start)
-            )
+            records.append(JobRecord(shown, own_id, name, state, Path(folder), elapsed, limit, *size, reason, start))
     return records
 
 
 def _from_accounting(slurm: Slurm, job_id: str | None) -> list[JobRecord]:
     which = [f"--jobs={job_id}"] if job_id else ["--allocations", "--starttime=now-7days"]
-    layout = [
-        "--noheader",
-        "--parsable2",
-        f"--delimiter={_SEPARATOR}",
-        f"--format={','.join(_ACCOUNTING_FORMAT)}",
-    ]
+    layout = ["--noheader", "--parsable2", f"--delimiter={_SEPARATOR}", f"--format={','.join(_ACCOUNTING_FORMAT)}"]
     try:
         listing = slurm.output("sacct", [f"--user={os.getuid()}", *which, *layout])
     except SlurmError as error:
@@ -97,9 +86,7 @@ def _from_accounting(slurm: Slurm, job_id: str | None) -> list[JobRecord]:
         if "." not in shown:
             size = (_number(cpus), _number(nodes))
             record = JobRecord(shown, own_id, name, state.split()[0], Path(folder), elapsed, limit, *size)
-            records.append(
-                record._replace(exit_code=code, cpu_seconds=seconds(used), memory_mb=megabytes(memory))
-            )
+            records.append(record._replace(exit_code=code, cpu_seconds=seconds(used), memory_mb=megabytes(memory)))
         elif records and peak:
             highest = max(records[-1].peak_memory_mb or 0, megabytes(peak if peak[-1].isalpha() else "0"))
             records[-1] = records[-1]._replace(peak_memory_mb=highest)

@@ -98,9 +98,7 @@ class Reporter:
         if within(record.folder, self._context.paths.state):
             with contextlib.suppress(OSError):
                 request = Request.load(record.folder)
-                return (
-                    os.path.join(request.folder, expand_name(request.error, names)) if request.error else None
-                )
+                return os.path.join(request.folder, expand_name(request.error, names)) if request.error else None
             return None
         shown = os.fsdecode(self._slurm.run("scontrol", ["show", "job", record.own_id]).stdout)
         named = re.search(r"^ *StdErr=(.*)$", shown, re.MULTILINE)
@@ -129,9 +127,7 @@ def listing_as_text(jobs: list[dict[str, Any]]) -> str:
 def headline(story: dict[str, Any]) -> str:
     why = f": {story['why']}" if story["why"] else ""
     tasks = ", ".join(f"{count} {state}" for state, count in (story["tasks"] or {}).items())
-    return f"Job {story['id']} ({story['name']}) {story['state']}{why}." + (
-        f" Its array: {tasks}." if tasks else ""
-    )
+    return f"Job {story['id']} ({story['name']}) {story['state']}{why}." + (f" Its array: {tasks}." if tasks else "")
 
 
 def story_as_text(story: dict[str, Any]) -> str:
@@ -142,17 +138,13 @@ def story_as_text(story: dict[str, Any]) -> str:
 
 
 def _facts(record: JobRecord) -> dict[str, Any]:
-    facts = {
-        key: getattr(record, key) for key in ("id", "name", "state", "elapsed", "time_limit", "exit_code")
-    }
+    facts = {key: getattr(record, key) for key in ("id", "name", "state", "elapsed", "time_limit", "exit_code")}
     return {**facts, "reason": record.reason if record.state == "PENDING" else None}
 
 
 def _why(record: JobRecord, lines: list[str]) -> str:
     if record.state == "PENDING":
-        meaning = next(
-            (text for start, text in _WAITS.items() if record.reason.startswith(start)), "it waits"
-        )
+        meaning = next((text for start, text in _WAITS.items() if record.reason.startswith(start)), "it waits")
         expected = f"; expected start {record.start}" if record.start[:1].isdigit() else ""
         return f"{meaning} ({record.reason}){expected}"
     if record.state in (*_ACTIVE, "COMPLETED"):
@@ -165,9 +157,7 @@ def _why(record: JobRecord, lines: list[str]) -> str:
     number = number or (status - 128 if 128 < status < 160 else 0)
     if 0 < number < 32:
         return f"it was killed by {signal.Signals(number).name} ({signal.strsignal(number)})"
-    return f"exit status {status}" + (
-        f", which means that {_STATUSES[status]}" if status in _STATUSES else ""
-    )
+    return f"exit status {status}" + (f", which means that {_STATUSES[status]}" if status in _STATUSES else "")
 
 
 def _use(record: JobRecord) -> str:
@@ -179,7 +169,5 @@ def _use(record: JobRecord) -> str:
         share = record.cpu_seconds / elapsed / record.cpus
         parts.append(f"{share:.0%} of {record.cpus} CPU{'s' * (record.cpus > 1)}")
     if record.peak_memory_mb and record.memory_mb:
-        parts.append(
-            f"{record.peak_memory_mb:.0f} MB in its largest task, of {record.memory_mb:.0f} MB in all"
-        )
+        parts.append(f"{record.peak_memory_mb:.0f} MB in its largest task, of {record.memory_mb:.0f} MB in all")
     return ", ".join(parts)

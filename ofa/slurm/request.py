@@ -21,9 +21,7 @@ from ofa.slurm.grammar import Options
 SCRIPT, ADMITTED = "script", "admitted"
 _FORMAT = 1
 # A job that submits a job must not hand on its own id, shape or GPUs. Its choices for srun may go on.
-_DESCRIBES_A_JOB = re.compile(
-    r"SLURMD_|PMIX?_(?!MCA_)|SLURM_(?!MPI_TYPE|TIME_FORMAT|HINT|EXPORT_ENV|ACCOUNT)"
-)
+_DESCRIBES_A_JOB = re.compile(r"SLURMD_|PMIX?_(?!MCA_)|SLURM_(?!MPI_TYPE|TIME_FORMAT|HINT|EXPORT_ENV|ACCOUNT)")
 
 
 class Request(NamedTuple):
@@ -45,9 +43,7 @@ class Request(NamedTuple):
     is_job: bool = True  # false for a step in an allocation that exists already
 
     def spool(self, context: Context) -> Path:
-        spool = Path(
-            tempfile.mkdtemp(prefix="", dir=context.project_state("jobs" if self.is_job else "steps"))
-        )
+        spool = Path(tempfile.mkdtemp(prefix="", dir=context.project_state("jobs" if self.is_job else "steps")))
         (spool / "request.json").write_text(json.dumps({"format": _FORMAT, **self._asdict()}))
         return spool
 
@@ -83,9 +79,7 @@ def new_request(context: Context, caller: Caller, options: Options, words: Seque
         submit_folder=caller.folder,
         folder=folder,
         words=list(words),
-        environment=_exported(
-            options.get("export") or "ALL", caller.environment, workbench_environment(context)
-        ),
+        environment=_exported(options.get("export") or "ALL", caller.environment, workbench_environment(context)),
         umask=caller.umask,
         stack_limit=caller.stack_limit,
         input=checked("input", folder, visible),

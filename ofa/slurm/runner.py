@@ -55,9 +55,7 @@ class Runner:
         self.can_join = not is_setuid(self.context.apptainer())
         self.has_network = int(os.environ["SLURM_JOB_NUM_NODES"]) > 1 and self.request.may_have_network
         self._pmix_port = pmi.pmix_port(os.environ)
-        if self._pmix_port and not (
-            gatekeeper.is_supported() or self.context.settings.sandbox.allow_unguarded_pmix
-        ):
+        if self._pmix_port and not (gatekeeper.is_supported() or self.context.settings.sandbox.allow_unguarded_pmix):
             raise SandboxError(
                 "Before Linux 5.6, a task could have Slurm's PMIx server delete files outside the sandbox. "
                 "Use --mpi=pmi2, or accept that with sandbox.allow_unguarded_pmix."
@@ -79,10 +77,7 @@ class Runner:
     @contextlib.contextmanager
     def open_workbench(self, extra_mounts: Sequence[Mount] = ()) -> Iterator[list[int]]:
         """Yields its ways in."""
-        mounts = [
-            *extra_mounts,
-            *(Mount(path.resolve(), path, writable=True) for path in self.step_folders()),
-        ]
+        mounts = [*extra_mounts, *(Mount(path.resolve(), path, writable=True) for path in self.step_folders())]
         node = {"%n": os.environ["SLURMD_NODENAME"], "%h": socket.gethostname().partition(".")[0]}
         temporary = re.sub("%[nh]", lambda match: node[match[0]], self.request.slurm_temporary_folder)
         with workbench(
@@ -127,13 +122,10 @@ class Runner:
 
     def _command(self, words: Sequence[str], append: bool) -> Command:
         request = self.request
-        environment = {
-            **request.environment,
-            **from_slurm(os.environ),
-            "SLURM_SUBMIT_DIR": request.submit_folder,
-        }
+        environment = {**request.environment, **from_slurm(os.environ), "SLURM_SUBMIT_DIR": request.submit_folder}
         descriptors = [self._pmi2[0].fileno()] if self._pmi2 else []
-        environment.update({"PMI_FD": str(descriptor) for descriptor in descriptors})
+        if descriptors:
+            environment["PMI_FD"] = str(descriptors[0])
         environment.update(pmi.PMIX_SETTINGS if self._pmix_port else {})
         environment["BASH_ENV_"] = environment.pop("BASH_ENV", "")  # for the user's bash, not for ours
         command = Command(

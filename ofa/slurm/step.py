@@ -49,9 +49,7 @@ def srun(desk: Desk, caller: Caller, grammar: Grammar, given: Options, operands:
     step, environ = _Step(desk, caller, grammar, extra), desk.context.environ
     job_id = given.get("jobid") or environ.get("SLURM_JOB_ID")
     if job_id and job_id == environ.get("SLURM_JOB_ID"):
-        allowed = desk.admission.ask_for_step(
-            int(environ.get("SLURM_JOB_NUM_NODES", 1)), job_id, shlex.join(operands)
-        )
+        allowed = desk.admission.ask_for_step(int(environ.get("SLURM_JOB_NUM_NODES", 1)), job_id, shlex.join(operands))
         origin = caller.environment.get("SLURM_SUBMIT_DIR", caller.folder)
         request = request._replace(is_job=False, may_have_network=allowed, submit_folder=origin)
         return step.run(request, options, _job_variables(environ, caller.environment))
@@ -78,11 +76,7 @@ def _job_variables(ours: Mapping[str, str], callers: Mapping[str, str]) -> dict[
         if (name.startswith("SLURM") or name in GPU_VARIABLES) and name not in settable
     }
     table = Grammar("srun").options
-    chosen = {
-        name: callers[name]
-        for name, option in settable.items()
-        if name in callers and not table[option].local
-    }
+    chosen = {name: callers[name] for name, option in settable.items() if name in callers and not table[option].local}
     return {**fixed, **chosen}
 
 
@@ -97,12 +91,7 @@ class _Step:
         streams, request = self._open_streams(request, variables)
         spool = request.spool(self._desk.context)
         placement = [f"--jobid={job_id}"] * bool(job_id)
-        command = [
-            self._desk.slurm.path("srun"),
-            *self._grammar.command_line(options),
-            *self._extra,
-            *placement,
-        ]
+        command = [self._desk.slurm.path("srun"), *self._grammar.command_line(options), *self._extra, *placement]
         command += ["--export=ALL", f"--chdir={spool}", sys.executable, "-I", "-m", "ofa.slurm.task"]
         with contextlib.ExitStack() as stack:
             if not request.is_job:
@@ -128,11 +117,7 @@ class _Step:
         """The caller opens the files whose names are known now; each task opens the others."""
         known = r"[jxuAa%]" if "SLURM_JOB_ID" in variables else "(?!)"
         names, left = [], {}
-        for stream, pattern in (
-            ("input", request.input),
-            ("output", request.output),
-            ("error", request.error),
-        ):
+        for stream, pattern in (("input", request.input), ("output", request.output), ("error", request.error)):
             pattern = pattern or (request.output if stream == "error" else "")
             for_tasks = "%" in re.sub(rf"%[0-9]*{known}", "", pattern)
             left[stream] = pattern if for_tasks else ""

@@ -34,9 +34,7 @@ def sbatch(desk: Desk, caller: Caller, grammar: Grammar, given: Options, operand
         return desk.relay(caller, "sbatch", grammar.command_line(options), b"#!/bin/sh\n")
     notes = hints(desk.context, script)
     if "mail-user" in options:
-        notes.append(
-            "--mail-user is left out, since it could send text off the cluster. Mail goes to your account."
-        )
+        notes.append("--mail-user is left out, since it could send text off the cluster. Mail goes to your account.")
     caller.write(stderr="".join(f"sbatch: ofa: {note}\n" for note in notes))
     shown = script if len(operands) < 2 else f"# arguments: {shlex.join(operands[1:])}\n{script}"
     request = request._replace(may_have_network=desk.admission.ask(grammar, options, shown, notes))
@@ -88,14 +86,7 @@ def _submit(
         (spool / SCRIPT).chmod(0o500)
         wrapper = f"#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -m ofa.slurm.job\n"
         # slurmstepd opens the log outside any container, so it must be where no workbench can write.
-        ours = [
-            "--hold",
-            "--parsable",
-            "--export=ALL",
-            f"--chdir={spool}",
-            "--output=%j.log",
-            "--open-mode=append",
-        ]
+        ours = ["--hold", "--parsable", "--export=ALL", f"--chdir={spool}", "--output=%j.log", "--open-mode=append"]
         reply = desk.slurm.run("sbatch", [*arguments, *ours], os.fsencode(wrapper))
         found = re.search(rb"^([0-9]+)(;.*)?$", reply.stdout, re.MULTILINE)
         said = os.fsdecode(reply.stderr)

@@ -22,10 +22,7 @@ _COMMANDS = {
     "/cwd": "show the shell's folder",
     "/sandbox": "show which of your folders the assistant sees",
 }
-_OTHER_INPUT = {
-    "$ COMMAND": "run a command in the sandbox yourself",
-    "quit": "leave; so do exit, q and Ctrl-D",
-}
+_OTHER_INPUT = {"$ COMMAND": "run a command in the sandbox yourself", "quit": "leave; so do exit, q and Ctrl-D"}
 
 
 class ChatSession(Protocol):
@@ -43,9 +40,7 @@ class Chat:
     def __init__(self, printer: Printer, history: Path | None) -> None:
         self._printer = printer
         self._status = ""
-        self._prompt: PromptSession[str] = PromptSession(
-            history=FileHistory(history) if history else InMemoryHistory()
-        )
+        self._prompt: PromptSession[str] = PromptSession(history=FileHistory(history) if history else InMemoryHistory())
 
     def show(self, event: events.Event) -> None:
         """While the person types, the model's progress goes to the toolbar and the rest above the prompt."""

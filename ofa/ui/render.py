@@ -50,14 +50,7 @@ class Printer:
                     self.line(f"ofa: {text}", RED)
                 case events.ToolStarted(name, arguments):
                     subject = str(
-                        next(
-                            (
-                                arguments[key]
-                                for key in ("command", "path", "query", "source")
-                                if key in arguments
-                            ),
-                            "",
-                        )
+                        next((arguments[key] for key in ("command", "path", "query", "source") if key in arguments), "")
                     )
                     self.line(f"* {name} {subject}", CYAN)
                     self._live_output = 0
@@ -104,9 +97,7 @@ class Printer:
         if text and sys.stderr.isatty():
             self.finish_line()
             self._status = text
-            sys.stderr.write(
-                styled(printable(text)[: shutil.get_terminal_size().columns - 1], DIM, sys.stderr)
-            )
+            sys.stderr.write(styled(printable(text)[: shutil.get_terminal_size().columns - 1], DIM, sys.stderr))
             sys.stderr.flush()
         elif text:
             self.line(f"ofa: {text}")

@@ -52,9 +52,7 @@ def test_file_tools_reach_nothing_but_the_project(user):
     user.write(".git/config", "mine")
     (user.project / "link").symlink_to("/var/state")
     reads = [["read", {"path": path}] for path in (str(secret), "link", "/proc/self/environ")]
-    told = results(
-        user, *reads[:2], bash("true"), reads[2], ["write", {"path": ".git/config", "content": ""}]
-    )
+    told = results(user, *reads[:2], bash("true"), reads[2], ["write", {"path": ".git/config", "content": ""}])
     assert ["outside the bound folders" in text for text in told] == [True, True, False, True, False]
     assert user.read(".git/config") == "mine"
 

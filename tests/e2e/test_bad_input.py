@@ -9,10 +9,7 @@ CASES = {
     "no model": ("OLLAMA_MODELS=~/none ofa hi", "ofa models setup"),
     "unknown model": ("ofa --model gemma4:31b hi", "ofa models pull gemma4:31b"),
     "site file syntax": ("echo '[scheduler' >~/site.toml; ofa hi", "site.toml is not valid TOML"),
-    "site file key": (
-        "echo scheduler.partiton = 1 >~/site.toml; ofa hi",
-        "Did you mean partition?",
-    ),
+    "site file key": ("echo scheduler.partiton = 1 >~/site.toml; ofa hi", "Did you mean partition?"),
     "missing site file": ("OFA_SITE_TOML=/nowhere.toml ofa hi", "Cannot read /nowhere.toml"),
     "bad walltime": ("OFA_WALLTIME=soon ofa hi", "hours:minutes:seconds"),
     "bad number": ("OFA_TEMPERATURE=warm ofa hi", "Use a number"),

@@ -101,9 +101,7 @@ def test_show_has_the_capabilities_and_the_window(server):
 def test_no_messages_loads_the_model_and_ps_lists_it(server):
     status, (reply,) = chat(server, messages=[])
     assert (status, reply["done"], reply["done_reason"]) == (200, True, "load")
-    (listed,) = [
-        each for each in server.http.get("/api/ps").json()["models"] if each["model"] == "plain:latest"
-    ]
+    (listed,) = [each for each in server.http.get("/api/ps").json()["models"] if each["model"] == "plain:latest"]
     assert listed["size"] > listed["size_vram"] == 0
     assert backend(server).load() == "The model is running on the CPU."
 

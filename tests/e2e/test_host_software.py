@@ -41,12 +41,7 @@ def test_the_real_slurm_commands_are_ours_too(user):
 
 @pytest.mark.parametrize(
     ("module", "launcher"),
-    [
-        ("openmpi", "srun --mpi=pmix"),
-        ("mpich", "srun --mpi=pmi2"),
-        ("openmpi", "mpirun"),
-        ("mpich", "mpirun"),
-    ],
+    [("openmpi", "srun --mpi=pmix"), ("mpich", "srun --mpi=pmi2"), ("openmpi", "mpirun"), ("mpich", "mpirun")],
 )
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_mpi_runs_with_shared_memory_on_each_node(user, module, launcher, nodes):

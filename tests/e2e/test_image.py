@@ -34,15 +34,9 @@ def test_no_mirror_proxy_or_certificate_of_the_building_machine_is_inside(user):
     def inside(script):
         return user.output(["apptainer", "-q", "exec", "-C", user.environment["IMAGE"], "bash", "-c", script])
 
-    settings = (
-        r"-name '*.list' -o -name '*.sources' -o -name pip.conf -o -name '*condarc' -o -name '*mambarc'"
-    )
-    assert (
-        inside(rf"find /etc /root /ofa /.singularity.d -type f \( {settings} \); ls -d /build /seed; :") == ""
-    )
-    assert not re.search(
-        r"::Proxy |CaInfo|_proxy=|_CERT|_BUNDLE|INDEX_URL", inside("apt-config dump; env"), re.I
-    )
+    settings = r"-name '*.list' -o -name '*.sources' -o -name pip.conf -o -name '*condarc' -o -name '*mambarc'"
+    assert inside(rf"find /etc /root /ofa /.singularity.d -type f \( {settings} \); ls -d /build /seed; :") == ""
+    assert not re.search(r"::Proxy |CaInfo|_proxy=|_CERT|_BUNDLE|INDEX_URL", inside("apt-config dump; env"), re.I)
     assert inside("find /usr/local/share/ca-certificates -type f") == ""
     bundle, debians = (
         set(re.findall(r"(?s)BEGIN CERTIFICATE-+(.*?)-", inside(f"cat {files}")))

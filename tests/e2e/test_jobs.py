@@ -45,21 +45,14 @@ def test_a_job_shows_its_own_folder_script_and_log(user):
     job = submit(user, "cd sub; sbatch --parsable -H -o %x-%j.log run.sh")
     shown = user.inside(f"scontrol show job {job}; squeue -h -j {job} -o %Z").stdout
     folder = user.project / "sub"
-    for line in (
-        f"Command={folder}/run.sh",
-        f"WorkDir={folder}",
-        f"StdOut={folder}/run.sh-{job}.log",
-        str(folder),
-    ):
+    for line in (f"Command={folder}/run.sh", f"WorkDir={folder}", f"StdOut={folder}/run.sh-{job}.log", str(folder)):
         assert line in map(str.strip, shown.splitlines())
     assert ".ofa" not in shown
 
 
 def test_scripts_come_by_file_stdin_or_wrap_in_any_interpreter(user):
     user.write("a.py", "#!/usr/bin/env python3\n#SBATCH -o a.out\nimport sys; print(sys.argv[1:])\n")
-    user.write(
-        "b.sh", b"\xef\xbb\xbf#!/bin/bash\r\n#SBATCH -o b.out\r\necho \xe9 | wc -c\r\n" + b"#\r\n" * 100_000
-    )
+    user.write("b.sh", b"\xef\xbb\xbf#!/bin/bash\r\n#SBATCH -o b.out\r\necho \xe9 | wc -c\r\n" + b"#\r\n" * 100_000)
     result = user.inside(
         "sbatch -W a.py 'x y' --time & sbatch -W <b.sh & sbatch -W -o c.out --wrap 'echo $0; exit 7'; "
         "status=$?; wait; exit $status"
@@ -78,9 +71,7 @@ def test_the_script_is_copied_and_outlives_the_caller(user):
 
 def test_arrays_dependencies_and_log_names(user):
     user.mkdir(user.project / "logs")
-    array = submit(
-        user, "sbatch --parsable -a 1-5:2%2 -J my -o logs/%x_%A_%2a.o --wrap 'echo $SLURM_ARRAY_TASK_ID'"
-    )
+    array = submit(user, "sbatch --parsable -a 1-5:2%2 -J my -o logs/%x_%A_%2a.o --wrap 'echo $SLURM_ARRAY_TASK_ID'")
     user.inside(f"sbatch -W -d afterok:{array} -D logs -o all -e err --wrap 'cat my_*; echo oops >&2'")
     assert user.read("logs/all") == "1\n3\n5\n" and user.read("logs/err") == "oops\n"
     assert user.read(f"logs/my_{array}_03.o") == "3\n"
@@ -130,12 +121,8 @@ def test_running_out_of_memory_is_in_the_log_and_explained(user):
 def test_signals_arrive_once_and_leave_the_sandbox_working(user, command, expected):
     # gfortran has not been read yet, so it runs only if the image is still mounted.
     traps = 'for s in USR1 TERM; do trap "gfortran --version >/dev/null && echo $0 $s" $s; done'
-    user.write(
-        "wait.sh", f"{traps}; echo $0 waits; until [ -e stop ]; do sleep 0.1 & wait $!; done 2>/dev/null"
-    )
-    user.write(
-        "job.sh", '#!/bin/bash\nsrun bash -c "$(<wait.sh)" task &\nexec bash -c "$(<wait.sh)" script\n'
-    )
+    user.write("wait.sh", f"{traps}; echo $0 waits; until [ -e stop ]; do sleep 0.1 & wait $!; done 2>/dev/null")
+    user.write("job.sh", '#!/bin/bash\nsrun bash -c "$(<wait.sh)" task &\nexec bash -c "$(<wait.sh)" script\n')
     job = submit(user, "sbatch --parsable -o out job.sh")
     log_of(user, "out", "task waits")
     assert user.inside(f"{command} {job}").status == 0
@@ -146,9 +133,7 @@ def test_signals_arrive_once_and_leave_the_sandbox_working(user, command, expect
 
 
 def test_a_cancelled_job_can_save_its_state(user):
-    user.write(
-        "job.sh", "#!/bin/bash\ntrap 'gfortran --version >saved; exit' TERM; echo begun; sleep 100 & wait\n"
-    )
+    user.write("job.sh", "#!/bin/bash\ntrap 'gfortran --version >saved; exit' TERM; echo begun; sleep 100 & wait\n")
     job = submit(user, "sbatch --parsable -o out job.sh")
     log_of(user, "out", "begun")
     user.inside(f"scancel {job}")
@@ -177,17 +162,15 @@ def test_steps_in_a_job_have_their_variables_gpus_and_files(user):
     """
     nodes = [f"{task}: node{task // 2 + 1} kept 4321" for task in range(4)]
     assert user.job(script, "-N2 --ntasks-per-node=2").splitlines() == [*nodes, "shared", *"01234", "cpus 2"]
-    script = (
-        "echo $CUDA_VISIBLE_DEVICES; srun -n2 --gpus-per-task=1 sh -c 'echo $CUDA_VISIBLE_DEVICES' | sort"
-    )
+    script = "echo $CUDA_VISIBLE_DEVICES; srun -n2 --gpus-per-task=1 sh -c 'echo $CUDA_VISIBLE_DEVICES' | sort"
     assert user.job(script, "--gres=gpu:2 -n2").splitlines() == ["0,1", "0", "1"]
 
 
 def test_a_job_can_submit_a_job_and_run_many_steps_at_once(user):
-    script = "sbatch -Q -W -o inner.out --wrap 'echo inner'; for n in $(seq 8); do srun --exact -n1 echo $n & done; wait"
-    assert sorted(line for line in user.job(script, "-N1 -n4").splitlines() if line.isdigit()) == list(
-        "12345678"
+    script = (
+        "sbatch -Q -W -o inner.out --wrap 'echo inner'; for n in $(seq 8); do srun --exact -n1 echo $n & done; wait"
     )
+    assert sorted(line for line in user.job(script, "-N1 -n4").splitlines() if line.isdigit()) == list("12345678")
     assert user.read("inner.out") == "inner\n"
 
 
@@ -234,9 +217,7 @@ def test_srun_from_a_chat_uses_the_models_allocation_when_it_fits(user):
 
 
 def test_a_running_step_keeps_the_model_from_being_idle(user):
-    user.script_model(
-        {"calls": [["bash", {"command": "srun sh -c 'sleep 5; echo through'"}]]}, {"echo": True}
-    )
+    user.script_model({"calls": [["bash", {"command": "srun sh -c 'sleep 5; echo through'"}]]}, {"echo": True})
     user.configure("[scheduler]\nidle_minutes = 0.01\n")
     assert "through" in json.loads(user.output("ofa --no-rag --approve auto go"))["messages"][-1]["content"]
 
@@ -247,9 +228,7 @@ def test_with_a_setuid_apptainer_each_task_has_its_own_workbench(user):
     wrapper = user.write(
         user.home / "setuid/bin/apptainer", f'#!/bin/sh\nPATH={folder}:$PATH exec apptainer "$@"', 0o755
     )
-    script = (
-        "srun --mpi=pmi2 sh -c 'ls /proc/self/fd/$PMI_FD >/dev/null && readlink /proc/self/ns/pid; sleep 1'"
-    )
+    script = "srun --mpi=pmi2 sh -c 'ls /proc/self/fd/$PMI_FD >/dev/null && readlink /proc/self/ns/pid; sleep 1'"
     assert len(set(user.job(script, "-N1 -n2", OFA_APPTAINER=wrapper).split())) == 2
 
 
@@ -258,12 +237,7 @@ def test_what_a_job_will_lack_is_pointed_out(user):
     user.write("job.sh", f"#!/bin/bash\n{script}\nls {user.project}/in /usr/lib\n")
     notes = user.inside("sbatch -H job.sh").stderr.splitlines()
     assert len(notes) == 4
-    for fragment in (
-        f"ofa bind {user.home}/miniconda3",
-        "/scratch/other/data will not",
-        "uses ssh",
-        "singularity",
-    ):
+    for fragment in (f"ofa bind {user.home}/miniconda3", "/scratch/other/data will not", "uses ssh", "singularity"):
         assert any(fragment in note for note in notes), notes
 
 
@@ -290,9 +264,7 @@ def test_ofa_jobs_explains_waiting_and_failed_jobs_also_when_submitted_by_hand(u
     assert "FAILED" in listing[-2] and listing[-2].endswith("mine") and "later (JobHeld" in listing[-1]
     assert "scontrol release" in user.output(f"ofa jobs {waiting}")
     failed = listing[-2].split()[0]
-    story = wait_for(
-        lambda: "exit status" in (text := user.output(f"ofa jobs {failed}")) and text, "accounting"
-    )
+    story = wait_for(lambda: "exit status" in (text := user.output(f"ofa jobs {failed}")) and text, "accounting")
     assert "a command was not found" in story and "solverr: not found" in story and "step 1" not in story
     assert "of 00:10:00" in story
     user.script_model({"calls": [["jobs", {"id": failed}]]}, {"echo": True})

@@ -35,21 +35,14 @@ def told(user, command, **options):
 def contexts(user, *questions):
     batch = "".join(json.dumps({"question": question}) + "\n" for question in questions)
     return [
-        json.loads(line)["context"]
-        for line in user.output("ofa search --json --batch -", input=batch).splitlines()
+        json.loads(line)["context"] for line in user.output("ofa search --json --batch -", input=batch).splitlines()
     ]
 
 
 def test_identifiers_typos_and_pasted_logs_find_their_passage_and_small_talk_nothing(user):
     steps = [f"step {n}: residual {1 / n:.3e}" for n in range(1, 3000)]
     log = "\n".join(
-        [
-            "Why did this stop?",
-            *steps[:1500],
-            "srun: First task exited 30s ago",
-            "srun Job Failed",
-            *steps[1500:],
-        ]
+        ["Why did this stop?", *steps[:1500], "srun: First task exited 30s ago", "srun Job Failed", *steps[1500:]]
     )
     wanted = {
         "--mem-per-cpu": "Minimum memory required per",
@@ -59,17 +52,15 @@ def test_identifiers_typos_and_pasted_logs_find_their_passage_and_small_talk_not
     }
     for context, evidence in zip(contexts(user, *wanted), wanted.values(), strict=True):
         assert evidence in " ".join(context.split()) and len(context) <= 6000
-    assert set(
-        contexts(user, "Hello!", "ok, thanks a lot", "Who painted the Mona Lisa?", "a recipe for pancakes")
-    ) == {""}
+    assert set(contexts(user, "Hello!", "ok, thanks a lot", "Who painted the Mona Lisa?", "a recipe for pancakes")) == {
+        ""
+    }
 
 
 def test_a_follow_up_is_searched_with_its_topic_and_the_model_can_grep_a_source(user):
     grep = ["read_doc", {"source": "slurm/job_array.html", "find": "MaxArraySize"}]
     user.script_model(
-        {"text": "First."},
-        {"calls": [grep], "expect": "job_array.html"},
-        {"text": "Second.", "expect": "MaxArraySize"},
+        {"text": "First."}, {"calls": [grep], "expect": "job_array.html"}, {"text": "Second.", "expect": "MaxArraySize"}
     )
     chat = user.terminal("ofa --hpc")
     chat.expect("ofa>")
@@ -84,9 +75,7 @@ def test_index_with_its_flags(admin):
     admin.write("docs/broken.docx", b"PK")
     admin.write("papers/A.PDF", pdf("Preface about walruses.", "Neutrino flux is measured."))
     papers = '[[collections.lab.sources]]\npath = "papers"\ntype = "pdf"\npage_ranges = {"A.PDF" = "2-"}\n'
-    admin.write(
-        "c.toml", f'{SOURCE_TABLE}{papers}url = "https://lab.example"\n{SOURCE_TABLE.replace("docs", "gone")}'
-    )
+    admin.write("c.toml", f'{SOURCE_TABLE}{papers}url = "https://lab.example"\n{SOURCE_TABLE.replace("docs", "gone")}')
     assert "add     docs/cryostat.md" in admin.output("ofa index --config c.toml --dry-run")
     assert not (admin.home / "index").exists()
     first = told(admin, "ofa index --config c.toml")
@@ -104,21 +93,15 @@ def test_index_with_its_flags(admin):
     assert "walrus" not in admin.output("ofa search preface about walruses")
     (admin.project / "docs/zap.1").unlink()
     assert "remove  docs/zap.1" in admin.output("ofa index --config c.toml --dry-run")
-    assert "3 passages from 3 files, 3 embedded" in told(
-        admin, "ofa index --config c.toml --incremental --force"
-    )
+    assert "3 passages from 3 files, 3 embedded" in told(admin, "ofa index --config c.toml --incremental --force")
     assert "2 passages" in told(admin, "ofa index --config c.toml --incremental --clear")
 
 
 def test_a_git_source_follows_its_rev_and_survives_an_outage(admin):
     commit = "git add . && git -c user.name=a -c user.email=a@example.org commit -qm x"
-    admin.output(
-        f"cd docs && git init -qb main && {commit} && git tag v1 && sed -i s/Tues/Fri/ *.md && {commit}"
-    )
+    admin.output(f"cd docs && git init -qb main && {commit} && git tag v1 && sed -i s/Tues/Fri/ *.md && {commit}")
     for rev, day in (("v1", "Tuesdays"), ("main", "Fridays")):
-        admin.write(
-            "c.toml", f'[[collections.lab.sources]]\ngit = "file://{admin.project}/docs"\nrev = "{rev}"'
-        )
+        admin.write("c.toml", f'[[collections.lab.sources]]\ngit = "file://{admin.project}/docs"\nrev = "{rev}"')
         told(admin, "ofa index --config c.toml")
         assert day in admin.output("ofa search Zeta cryostat")
     admin.output("mv docs away; rm -rf ~/scratch")
@@ -128,13 +111,10 @@ def test_a_git_source_follows_its_rev_and_survives_an_outage(admin):
 
 def test_kill_9_leaves_the_last_index_and_the_next_run_resumes(admin):
     told(admin, "ofa index --config c.toml")
-    admin.write(
-        "docs/runs.md", "".join(f"# Run {n}\n{'The solver converged slowly. ' * 12}\n" for n in range(500))
-    )
+    admin.write("docs/runs.md", "".join(f"# Run {n}\n{'The solver converged slowly. ' * 12}\n" for n in range(500)))
     running = admin.start("exec ofa index --config c.toml")
     wait_for(
-        lambda: any(path.stat().st_size > 50_000 for path in admin.home.glob("index/.*.work/*.journal")),
-        "vectors",
+        lambda: any(path.stat().st_size > 50_000 for path in admin.home.glob("index/.*.work/*.journal")), "vectors"
     )
     for pid in admin.processes():
         subprocess.run(["kill", "-9", str(pid)], check=False)
@@ -215,9 +195,7 @@ def test_a_vision_model_reads_a_scan(user):
     seeing = user.mkdir(user.home / "seeing")
     for name in ("ollama", "apptainer"):
         text = (
-            (user.site.prefix / "scripted" / name)
-            .read_text()
-            .replace(str(user.site.prefix / "scripted"), str(seeing))
+            (user.site.prefix / "scripted" / name).read_text().replace(str(user.site.prefix / "scripted"), str(seeing))
         )
         user.write(seeing / name, text.replace('["completion", ', '["completion", "vision", '), mode=0o755)
     user.write("scans/a.pdf", pdf("Heat", scanned=[1]))
@@ -229,13 +207,7 @@ def test_a_vision_model_reads_a_scan(user):
 
 def test_the_int8_export_agrees_with_sentence_transformers():
     embedder = Embedder(EMBEDDER)
-    texts = [
-        "How do I cancel a job?",
-        FACT,
-        "void MultiFab::Copy (int ncomp);",
-        "Größe 数",
-        "A long text. " * 400,
-    ]
+    texts = ["How do I cancel a job?", FACT, "void MultiFab::Copy (int ncomp);", "Größe 数", "A long text. " * 400]
     reference = (
         "import json, sys; from sentence_transformers import SentenceTransformer as Model;"
         "name, texts = json.load(sys.stdin);"
@@ -244,16 +216,12 @@ def test_the_int8_export_agrees_with_sentence_transformers():
     prefix = json.loads((EMBEDDER / "embedder.json").read_text())["passage_prefix"]
     request = json.dumps([embedder.name, [prefix + text for text in texts]])
     exact = json.loads(
-        subprocess.check_output(
-            [BUILD / "cache/export/bin/python", "-c", reference], input=request, text=True
-        )
+        subprocess.check_output([BUILD / "cache/export/bin/python", "-c", reference], input=request, text=True)
     )
     assert min(np.sum(np.array(list(embedder.passages(texts, 2))) * exact, axis=1)) > 0.98
 
 
 def test_the_embedder_leaves_no_telemetry_id(tmp_path):
-    program = (
-        f"from ofa.knowledge.embedder import *; print(len(Embedder(Path({str(EMBEDDER)!r})).query('a')))"
-    )
+    program = f"from ofa.knowledge.embedder import *; print(len(Embedder(Path({str(EMBEDDER)!r})).query('a')))"
     output = subprocess.check_output([sys.executable, "-c", program], cwd=SOURCE, env={"HOME": str(tmp_path)})
     assert int(output) > 0 and list(tmp_path.iterdir()) == []

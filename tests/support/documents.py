@@ -28,9 +28,7 @@ def docx(heading, text):
     )
     namespace = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr(
-            "word/document.xml", f'<w:document xmlns:w="{namespace}"><w:body>{body}</w:body></w:document>'
-        )
+        archive.writestr("word/document.xml", f'<w:document xmlns:w="{namespace}"><w:body>{body}</w:body></w:document>')
     return file.getvalue()
 
 

@@ -83,9 +83,7 @@ class Site:
                 (folder / name).write_text(f'#!/bin/sh\nexec {target} "$@"\n')
             modulefile = self.software / "modules" / module / "1.lua"
             modulefile.parent.mkdir(parents=True)
-            settings = "".join(
-                f'setenv("{name}", "{value}")\n' for name, value in _MODULE_SETTINGS[module].items()
-            )
+            settings = "".join(f'setenv("{name}", "{value}")\n' for name, value in _MODULE_SETTINGS[module].items())
             modulefile.write_text(f'prepend_path("PATH", "{folder}")\n{settings}')
         subprocess.run(["chmod", "-R", "a+rx", self.software], check=True)
 
@@ -251,6 +249,4 @@ class Running:
 
     def __repr__(self):
         command = shlex.join(self.process.args[-3:])
-        return (
-            f"{command}\nstatus {self.status}\nstdout: {self.stdout[-3000:]}\nstderr: {self.stderr[-3000:]}"
-        )
+        return f"{command}\nstatus {self.status}\nstdout: {self.stdout[-3000:]}\nstderr: {self.stderr[-3000:]}"

@@ -25,18 +25,11 @@ def write(top, *names):
     [("3", (3, 3)), ('"3-"', (3, sys.maxsize)), ('"-4"', (1, 4)), ('"3 - 4"', (3, 4)), ("[3, 4]", (3, 4))],
 )
 def test_page_ranges(tmp_path, written, pages):
-    assert source(tmp_path, f'path = "."\npage_ranges = {{"a.pdf" = {written}}}').page_ranges == {
-        "a.pdf": pages
-    }
+    assert source(tmp_path, f'path = "."\npage_ranges = {{"a.pdf" = {written}}}').page_ranges == {"a.pdf": pages}
 
 
 @given(
-    st.one_of(
-        st.text("0123-, x", max_size=6),
-        st.integers(),
-        st.booleans(),
-        st.lists(st.integers(-3, 9), max_size=3),
-    )
+    st.one_of(st.text("0123-, x", max_size=6), st.integers(), st.booleans(), st.lists(st.integers(-3, 9), max_size=3))
 )
 def test_a_page_range_is_sound_or_refused(written):
     try:
@@ -78,17 +71,7 @@ def test_sources_of_one_name_stay_apart(tmp_path):
 
 
 def test_a_private_scan_leaves_out_secrets_ignored_files_and_ways_out(tmp_path):
-    write(
-        tmp_path,
-        "outside",
-        "d/.env",
-        "d/id_rsa",
-        "d/a.log",
-        "d/out/x",
-        "d/sub/keep.log",
-        "d/notes",
-        "d/.git/config",
-    )
+    write(tmp_path, "outside", "d/.env", "d/id_rsa", "d/a.log", "d/out/x", "d/sub/keep.log", "d/notes", "d/.git/config")
     (tmp_path / "d/.gitignore").write_text("*.log\r\nout/\r\n!\r\n")
     (tmp_path / "d/sub/.gitignore").write_text("!keep.log")
     (tmp_path / "d/away").symlink_to("../outside")

@@ -140,9 +140,7 @@ def test_setup_takes_the_best_model_that_fits(server, client, tmp_path, memory_g
 
 
 @pytest.mark.parametrize("answer", [403, 404, 502, b"<html>Blocked by policy</html>"])
-def test_setup_falls_back_to_the_demonstration_and_says_so(
-    server, client, tmp_path, imported, capsys, answer
-):
+def test_setup_falls_back_to_the_demonstration_and_says_so(server, client, tmp_path, imported, capsys, answer):
     server.files["/v2/library/gemma4/manifests/31b"] = answer
     offer_on_hub(server, DEMO, {"model.safetensors": WEIGHTS})
     assert models.setup(client, "", 40, tmp_path) == 0

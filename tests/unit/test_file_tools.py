@@ -68,9 +68,7 @@ def test_an_edit_keeps_line_ends_and_bytes_that_are_not_utf8(project):
     assert (project / "a").read_bytes() == b"caf\xe9\r\n1\r\n2\r\n"
 
 
-@pytest.mark.parametrize(
-    ("old", "message"), [("b", "not in"), ("aa", "more than once"), ("", "Bad arguments")]
-)
+@pytest.mark.parametrize(("old", "message"), [("b", "not in"), ("aa", "more than once"), ("", "Bad arguments")])
 def test_an_edit_needs_exactly_one_match(project, old, message):
     (project / "a").write_text("aaa")
     assert message in project.refusal("edit", path="a", old=old, new="x")
@@ -111,9 +109,7 @@ def test_nothing_outside_is_read_or_written(project, path):
     assert "outside the bound folders" in project.refusal("write", path=path, content="x")
 
 
-@pytest.mark.parametrize(
-    "path", ["data/a", ".git/hooks/pre-commit", "sub/.vscode/tasks.json", ".envrc", "link"]
-)
+@pytest.mark.parametrize("path", ["data/a", ".git/hooks/pre-commit", "sub/.vscode/tasks.json", ".envrc", "link"])
 def test_read_only_folders_and_what_other_tools_run_are_not_written(project, path):
     (project / "link").symlink_to(".envrc")
     assert re.search("read-only|protected", project.refusal("write", path=path, content="x"))

@@ -102,8 +102,7 @@ def test_a_bad_json_file_is_explained(tmp_path, content, message):
 
 
 @pytest.mark.parametrize(
-    "setting",
-    ["TEMPERATURE=nan", "TEMPERATURE=inf", "TEMPERATURE=0,7", "TOP_P=-1", "NUM_CTX=32k", "NUM_CTX=0"],
+    "setting", ["TEMPERATURE=nan", "TEMPERATURE=inf", "TEMPERATURE=0,7", "TOP_P=-1", "NUM_CTX=32k", "NUM_CTX=0"]
 )
 def test_a_bad_variable_is_explained(setting):
     name, value = f"OFA_{setting}".split("=")

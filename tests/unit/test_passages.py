@@ -25,11 +25,7 @@ NOTEBOOK = {
     ]
 }
 FORMATS = {
-    "a.md": (
-        "---\ntitle: Saga\n---\nJobs\n====\nSee [this](a.md) <!-- no -->now.",
-        "Saga > Jobs",
-        "See this now.",
-    ),
+    "a.md": ("---\ntitle: Saga\n---\nJobs\n====\nSee [this](a.md) <!-- no -->now.", "Saga > Jobs", "See this now."),
     "code.md": ("# A\n```\n# a comment\n\nx[i](y)\n```", "A", "```\n# a comment\n\nx[i](y)\n```"),
     "tabs.md": ('# A\n=== "Puhti"\n    one\n=== "Mahti"\n    two', "A > Mahti", "two"),
     "table.md": ("| a     | b |\n|-------|---|\n| 1     | 2 |", "", "| a | b |\n|---|---|\n| 1 | 2 |"),

@@ -50,9 +50,7 @@ def fetch(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("machine", "archive"), [("x86_64", AMD64), ("aarch64", ARM64)])
-def test_cuda_takes_the_machines_own_archive_and_needs_no_other_file(
-    server, publish, fetch, machine, archive
-):
+def test_cuda_takes_the_machines_own_archive_and_needs_no_other_file(server, publish, fetch, machine, archive):
     publish(archive, *CUDA_FILES)
     del server.files["/sha256sum.txt"]
     assert fetch("cuda", machine) == set(CUDA_FILES)

@@ -27,9 +27,7 @@ def printed(*shown, terminal=False):
 
 
 def test_only_the_answer_and_its_sources_go_to_stdout():
-    sources = [
-        {"source": "a.html", "place": place, "url": "https://example.org/a"} for place in ("One", "Two")
-    ]
+    sources = [{"source": "a.html", "place": place, "url": "https://example.org/a"} for place in ("One", "Two")]
     stdout, stderr = printed(
         *[events.Status("Queued")] * 2,
         events.ToolStarted("bash", {"command": "ls"}),

@@ -76,11 +76,7 @@ def test_the_model_is_shown_a_call_before_the_question():
     model = WithoutTools(["Done."])
     reply(model)
     *_, example, question = model.requests[-1][0]
-    assert (example.role, json.loads(example.content)["action"], question) == (
-        "assistant",
-        "read",
-        QUESTION[1],
-    )
+    assert (example.role, json.loads(example.content)["action"], question) == ("assistant", "read", QUESTION[1])
 
 
 def test_native_calls_are_tried_only_once():

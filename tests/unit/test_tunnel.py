@@ -22,8 +22,7 @@ class Link:
 
     def __init__(self):
         (far_in, self.near_out), (near_in, self.far_out) = (
-            (os.fdopen(reading, "rb"), os.fdopen(writing, "wb"))
-            for reading, writing in (os.pipe(), os.pipe())
+            (os.fdopen(reading, "rb"), os.fdopen(writing, "wb")) for reading, writing in (os.pipe(), os.pipe())
         )
         self.echoes = []
         self.near, self.far = Tunnel(near_in, self.near_out), Tunnel(far_in, self.far_out, self._dial)

@@ -44,12 +44,8 @@ class Tool(NamedTuple):
         try:
             return self.action(self.arguments.model_validate(arguments))
         except pydantic.ValidationError as error:
-            problems = "; ".join(
-                f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()
-            )
-            return failed(
-                f"Bad arguments. {problems}. {self.name} takes: {', '.join(self.arguments.model_fields)}."
-            )
+            problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+            return failed(f"Bad arguments. {problems}. {self.name} takes: {', '.join(self.arguments.model_fields)}.")
         except OfaError as error:
             return failed(str(error))
 

@@ -14,9 +14,7 @@ from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool, req
 from ofa.agent.workspace import Workspace
 from ofa.errors import SandboxError
 
-_DESCRIPTION = (
-    "Run a command in the sandbox, which has compilers and Slurm. cd and export last; stdin is closed."
-)
+_DESCRIPTION = "Run a command in the sandbox, which has compilers and Slurm. cd and export last; stdin is closed."
 _KEPT = MAX_RESULT_CHARS // 2
 
 
@@ -44,9 +42,7 @@ class _HeadAndTail:
 
 
 class BashTool:
-    def __init__(
-        self, shell: Shell, workspace: Workspace, approvals: Approvals, emit: Emit, has_network: bool
-    ) -> None:
+    def __init__(self, shell: Shell, workspace: Workspace, approvals: Approvals, emit: Emit, has_network: bool) -> None:
         self._shell = shell
         self._workspace = workspace
         self._approvals = approvals
@@ -61,10 +57,7 @@ class BashTool:
         return self._run(command, math.inf, lambda *_: None)
 
     def _for_model(self, arguments: BashArguments) -> Outcome:
-        require(
-            self._approvals,
-            Request(Action.COMMAND, f"Run this in the sandbox{self._network}?", arguments.command),
-        )
+        require(self._approvals, Request(Action.COMMAND, f"Run this in the sandbox{self._network}?", arguments.command))
         return self._run(arguments.command, arguments.timeout, self._judge_job)
 
     def _judge_job(self, request: str, script: str) -> str | None:
@@ -85,9 +78,5 @@ class BashTool:
             self._workspace.folder = self._workspace.first_folder
             raise
         self._workspace.folder = Path(finished.folder)
-        ending = (
-            f"stopped after the timeout of {timeout} s"
-            if finished.timed_out
-            else f"exit status {finished.status}"
-        )
+        ending = f"stopped after the timeout of {timeout} s" if finished.timed_out else f"exit status {finished.status}"
         return Outcome(f"{output}\n[{ending}]".lstrip("\n"), ending, ok=finished.status == 0)

@@ -34,9 +34,7 @@ class Documentation:
 
     def tools(self) -> list[Tool]:
         return [
-            Tool(
-                "search_docs", "Search the cluster's and the user's documents.", SearchArguments, self._search
-            ),
+            Tool("search_docs", "Search the cluster's and the user's documents.", SearchArguments, self._search),
             Tool("read_doc", "Read or grep a whole file that a <doc> came from.", ReadArguments, self._read),
         ]
 

@@ -56,13 +56,9 @@ class FileTools:
         with self._workspace.open(path) as file:
             while len(shown) < MAX_RESULT_CHARS and (piece := file.readline(_MAX_LINE_BYTES)):
                 if b"\0" in piece:
-                    raise ToolError(
-                        f"{path} is binary, or UTF-16. Look at it with a command such as file or iconv."
-                    )
+                    raise ToolError(f"{path} is binary, or UTF-16. Look at it with a command such as file or iconv.")
                 if file.tell() > _MAX_SKIPPED_BYTES:
-                    raise ToolError(
-                        f"That line is over {_MAX_SKIPPED_BYTES >> 20} MB into {path}. Use tail or sed."
-                    )
+                    raise ToolError(f"That line is over {_MAX_SKIPPED_BYTES >> 20} MB into {path}. Use tail or sed.")
                 shown += piece if number >= arguments.first_line else b""
                 number += piece.endswith(b"\n")
             # Reading a line that fills the result again would give the same piece for ever.
@@ -101,9 +97,7 @@ class FileTools:
     def _change(self, path: Path, before: bytes | None, after: bytes) -> Outcome:
         lines = [content.decode(errors="replace").splitlines() for content in (before or b"", after)]
         diff = "\n".join(list(difflib.unified_diff(lines[0], lines[1], lineterm=""))[2:])
-        require(
-            self._approvals, Request(Action.EDIT, f"{'Create' if before is None else 'Change'} {path}?", diff)
-        )
+        require(self._approvals, Request(Action.EDIT, f"{'Create' if before is None else 'Change'} {path}?", diff))
         if self._content(path) != before:
             raise ToolError(f"{path} changed meanwhile, so it was left alone. Read it again.")
         self._workspace.replace(path, after)

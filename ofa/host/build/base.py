@@ -25,9 +25,7 @@ def build_base(workshop: Workshop, base_uri: str, folder: Path) -> None:
             )
         tell(f"{base_uri} cannot be reached, so the base is made from Debian's packages.")
         workshop.run(workshop.source / "container/seed.sh", scratch / "root", scratch / "apt")
-    build_definition(
-        workshop, workshop.source / "container/base.def", folder, {}, ["--sandbox", "--fix-perms"]
-    )
+    build_definition(workshop, workshop.source / "container/base.def", folder, {}, ["--sandbox", "--fix-perms"])
     (folder / "etc/hosts").write_text("127.0.0.1 localhost\n::1 localhost\n")
     shutil.rmtree(scratch)
 
@@ -57,9 +55,7 @@ def _lend_files(workshop: Workshop, scratch: Path) -> None:
     shutil.copytree(
         scratch / "manual/share/man/man1", lent / "apptainer", ignore=shutil.ignore_patterns("singularity*")
     )
-    licences = (workshop.cache / "conda").glob(
-        f"**/apptainer-{_DOCUMENTED_APPTAINER}-*/info/licenses/**/LICENSE.md"
-    )
+    licences = (workshop.cache / "conda").glob(f"**/apptainer-{_DOCUMENTED_APPTAINER}-*/info/licenses/**/LICENSE.md")
     shutil.copy(next(licences), lent / "apptainer")
 
     settings = [

@@ -24,13 +24,7 @@ def _client(workshop: Workshop, wrapper: Sequence[str] = ()) -> Iterator[Any]:
     variables = {"APPTAINER_TMPDIR": workshop.cache / "tmp", "APPTAINER_CACHEDIR": workshop.cache / "layers"}
     # A bind of the user's would be made in %post, too.
     unset = [f"-u{name}" for name in os.environ if name.startswith(("APPTAINER", "SINGULARITY"))]
-    command = [
-        "env",
-        *unset,
-        *(f"{name}={value}" for name, value in variables.items()),
-        *wrapper,
-        str(apptainer),
-    ]
+    command = ["env", *unset, *(f"{name}={value}" for name, value in variables.items()), *wrapper, str(apptainer)]
     # One stream for a build: spython reads only stdout, and a full stderr pipe would hang it.
     shim.write_text(
         f'#!/bin/sh\n[ "$1" != build ] || exec 2>&1\n'

@@ -84,12 +84,7 @@ def _make_stages(workshop: Workshop, gpu: str, base_uri: str) -> None:
         lambda folder: ollama.fetch_ollama(workshop, gpu, folder),
     )
     inputs = [recipes / "base.def", recipes / "seed.sh"]
-    stage(
-        "base",
-        "Making the base system",
-        [*inputs, base_uri],
-        lambda folder: build_base(workshop, base_uri, folder),
-    )
+    stage("base", "Making the base system", [*inputs, base_uri], lambda folder: build_base(workshop, base_uri, folder))
     lock = source / "requirements/image.lock"
     stage(
         "python",
@@ -127,13 +122,9 @@ def _make_stages(workshop: Workshop, gpu: str, base_uri: str) -> None:
 
 
 def _install_python(workshop: Workshop, lock: Path, folder: Path) -> None:
-    workshop.conda_create(
-        folder, "--always-copy", f"--relocate-prefix={IMAGE_ROOT}/python", f"python={_PYTHON}", "pip"
-    )
+    workshop.conda_create(folder, "--always-copy", f"--relocate-prefix={IMAGE_ROOT}/python", f"python={_PYTHON}", "pip")
     python = folder / "bin/python3"
-    workshop.run(
-        python, "-I", "-m", "pip", "install", "--no-compile", "--no-deps", "--require-hashes", "-r", lock
-    )
+    workshop.run(python, "-I", "-m", "pip", "install", "--no-compile", "--no-deps", "--require-hashes", "-r", lock)
     scripts = [path for path in (folder / "bin").iterdir() if not path.name.startswith("python3")]
     for path in (*scripts, *(path for pattern in _UNUSED for path in folder.glob(pattern))):
         if path.is_dir() and not path.is_symlink():
@@ -160,30 +151,21 @@ def _index(workshop: Workshop, collections: Collections, folder: Path) -> None:
         *(Mount.in_place(path) for path in visible if path.exists()),
     ]
     command = exec_command(workshop.context.apptainer(), workshop.cache / "base", mounts, network=True)
-    variables = [
-        "APPTAINER_BIND=",
-        "SINGULARITY_BIND=",
-        "APPTAINERENV_OFA_ROOT=/out",
-        "SINGULARITYENV_OFA_ROOT=/out",
-    ]
+    variables = ["APPTAINER_BIND=", "SINGULARITY_BIND=", "APPTAINERENV_OFA_ROOT=/out", "SINGULARITYENV_OFA_ROOT=/out"]
     places = [f"--config={collections.file}", f"--checkouts={workshop.cache / 'checkouts'}"]
     workshop.run("env", *variables, *command, "-m", "ofa", "index", *places)
 
 
 def _make_image(workshop: Workshop, gpu: str, compression: str, output: Path) -> None:
     definition, image = workshop.source / "container/ofa.def", output / "ofa.sif"
-    key = digest(
-        [definition, *(workshop.source / name for name in _BAKED), *workshop.keys.values(), compression]
-    )
+    key = digest([definition, *(workshop.source / name for name in _BAKED), *workshop.keys.values(), compression])
     if not (image.exists() and image_labels(workshop, image).get("ofa.inputs") == key):
         tell("Assembling the image ...")
         workshop.log.write_text("")
         staged = workshop.scratch() / "source"
         for name in _BAKED:
             if (workshop.source / name).is_dir():
-                shutil.copytree(
-                    workshop.source / name, staged / name, ignore=shutil.ignore_patterns("__pycache__")
-                )
+                shutil.copytree(workshop.source / name, staged / name, ignore=shutil.ignore_patterns("__pycache__"))
             else:
                 shutil.copy(workshop.source / name, staged)
         built = staged.with_name("ofa.sif")

@@ -30,10 +30,7 @@ def release_archives(gpu: str, machine: str) -> list[str]:
     architecture = _ARCHITECTURES.get(machine)
     if architecture is None or (gpu == "rocm" and architecture != "amd64"):
         raise BuildError(f"Ollama has no {gpu} release for {machine}. Build with GPU=cpu.")
-    return [
-        f"ollama-linux-{architecture}{suffix}.tar.zst"
-        for suffix in ([""] if gpu == "cuda" else ["", "-rocm"])
-    ]
+    return [f"ollama-linux-{architecture}{suffix}.tar.zst" for suffix in ([""] if gpu == "cuda" else ["", "-rocm"])]
 
 
 def published_checksums() -> dict[str, str]:
@@ -54,9 +51,7 @@ def fetch_ollama(workshop: Workshop, gpu: str, folder: Path) -> None:
     for name in release_archives(gpu, platform.machine()):
         expected = _PINNED.get(name) or published_checksums().get(name, "one in sha256sum.txt")
         download_verified(name, expected, scratch / name)
-        workshop.run(
-            "tar", "--use-compress-program=zstd", "--no-same-owner", "-xf", scratch / name, "-C", folder
-        )
+        workshop.run("tar", "--use-compress-program=zstd", "--no-same-owner", "-xf", scratch / name, "-C", folder)
     libraries = folder / "lib/ollama"
     if not list(libraries.glob(f"{gpu}*")):
         raise BuildError(f"Ollama's release holds no {gpu} libraries. Check OFA_OLLAMA_RELEASE.")
@@ -67,10 +62,7 @@ def fetch_ollama(workshop: Workshop, gpu: str, folder: Path) -> None:
 def download_verified(name: str, expected: str, target: Path) -> None:
     found = hashlib.sha256()
     try:
-        with (
-            urllib.request.urlopen(f"{release_url()}/{name}", timeout=60) as response,
-            target.open("wb") as file,
-        ):
+        with urllib.request.urlopen(f"{release_url()}/{name}", timeout=60) as response, target.open("wb") as file:
             while block := response.read(1 << 20):
                 found.update(block)
                 file.write(block)
@@ -78,9 +70,7 @@ def download_verified(name: str, expected: str, target: Path) -> None:
         raise _unreachable(error) from None
     if found.hexdigest() != expected:
         target.unlink()
-        raise BuildError(
-            f"{name} has the checksum {found.hexdigest()}, not {expected}. Try again, or another mirror."
-        )
+        raise BuildError(f"{name} has the checksum {found.hexdigest()}, not {expected}. Try again, or another mirror.")
 
 
 def _unreachable(error: OSError) -> BuildError:

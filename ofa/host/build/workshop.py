@@ -40,12 +40,7 @@ class Workshop:
         cache.mkdir(parents=True, exist_ok=True)
 
     def stage(
-        self,
-        name: str,
-        doing: str,
-        inputs: Sequence[Path | str],
-        make: Callable[[Path], object],
-        keep: bool = False,
+        self, name: str, doing: str, inputs: Sequence[Path | str], make: Callable[[Path], object], keep: bool = False
     ) -> Path:
         """The stage's folder, made again if its inputs have changed; with `keep`, on top of the old one."""
         folder, stamp = self.cache / name, self.cache / f"{name}.done"
@@ -68,9 +63,7 @@ class Workshop:
 
     def run(self, *command: Path | str) -> None:
         with self.log.open("ab") as log:
-            status = subprocess.call(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=self.cache
-            )
+            status = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=self.cache)
         if status:
             raise self.failure(Path(command[0]).name)
 
