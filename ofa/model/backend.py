@@ -20,6 +20,7 @@ class Message(NamedTuple):
     calls: tuple[ToolCall, ...] = ()  # an assistant's
     answers: ToolCall | None = None  # a tool's
     thinking: str = ""
+    images: tuple[bytes, ...] = ()  # PNG or JPEG
 
 
 class ToolSpec(NamedTuple):
@@ -31,11 +32,19 @@ class ToolSpec(NamedTuple):
         return {"type": "function", "function": self._asdict()}
 
 
+class Usage(NamedTuple):
+    """In tokens, as the server counted them."""
+
+    prompt: int
+    reply: int
+
+
 class Delta(NamedTuple):
     text: str = ""
     thinking: str = ""
     call: ToolCall | None = None
     cut_short: bool = False  # by a token limit
+    usage: Usage | None = None  # at the end
 
 
 class ContextFullError(ModelError):

@@ -11,7 +11,16 @@ from typing import Any
 import httpx
 import ollama
 
-from ofa.model.backend import Delta, Message, NoToolSupportError, PassingModelError, ToolCall, ToolSpec, server_error
+from ofa.model.backend import (
+    Delta,
+    Message,
+    NoToolSupportError,
+    PassingModelError,
+    ToolCall,
+    ToolSpec,
+    Usage,
+    server_error,
+)
 
 DEFAULT_CONTEXT = 32768
 # Waits until Ollama is up, and returns what its worker reported.
@@ -78,6 +87,7 @@ class OllamaBackend:
                 for call in part.message.tool_calls or ():
                     yield Delta(call=ToolCall(call.function.name, call.function.arguments))
                 if part.done:
+                    yield Delta(usage=Usage(part.prompt_eval_count or 0, part.eval_count or 0))
                     return
         raise PassingModelError("The model's reply broke off.")
 
@@ -108,6 +118,7 @@ def _as_ollama(message: Message) -> dict[str, Any]:
         "role": message.role,
         "content": message.content,
         "thinking": message.thinking,
+        "images": list(message.images),
         "tool_calls": [{"function": {"name": call.name, "arguments": call.arguments}} for call in message.calls],
         "tool_name": message.answers and message.answers.name,
     }
