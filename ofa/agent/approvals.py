@@ -11,6 +11,7 @@ class Action(Enum):
     EDIT = "edit"
     COMMAND = "command"
     JOB = "job"
+    WEB = "web"
 
 
 class Request(NamedTuple):
@@ -42,7 +43,7 @@ class Approvals:
         if self._mode == "read-only" and request.action is not Action.COMMAND:
             return "this chat is read-only."
         if self._ask is None:
-            needed = "all" if request.action is Action.JOB else "auto"
+            needed = "auto" if request.action in _UNASKED["auto"] else "all"
             return f"it needs approval and there is no terminal to ask on. The user can pass --approve {needed}."
         answer = self._ask(request)
         if answer.always:

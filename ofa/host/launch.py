@@ -7,6 +7,7 @@ import os
 import socket
 from pathlib import Path
 
+from ofa.config.memory import LESSONS, PREFERENCES, Memory, memory_folder
 from ofa.config.models import choose_model, list_models, model_parameters
 from ofa.errors import tell
 from ofa.host.agent_container import run_agent
@@ -19,6 +20,19 @@ from ofa.wire import in_background
 
 _AGENT_MODEL_FOLDER = Path("/var/model")
 _AGENT_STATE = Path("/var/state")
+
+
+def memory_mounts(context: Context) -> list[Mount]:
+    """What an agent's container needs for the user's memory."""
+    folder = memory_folder(context.paths)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        tell(f"Nothing can be remembered: {folder}: {error.strerror}. Set XDG_CONFIG_HOME to a folder you can write.")
+        return []
+    for notice in filter(None, (Memory(context.paths, kind).take_in() for kind in (PREFERENCES, LESSONS))):
+        tell(notice)
+    return [Mount(folder.resolve(), folder, writable=True)]
 
 
 def chat(arguments: argparse.Namespace) -> int:

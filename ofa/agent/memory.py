@@ -1,0 +1,17 @@
+"""The user's memory, as the model is told it."""
+
+from __future__ import annotations
+
+from ofa.config.memory import LESSONS, PREFERENCES, Memory
+from ofa.config.paths import Paths
+
+_HEADINGS = {
+    LESSONS: "Lessons from earlier work:",
+    PREFERENCES: "The user's preferences, which win over any lesson:",
+}
+
+
+def remembered(paths: Paths) -> str:
+    """For a system prompt; empty if nothing is remembered."""
+    sections = {heading: Memory(paths, kind).entries() for kind, heading in _HEADINGS.items()}
+    return "\n\n".join("\n- ".join([heading, *entries]) for heading, entries in sections.items() if entries)
