@@ -26,6 +26,8 @@ _COMMANDS = {
     "search": ("show what retrieval would give the model", "host.documents:search", "image.documents:search"),
     "index": ("refresh the shared collections", "host.documents:index", "image.indexing:index"),
     "private": ("", "host.private:private", "image.private:private"),
+    "serve": ("", "host.serve:serve", "image.serve:serve"),
+    "mcp": ("serve the documentation to other agents", "host.serve:mcp", "image.serve:mcp"),
     "status": ("show the model's allocation", "host.status:status", None),
     "stop": ("release the model's allocation now", "host.status:stop", None),
     "models": ("get a model", "host.models:models", "image.models:models"),
@@ -34,7 +36,7 @@ _COMMANDS = {
     "unpack": ("write the launcher out of the image", None, "image.unpack:unpack"),
 }
 # Without these, `ofa doctor` would be put to the model as a question, on a GPU.
-_PLANNED_COMMANDS = ("check", "doctor", "eval", "mcp")
+_PLANNED_COMMANDS = ("check", "doctor", "eval")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -68,6 +70,9 @@ def _chat_parser() -> _Parser:
     add("--mode", default="code", metavar="NAME", help="a mode of the image or the site (default: code)")
     for mode in MODES:
         add(f"--{mode}", dest="mode", action="store_const", const=mode, help=f"the same as --mode {mode}")
+    add(
+        "--resume", nargs="?", const="", metavar="ID", help="go on with this project's latest conversation, or that one"
+    )
     add("--model", metavar="ID", help="the model to use")
     add("--list-models", action="store_true", help="list the installed models")
     add("--approve", choices=APPROVAL_MODES, default="ask", help="what needs no asking (default: ask)")
@@ -83,6 +88,15 @@ def _chat_parser() -> _Parser:
     private.add_argument(
         "--private-ocr", choices=("auto", "force", "off"), help="read PDF pages as images (default: auto)"
     )
+    server = parser.add_argument_group("an OpenAI-compatible server").add_argument
+    server("--serve", action="store_true", help="serve each mode as a model")
+    server("--serve-port", type=_positive, metavar="N", help="default: one that is stable for you")
+    server("--serve-local-port", type=_positive, metavar="N", help="the laptop's end of the printed tunnel")
+    server("--serve-host", metavar="ADDR", help="the address to listen on (default: loopback)")
+    server("--serve-api-key-file", type=_path, metavar="PATH", help="default: $OFA_SCRATCH/.ofa_api_key")
+    server("--serve-no-auth", action="store_true", help="need no key, and answer only your own processes")
+    server("--serve-quiet", action="store_true", help="print no line for each request")
+    server("--serve-enable-tools", action="store_true", help="pass clients' tools to the model")
     add("--version", action="version", version=f"ofa {__version__}")
     return parser
 
@@ -91,6 +105,8 @@ def _command_parser(command: str) -> _Parser:
     parser = _Parser(prog=f"ofa {command}", description=_COMMANDS[command][0], allow_abbrev=False)
     add = parser.add_argument
     if command == "exec":
+        add("--with-model", action="store_true", help="give it the model and the documentation on its loopback")
+        add("--model", metavar="ID", help="the model to use")
         add("program", nargs=argparse.REMAINDER, metavar="-- CMD...")
     elif command == "jobs":
         add("id", nargs="?", help="any job of yours, also one that you submitted by hand")
@@ -115,6 +131,11 @@ def _command_parser(command: str) -> _Parser:
         add("--slurm", type=_positive, nargs="?", const=1, metavar="N", help="embed in N jobs (default: 1)")
         add("--checkouts", type=Path, help=argparse.SUPPRESS)  # git sources are there already
         add("--share", type=int, nargs=2, help=argparse.SUPPRESS)  # job I of N: embed, but do not publish
+    elif command == "mcp":
+        add("--http", action="store_true", help="listen on a port, in place of stdio")
+        add("--public", action="store_true", help="need no key, and serve only the shared collections")
+        add("--host", metavar="ADDR", help="default: loopback")
+        add("--port", type=_positive, metavar="N")
     elif command == "status":
         add("--json", action="store_true")
     elif command == "models":
@@ -152,7 +173,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         command, arguments = argv[0], _command_parser(argv[0]).parse_args(argv[1:])
     else:
         arguments = _chat_parser().parse_args(argv)
-        command = "private" if _is_about_private_data(arguments) else "chat"
+        command = "private" if _is_about_private_data(arguments) else "serve" if arguments.serve else "chat"
     arguments.command, arguments.argv = command, list(argv)
     return arguments
 

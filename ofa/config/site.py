@@ -87,6 +87,7 @@ class Settings(NamedTuple):
     limits: Limits = Limits()
     model: Model = Model()
     web: Web = Web()
+    mcp: Mapping[str, str] = {}  # each remote server's URL
 
 
 _CHOICES = {
@@ -130,17 +131,25 @@ def load_settings(paths: Paths, environ: Mapping[str, str]) -> Settings:
 
 
 def _overlaid(settings: Settings, tables: dict[str, Any], origin: object) -> Settings:
-    if tables.get("mcp"):
-        raise ConfigError(f"{origin}: this version has no MCP client. Remove the [mcp] tables.")
-    tables = checked(tables, {name: {} for name in (*Settings._fields, "mcp")}, origin)
-    changed = {}
-    for name, current in settings._asdict().items():
+    tables = checked(tables, {name: {} for name in Settings._fields}, origin)
+    changed = settings._asdict()
+    servers = {**changed.pop("mcp"), **_mcp_servers(tables.get("mcp", {}), origin)}
+    for name, current in changed.items():
         entries = checked(tables.get(name, {}), current._field_defaults, origin, name)
         for key, value in entries.items():
             if problem := _problem(f"{name}.{key}", value, current._field_defaults[key]):
                 raise ConfigError(f"{origin}: {name}.{key} = {value!r} {problem}.")
         changed[name] = current._replace(**entries)
-    return Settings(**changed)
+    return Settings(**changed, mcp=servers)
+
+
+def _mcp_servers(tables: dict[str, Any], origin: object) -> dict[str, str]:
+    servers = {}
+    for name, table in checked(tables, {name: {} for name in tables}, origin, "mcp").items():
+        servers[name] = checked(table, {"url": ""}, origin, f"mcp.{name}").get("url", "")
+        if not servers[name].startswith(("http://", "https://")):
+            raise ConfigError(f'{origin}: [mcp.{name}] needs url = "https://HOST/mcp".')
+    return servers
 
 
 def _problem(key: str, value: Any, default: object) -> str | None:

@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ofa.config.paths import Paths, within
@@ -108,10 +108,10 @@ class Context:
             raise SandboxError(f"There is no image at {self.paths.image}. Run `make image`, or set OFA_IMAGE.")
         return self.paths.image
 
-    def mounts(self) -> list[Mount]:
+    def mounts(self, unprotected: Sequence[str] = ()) -> list[Mount]:
         if any(within(self.paths.user_config, source) for source in self.view.writable_sources()):
             self.paths.user_config.mkdir(parents=True, exist_ok=True)  # or a workbench could create it
-        return self.view.mounts(self.protected)
+        return self.view.mounts(self.protected, unprotected)
 
     def project_state(self, *names: str) -> Path:
         return self.paths.state_folder("projects", _key(self.view.project), *names)

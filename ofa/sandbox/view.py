@@ -34,11 +34,14 @@ class View(NamedTuple):
             for path in (autorun_files(source) if source == self.project else autorun_files(source, depth=0))
         ]
 
-    def mounts(self, protected: Sequence[Path]) -> list[Mount]:
-        """The folders, with read-only mounts over what is protected in them right now."""
+    def mounts(self, protected: Sequence[Path], unprotected: Sequence[str] = ()) -> list[Mount]:
+        """The folders, with read-only mounts over what is protected in them right now.
+
+        `unprotected` names the auto-run files, such as .git, that the person has granted.
+        """
         mounts = list(self.folders)
         # A link cannot be mounted over, so guard what it leads to, if that is in view at all.
-        autorun = [Path(os.path.realpath(path)) for path in self.autorun_files()]
+        autorun = [Path(os.path.realpath(path)) for path in self.autorun_files() if path.name not in unprotected]
         for folder in (folder for folder in self.folders if folder.writable):
             for path in (*protected, *autorun):
                 if not within(path, folder.source) or not os.path.exists(path):

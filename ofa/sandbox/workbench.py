@@ -91,12 +91,12 @@ def confined(context: Context, command: Command, network: bool = False) -> Comma
     return command._replace(environment=environment, gated=gated, blocked=blocked)
 
 
-def users_command(context: Context, words: Sequence[str], own_terminal: bool = False) -> Command:
+def users_command(context: Context, words: Sequence[str], own_terminal: bool = False, network: bool = False) -> Command:
     """In the project, with the user's modules."""
     if context.settings.sandbox.software == "host":
         words = host_software.with_loaded_modules(words, context.environ)
     folder = str(context.view.project or WORKBENCH_HOME)
-    return confined(context, Command(words, workbench_environment(context), folder, own_terminal=own_terminal))
+    return confined(context, Command(words, workbench_environment(context), folder, own_terminal=own_terminal), network)
 
 
 def serve_command(from_inside: socket.socket, relay: Relay | None) -> None:
@@ -118,6 +118,7 @@ def workbench(
     *,
     extra_mounts: Sequence[Mount] = (),
     network: bool = False,
+    unprotected: Sequence[str] = (),
     for_job: bool = False,
     temporary_at: Sequence[str] = (),
     descriptors: Sequence[int] = (),
@@ -134,7 +135,7 @@ def workbench(
             *([] if network else [hosts_file(context)]),
             *(Mount(temporary, Path(name), writable=True) for name in ("/tmp", "/var/tmp", *temporary_at)),
             Mount(context.project_state("home"), WORKBENCH_HOME, writable=True),
-            *context.mounts(),
+            *context.mounts(unprotected),
             *(Mount(device.resolve(), device, writable=True) for device in devices),
             *extra_mounts,
         ]

@@ -11,6 +11,7 @@ import math
 import os
 import threading
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -95,13 +96,18 @@ class Ledger:
         )
 
 
+def job_nodes(environ: Mapping[str, str]) -> int:
+    """A step that was started with --jobid is told only of its own."""
+    return int(environ.get("SLURM_JOB_NUM_NODES") or environ["SLURM_STEP_NUM_NODES"])
+
+
 class Meter:
     """A file named by its start, which the running job touches, so that even a killed job is counted."""
 
     def __init__(self, context: Context) -> None:
         environ = context.environ
         run = f"{environ['SLURM_JOB_ID']}_{environ.get('SLURM_RESTART_COUNT', 0)}"
-        name = f"{time.time():.0f}_{environ['SLURM_JOB_NUM_NODES']}_{run}"
+        name = f"{time.time():.0f}_{job_nodes(environ)}_{run}"
         self._file = context.paths.state_folder("usage") / name
         self._file.touch()
 

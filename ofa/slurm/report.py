@@ -102,7 +102,7 @@ class Reporter:
             return None
         shown = os.fsdecode(self._slurm.run("scontrol", ["show", "job", record.own_id]).stdout)
         named = re.search(r"^ *StdErr=(.*)$", shown, re.MULTILINE)
-        return expand_name(named[1], names) if named else str(record.folder / f"slurm-{record.id}.out")
+        return os.path.normpath(record.folder / (expand_name(named[1], names) if named else f"slurm-{record.id}.out"))
 
     def _last_lines(self, log: str) -> list[str]:
         path, mounts = Path(log), []

@@ -24,6 +24,7 @@ from ofa.sandbox.join import Joined
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.workbench import Command, Workbench, confined, workbench
 from ofa.slurm import pmi
+from ofa.slurm.ledger import job_nodes
 from ofa.slurm.programs import from_slurm
 from ofa.slurm.request import ADMITTED, Request, expand_name
 from ofa.wire import in_background
@@ -53,7 +54,7 @@ class Runner:
         if self.context.view.project != Path(self.request.project):
             raise SandboxError(" ".join(self.context.view.notices))
         self.can_join = not is_setuid(self.context.apptainer())
-        self.has_network = int(os.environ["SLURM_JOB_NUM_NODES"]) > 1 and self.request.may_have_network
+        self.has_network = self.request.may_have_network and job_nodes(os.environ) > 1
         self._pmix_port = pmi.pmix_port(os.environ)
         if self._pmix_port and not (gatekeeper.is_supported() or self.context.settings.sandbox.allow_unguarded_pmix):
             raise SandboxError(
