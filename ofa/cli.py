@@ -70,9 +70,7 @@ def _chat_parser() -> _Parser:
     add("--mode", default="code", metavar="NAME", help="a mode of the image or the site (default: code)")
     for mode in MODES:
         add(f"--{mode}", dest="mode", action="store_const", const=mode, help=f"the same as --mode {mode}")
-    add(
-        "--resume", nargs="?", const="", metavar="ID", help="go on with this project's latest conversation, or that one"
-    )
+    add("--resume", nargs="?", const="", metavar="ID", help="go on with the project's latest chat, or with that one")
     add("--model", metavar="ID", help="the model to use")
     add("--list-models", action="store_true", help="list the installed models")
     add("--approve", choices=APPROVAL_MODES, default="ask", help="what needs no asking (default: ask)")

@@ -50,4 +50,6 @@ def deliver_late_lines(context: Context, ledger: Ledger) -> None:
         running = {job.own_id for job in ledger.queue()}
         for note in (note for note in notes if note.name not in running):
             deliver_lines(context, note)
+            for door in context.project_state("doors").glob(f"{note.name}-*"):  # of a job that was killed
+                door.unlink(missing_ok=True)
             note.unlink(missing_ok=True)

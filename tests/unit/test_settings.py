@@ -81,6 +81,7 @@ limits = st.builds(
     max_time=st.sampled_from(["5", "1:00:00", "2-0", "UNLIMITED", "0"]),
     max_gpus=st.integers(0, 99),
     max_active_jobs=st.integers(0, 99),
+    max_jobs_per_day=st.integers(0, 9999),
     max_node_hours_per_day=st.floats(0, 1e6),
 )
 
