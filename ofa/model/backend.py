@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 from ofa.errors import ModelError
 
+DEFAULT_CONTEXT = 32768  # in tokens, where nothing says more
+
 
 class ToolCall(NamedTuple):
     name: str

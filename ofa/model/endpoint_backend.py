@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,7 +11,16 @@ from typing import Any
 import httpx
 
 from ofa.errors import ModelError
-from ofa.model.backend import Delta, Message, PassingModelError, ToolCall, ToolSpec, server_error
+from ofa.model.backend import (
+    DEFAULT_CONTEXT,
+    Delta,
+    Message,
+    PassingModelError,
+    ToolCall,
+    ToolSpec,
+    Usage,
+    server_error,
+)
 
 _STANDARD_PARAMETERS = {"temperature": "temperature", "top_p": "top_p", "num_predict": "max_tokens"}
 
@@ -28,7 +38,25 @@ class EndpointBackend:
             for name, value in parameters.items()
             if name in _STANDARD_PARAMETERS and value >= 0  # here, no limit is said by leaving it out
         }
-        self._request = {"model": model, "stream": True, **options}
+        self._request = {"model": model, "stream": True, "stream_options": {"include_usage": True}, **options}
+        self._model = model
+        self._largest_window = int(parameters.get("num_ctx", 0))
+        self._window = 0
+
+    def window(self) -> int:
+        """The context in tokens: what the service lists for the model, within OFA_NUM_CTX."""
+        if not self._window:
+            self._window = min(filter(None, [self._listed_window(), self._largest_window]), default=DEFAULT_CONTEXT)
+        return self._window
+
+    def _listed_window(self) -> int:
+        """OpenAI's list has no such field, so each server has its own: vLLM's, llama.cpp's, and gateways'."""
+        try:
+            (entry,) = [each for each in self._client.get("models").json()["data"] if each["id"] == self._model]
+            facts = {**entry, **(entry.get("meta") or {})}
+            return int(facts.get("max_model_len") or facts.get("n_ctx") or facts.get("context_length") or 0)
+        except (httpx.TransportError, ValueError, LookupError, TypeError):  # the first request says what is wrong
+            return 0
 
     def chat(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
@@ -66,13 +94,15 @@ def _reason(body: bytes) -> str:
 
 def _deltas(lines: Iterable[str]) -> Iterator[Delta]:
     pieces: dict[int, dict[str, str]] = defaultdict(lambda: defaultdict(str))
-    finished = False
+    finished, usage = False, None
     for line in lines:
         if not line.startswith("data:") or line[5:].strip() == "[DONE]":
             continue
         event = json.loads(line[5:])
         if "error" in event:
             raise server_error(500, _reason(line[5:].encode()))
+        if counts := event.get("usage"):
+            usage = Usage(counts["prompt_tokens"], counts["completion_tokens"])
         for choice in event["choices"]:
             delta, reason = choice["delta"], choice.get("finish_reason")
             thinking = delta.get("reasoning") or delta.get("reasoning_content") or ""
@@ -85,10 +115,14 @@ def _deltas(lines: Iterable[str]) -> Iterator[Delta]:
         raise PassingModelError("The model's reply broke off.")
     for call in pieces.values():
         yield Delta(call=ToolCall(call["name"], dict(json.loads(call["arguments"] or "{}")), call["id"]))
+    if usage:
+        yield Delta(usage=usage)
 
 
 def _as_openai(message: Message) -> dict[str, Any]:
     entry: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.images:
+        entry["content"] = [{"type": "text", "text": message.content}, *map(_as_image_part, message.images)]
     if message.answers:
         entry["tool_call_id"] = message.answers.id
     if message.calls:
@@ -101,3 +135,8 @@ def _as_openai(message: Message) -> dict[str, Any]:
             for call in message.calls
         ]
     return entry
+
+
+def _as_image_part(image: bytes) -> dict[str, Any]:
+    kind = "png" if image.startswith(b"\x89PNG") else "jpeg"
+    return {"type": "image_url", "image_url": {"url": f"data:image/{kind};base64,{base64.b64encode(image).decode()}"}}

@@ -12,6 +12,7 @@ import httpx
 import ollama
 
 from ofa.model.backend import (
+    DEFAULT_CONTEXT,
     Delta,
     Message,
     NoToolSupportError,
@@ -22,7 +23,8 @@ from ofa.model.backend import (
     server_error,
 )
 
-DEFAULT_CONTEXT = 32768
+_LEAST_FITTED_CONTEXT = 8192
+_ON_THE_GPU = 0.99
 # Waits until Ollama is up, and returns what its worker reported.
 Acquire = Callable[[], Mapping[str, Any]]
 
@@ -47,16 +49,20 @@ class OllamaBackend:
         self._parameters = parameters
         self._shown: ollama.ShowResponse | None = None
         self._showing = threading.Lock()
+        self._windows: dict[tuple[object, ...], int] = {}  # by the GPUs that each was fitted to
+        self._fitting = threading.Lock()
+
+    def window(self) -> int:
+        """The context of each request, in tokens. The first call waits until the model is loaded."""
+        worker = self._acquire()
+        with _translated():
+            return self._window(worker)
 
     def load(self) -> str | None:
         """Load the weights ahead of the first question. Returns a warning if they missed the GPU."""
         worker = self._acquire()
         with _translated():
-            self._client.chat(self._model, [], options=self._options(worker))
-            loaded = [
-                model for model in self._client.ps().models if model.model in (self._model, f"{self._model}:latest")
-            ]
-        share = min(((model.size_vram or 0) / (model.size or 1) for model in loaded), default=1)
+            share = self._load(worker, self._window(worker))
         if share == 0:
             hint = (
                 " Check the node's driver, and that the image was built with GPU=cuda or rocm."
@@ -64,7 +70,9 @@ class OllamaBackend:
                 else ""
             )
             return f"The model is running on the CPU.{hint}"
-        return f"Only {share:.0%} of the model fits the GPU; the rest runs on the CPU." if share < 0.99 else None
+        if share < _ON_THE_GPU:
+            return f"Only {share:.0%} of the model fits the GPU; the rest runs on the CPU."
+        return None
 
     def chat(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
@@ -78,7 +86,7 @@ class OllamaBackend:
                 [_as_ollama(message) for message in messages],
                 tools=[tool.as_function() for tool in tools],
                 format=schema,
-                options=self._options(worker),
+                options=self._options(worker, self._window(worker)),
                 stream=True,
             ):
                 yield Delta(
@@ -96,11 +104,44 @@ class OllamaBackend:
             self._shown = self._shown or self._client.show(self._model)
             return self._shown
 
-    def _options(self, worker: Mapping[str, Any]) -> dict[str, float]:
+    def _options(self, worker: Mapping[str, Any], window: int) -> dict[str, float]:
+        return {**self._parameters, "num_ctx": window, "num_thread": worker["cores"]}
+
+    def _window(self, worker: Mapping[str, Any]) -> int:
+        place = (worker.get("node"), worker["gpus"])
+        with self._fitting:
+            if place not in self._windows:
+                self._windows[place] = self._fit(worker)
+            return self._windows[place]
+
+    def _fit(self, worker: Mapping[str, Any]) -> int:
+        """Ollama makes room for a context that is too large by moving layers to the CPU, so try smaller ones."""
         facts = self._show().modelinfo or {}
         trained = facts.get(f"{facts.get('general.architecture')}.context_length", DEFAULT_CONTEXT)
-        window = min(self._parameters.get("num_ctx", DEFAULT_CONTEXT), trained)
-        return {**self._parameters, "num_ctx": window, "num_thread": worker["cores"]}
+        sizes = _context_sizes(int(min(self._parameters.get("num_ctx", DEFAULT_CONTEXT), trained)))
+        if "num_gpu" in self._parameters:  # the user has divided the layers
+            return sizes[0]
+        if (loaded := self._loaded()) and loaded.context_length in sizes:  # another chat has done this
+            sizes = sizes[sizes.index(loaded.context_length) :]
+        return next((size for size in sizes[:-1] if not 0 < self._load(worker, size) < _ON_THE_GPU), sizes[-1])
+
+    def _load(self, worker: Mapping[str, Any], window: int) -> float:
+        """The share of the model that is then on the GPU."""
+        self._client.chat(self._model, [], options=self._options(worker, window))
+        loaded = self._loaded()
+        return (loaded.size_vram or 0) / (loaded.size or 1) if loaded else 1
+
+    def _loaded(self) -> ollama.ProcessResponse.Model | None:
+        names = (self._model, f"{self._model}:latest")
+        return next((model for model in self._client.ps().models if model.model in names), None)
+
+
+def _context_sizes(largest: int) -> list[int]:
+    """No smaller one is a round number, so a fitted size is never mistaken for one that somebody asked for."""
+    sizes = [largest]
+    while (smaller := sizes[-1] * 5 // 8 // 512 * 512 + 256) >= _LEAST_FITTED_CONTEXT:
+        sizes.append(smaller)
+    return sizes
 
 
 @contextlib.contextmanager

@@ -5,17 +5,18 @@ import json
 import pytest
 
 from ofa.errors import ModelError
-from ofa.model.backend import Message, PassingModelError, ToolCall
+from ofa.model.backend import DEFAULT_CONTEXT, Message, PassingModelError, ToolCall, Usage
 from ofa.model.endpoint_backend import EndpointBackend
 
 END = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
 
 
-def ask(server, reply, **parameters):
+def ask(server, reply, images=(), **parameters):
     if isinstance(reply, list):
         reply = "".join(f": ping\n\ndata: {json.dumps(event)}\n\n" for event in reply).encode()
     server.files["/v1/chat/completions"] = reply
-    return list(EndpointBackend(f"{server.url}/v1", "key", "m", parameters).chat([Message("user", "Hi.")]))
+    backend = EndpointBackend(f"{server.url}/v1", "key", "m", parameters)
+    return list(backend.chat([Message("user", "Hi.", images=images)]))
 
 
 def piece(index, **function):
@@ -31,7 +32,7 @@ def test_calls_that_arrive_in_interleaved_pieces_are_joined(server):
 
 def test_only_standard_parameters_are_sent_with_the_key(server):
     ask(server, [END], temperature=0, top_k=40, num_predict=-1)
-    assert json.loads(server.bodies[0]).keys() == {"model", "stream", "messages", "temperature"}
+    assert json.loads(server.bodies[0]).keys() == {"model", "stream", "stream_options", "messages", "temperature"}
     assert server.requests[0][1]["Authorization"] == "Bearer key"
 
 
@@ -56,3 +57,27 @@ def test_a_refusal_names_the_setting_and_is_not_retried(server, status, advice):
     with pytest.raises(ModelError, match=advice) as error:
         ask(server, status)
     assert not isinstance(error.value, PassingModelError)
+
+
+def test_images_go_as_data_urls_and_the_token_counts_come_last(server):
+    counts = {"choices": [], "usage": {"prompt_tokens": 12, "completion_tokens": 3}}
+    assert ask(server, [END, counts], images=(b"\x89PNG", b"\xff\xd8\xff"))[-1].usage == Usage(12, 3)
+    text, *images = json.loads(server.bodies[0])["messages"][0]["content"]
+    assert text == {"type": "text", "text": "Hi."}
+    urls = [image["image_url"]["url"] for image in images]
+    assert urls == ["data:image/png;base64,iVBORw==", "data:image/jpeg;base64,/9j/"]
+
+
+@pytest.mark.parametrize(
+    ("listed", "parameters", "window"),
+    [
+        ({"max_model_len": 131072}, {}, 131072),
+        ({"max_model_len": 131072}, {"num_ctx": 4096}, 4096),
+        ({"meta": {"n_ctx": 2048, "n_ctx_train": 8192}}, {"num_ctx": 4096}, 2048),
+        ({}, {"num_ctx": 65536}, 65536),
+        ({"id": "another", "max_model_len": 9}, {}, DEFAULT_CONTEXT),
+    ],
+)
+def test_the_window_is_the_listed_one_within_the_users_bound(server, listed, parameters, window):
+    server.files["/v1/models"] = json.dumps({"data": [{"id": "m", **listed}]}).encode()
+    assert EndpointBackend(f"{server.url}/v1", "", "m", parameters).window() == window
