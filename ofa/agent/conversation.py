@@ -1,53 +1,127 @@
-"""The messages of one chat, and what to give up when they outgrow the model's window."""
+"""The messages of one chat. They are only added to, so the server's cache holds, until they are rewritten whole."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import json
+from collections import Counter
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple, Protocol
 
+from ofa.agent.events import Plan
 from ofa.model.backend import Message
 
+NO_PLAN = Plan([], 0)
 _DROPPED = "[This output was dropped to make room.]"
+_IMAGE_CHARS, _FRAME_CHARS = 4000, 20
 
 
-class _Entry(NamedTuple):
+class Kind(StrEnum):
+    QUESTION = "questions"
+    REPLY = "replies"
+    OUTPUT = "tool output"
+    NOTE = "notes"  # the user's own commands, and what ofa tells the model
+    SKILL = "skills"
+    SUMMARY = "summary"
+
+
+class Entry(NamedTuple):
+    kind: Kind
     message: Message
-    spare: str | None  # the content to fall back on, if some of it can go
-    starts_turn: bool = False
+    spare: str | None = None  # the content to fall back on, if some of it can go
+    label: str = ""  # a skill's name, or the requests that a summary quotes
+
+    @property
+    def essence(self) -> str:
+        return self.message.content if self.spare is None else self.spare
+
+    def slimmed(self) -> Entry:
+        return self._replace(message=self.message._replace(content=self.essence, thinking="", images=()), spare=None)
+
+
+class Recorder(Protocol):
+    def added(self, entry: Entry) -> None: ...
+    def rewritten(self, entries: Sequence[Entry]) -> None: ...
+    def planned(self, plan: Plan) -> None: ...
+
+
+def size_of(message: Message) -> int:
+    """In characters, or what an image costs as such."""
+    calls = sum(len(call.name) + len(json.dumps(call.arguments)) for call in message.calls)
+    return _FRAME_CHARS + len(message.content) + len(message.thinking) + calls + _IMAGE_CHARS * len(message.images)
 
 
 class Conversation:
-    def __init__(self, system: str) -> None:
-        self._system = Message("system", system)
-        self._entries: list[_Entry] = []
+    def __init__(
+        self, system: str, recorder: Recorder | None = None, entries: Sequence[Entry] = (), plan: Plan = NO_PLAN
+    ) -> None:
+        self.system = system
+        self.plan = plan
+        self._recorder = recorder
+        self._entries = list(entries)
+        self._size = sum(size_of(entry.message) for entry in entries)
+
+    @property
+    def entries(self) -> Sequence[Entry]:
+        return self._entries
+
+    @property
+    def size(self) -> int:
+        return len(self.system) + self._size
 
     def messages(self) -> list[Message]:
-        return [self._system, *(entry.message for entry in self._entries)]
+        return [Message("system", self.system), *(entry.message for entry in self._entries)]
 
-    def ask(self, question: str, documents: str) -> None:
-        content = f"{documents}\n\n{question}" if documents else question
-        self._entries.append(_Entry(Message("user", content), question if documents else None, starts_turn=True))
+    def ask(self, question: str, documents: str = "", images: Sequence[bytes] = ()) -> None:
+        message = Message("user", f"{documents}\n\n{question}" if documents else question, images=tuple(images))
+        self._append(Entry(Kind.QUESTION, message, question if documents else None))
 
     def add(self, message: Message) -> None:
+        """A reply, or a tool's result."""
         bulky = message.role == "tool" and len(message.content) > 4 * len(_DROPPED)
-        self._entries.append(_Entry(message, _DROPPED if bulky else None))
+        kind = Kind.OUTPUT if message.role == "tool" else Kind.REPLY
+        self._append(Entry(kind, message, _DROPPED if bulky else None))
 
-    def clear(self) -> None:
-        self._entries.clear()
+    def note(self, text: str, spare: str | None = None, images: Sequence[bytes] = ()) -> None:
+        self._append(Entry(Kind.NOTE, Message("user", text, images=tuple(images)), spare))
 
-    def drop_last_turn(self) -> None:
-        while self._entries and not self._entries.pop().starts_turn:
-            pass
+    def add_skill(self, name: str, text: str) -> None:
+        self._append(Entry(Kind.SKILL, Message("user", f"Follow this skill where it applies:\n\n{text}"), label=name))
 
-    def make_room(self) -> str | None:
-        """Give up the older half of the documents and tool output, or else of the turns. Says which."""
-        bulky = [index for index, entry in enumerate(self._entries) if entry.spare is not None]
-        turns = [index for index, entry in enumerate(self._entries) if entry.starts_turn]
-        older = [index for index in bulky if index < turns[-1]]
-        cuts = [index for index in turns if index]  # the user's own commands may precede the first turn
-        if not older and cuts:
-            del self._entries[: cuts[(len(cuts) - 1) // 2]]
-            return "the oldest turns"
-        for index in (older or bulky)[: (len(older or bulky) + 1) // 2]:
-            message, spare, starts_turn = self._entries[index]
-            self._entries[index] = _Entry(message._replace(content=spare or ""), None, starts_turn)
-        return "older documentation and tool output" if bulky else None
+    def skills(self) -> list[str]:
+        return [entry.label for entry in self._entries if entry.kind is Kind.SKILL]
+
+    def set_plan(self, plan: Plan) -> None:
+        self.plan = plan
+        if self._recorder:
+            self._recorder.planned(plan)
+
+    def rewrite(self, entries: Sequence[Entry]) -> None:
+        self._entries = list(entries)
+        self._size = sum(size_of(entry.message) for entry in entries)
+        if self._recorder:
+            self._recorder.rewritten(self._entries)
+
+    def last(self, kind: Kind) -> int | None:
+        return next((index for index in reversed(range(len(self._entries))) if self._entries[index].kind is kind), None)
+
+    def drop_last_turn(self) -> Entry | None:
+        """Returns its question."""
+        if (start := self.last(Kind.QUESTION)) is None:
+            return None
+        question, later = self._entries[start], self._entries[start:]
+        self.rewrite([*self._entries[:start], *(entry for entry in later if entry.kind is Kind.SKILL)])
+        return question
+
+    def sizes_by_kind(self) -> Counter[str]:
+        sizes = Counter({"rules": len(self.system)})
+        for entry in self._entries:
+            own = size_of((entry.slimmed() if entry.kind is Kind.QUESTION else entry).message)
+            sizes.update({entry.kind.value: own, "references": size_of(entry.message) - own})
+        return +sizes
+
+    def _append(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        self._size += size_of(entry.message)
+        if self._recorder:
+            self._recorder.added(entry)

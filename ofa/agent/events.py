@@ -39,6 +39,11 @@ class ToolFinished(NamedTuple):
     summary: str
 
 
+class Plan(NamedTuple):
+    steps: list[str]
+    done: int  # how many of them
+
+
 class Sources(NamedTuple):
     sources: list[dict[str, str]]  # each has source, place and url
 
@@ -51,5 +56,5 @@ class Done(NamedTuple):
     ok: bool
 
 
-Event = Status | Notice | Text | Thinking | ToolStarted | ToolOutput | ToolFinished | Sources | Failure | Done
+Event = Status | Notice | Text | Thinking | ToolStarted | ToolOutput | ToolFinished | Plan | Sources | Failure | Done
 Emit = Callable[[Event], None]

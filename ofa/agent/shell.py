@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import queue
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ofa.errors import SandboxError
 from ofa.wire import Channel, in_background
 
-# Starts a workbench. Returns the channel to its shell, and the launcher's for approvals.
-OpenWorkbench = Callable[[], tuple[Channel, Channel]]
+# Starts a workbench with the given grants. Returns the channel to its shell, and the launcher's for approvals.
+OpenWorkbench = Callable[[Sequence[str]], tuple[Channel, Channel]]
 JudgeJob = Callable[[str, str], str | None]
 _KILL_SECONDS = 5
 
@@ -24,11 +24,23 @@ class Finished(NamedTuple):
 
 
 class Shell:
-    def __init__(self, open_workbench: OpenWorkbench) -> None:
+    def __init__(self, open_workbench: OpenWorkbench, grants: Sequence[str] = ()) -> None:
         self._open_workbench = open_workbench
+        self._grants = grants
+        self._environment: dict[str, str] = {}  # as the last command left it
         self._channels: tuple[Channel, Channel] | None = None
         self._inbox: queue.Queue[tuple[Channel, dict[str, Any] | None]] = queue.Queue()
         self._running = False
+
+    @contextlib.contextmanager
+    def granted(self, grants: Sequence[str]) -> Iterator[Shell]:
+        """A shell with this one's folder and variables, in a workbench that ends with the block."""
+        shell = Shell(self._open_workbench, grants)
+        shell._environment = self._environment
+        try:
+            yield shell
+        finally:
+            shell._close()
 
     def run(self, command: str, timeout: float, on_output: Callable[[str], None], judge_job: JudgeJob) -> Finished:
         """Ctrl-C and the timeout end the command's whole process group."""
@@ -36,7 +48,7 @@ class Shell:
         self._running = True
         try:
             with contextlib.suppress(OSError):  # a dead workbench is noticed below
-                shell.send(command=command)
+                shell.send(command=command, environment=self._environment if self._grants else {})
             try:
                 return self._follow(timeout, on_output, judge_job)
             except TimeoutError:
@@ -48,7 +60,7 @@ class Shell:
             self._running = False
 
     def _start(self) -> tuple[Channel, Channel]:
-        shell, launcher = self._open_workbench()
+        shell, launcher = self._open_workbench(self._grants)
         reply = launcher.receive() or {"error": "The launcher has gone."}
         if "error" in reply:
             shell.close()
@@ -88,8 +100,9 @@ class Shell:
                     with contextlib.suppress(OSError):
                         launcher.send(refusal=refusal)
                 deadline = time.monotonic() + left  # the person's time is not the command's
-            elif isinstance(message.get("status"), int):
-                return Finished(message["status"], str(message.get("folder")), timed_out=False)
+            elif isinstance(message.get("status"), int) and isinstance(message.get("environment"), dict):
+                self._environment = {name: str(value) for name, value in message["environment"].items()}
+                return Finished(message["status"], self._environment.get("PWD", "/"), timed_out=False)
             else:
                 on_output(str(message.get("output", "")))
         raise TimeoutError
@@ -102,8 +115,11 @@ class Shell:
         except (OSError, KeyboardInterrupt):  # TimeoutError is an OSError
             raise self._lost() from None
 
-    def _lost(self) -> SandboxError:
+    def _close(self) -> None:
         for channel in self._channels or ():
             channel.close()
-        self._channels = None
+        self._channels, self._environment = None, {}
+
+    def _lost(self) -> SandboxError:
+        self._close()
         return SandboxError("The workbench ended. The next command gets a new one, in the project's folder.")

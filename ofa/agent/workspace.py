@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import secrets
 import stat
@@ -46,12 +47,35 @@ class Workspace:
             with os.fdopen(descriptor, "rb") as file:
                 yield file
 
-    def names_in(self, path: Path) -> list[str]:
-        with _explained(path), _parent(path / "any") as folder:
-            return sorted(os.listdir(f"/proc/self/fd/{folder}"))
+    def content(self, path: Path, limit: int) -> bytes | None:
+        """None if there is no such file."""
+        if not os.path.lexists(path):
+            return None
+        with self.open(path) as file:
+            if (size := os.fstat(file.fileno()).st_size) > limit:
+                raise ToolError(f"{path} is over {limit >> 10:,} KB. Work on it with a command.")
+            return file.read(size)
 
-    def replace(self, path: Path, content: bytes) -> None:
-        """Whole or not at all, keeping the file's mode."""
+    @contextlib.contextmanager
+    def entries(self, path: Path, limit: int) -> Iterator[list[os.DirEntry[str]]]:
+        """Up to `limit` of a folder's, by name. They can be examined only within the block."""
+        with _explained(path), _parent(path / "any") as place:
+            folder = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=place)
+            try:
+                with os.scandir(folder) as found:
+                    yield sorted(itertools.islice(found, limit), key=lambda entry: entry.name)
+            finally:
+                os.close(folder)
+
+    def shown(self, path: Path) -> str:
+        return str(path.relative_to(self.folder) if path.is_relative_to(self.folder) else path)
+
+    def remove(self, path: Path) -> None:
+        with _explained(path), _parent(path) as parent:
+            os.unlink(path.name, dir_fd=parent)
+
+    def replace(self, path: Path, content: bytes, mode: int | None = None) -> None:
+        """Whole or not at all, keeping the file's mode unless one is given."""
         temporary = f".ofa-{secrets.token_hex(6)}"
         with _explained(path), _parent(path, create=True) as parent:
             try:
@@ -59,10 +83,11 @@ class Workspace:
                     os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent), "wb"
                 ) as file:
                     with contextlib.suppress(FileNotFoundError):
-                        mode = os.lstat(path.name, dir_fd=parent).st_mode
-                        if not mode & stat.S_IWUSR:
-                            raise ToolError(f"{path} is write-protected.")
-                        os.fchmod(file.fileno(), stat.S_IMODE(mode))
+                        if mode is None:
+                            mode = os.lstat(path.name, dir_fd=parent).st_mode
+                            if not mode & stat.S_IWUSR:
+                                raise ToolError(f"{path} is write-protected.")
+                        os.fchmod(file.fileno(), mode & 0o777)
                     file.write(content)
                 os.replace(temporary, path.name, src_dir_fd=parent, dst_dir_fd=parent)
             finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -121,6 +121,14 @@ def list_models(weights: Path) -> int:
     choose_model(None, Model(), weights)  # explains an empty folder
     print("\n".join(installed_models(weights)))
     return 0
+
+
+def describe_models(names: Sequence[str], in_use: str, tested: Sequence[str]) -> str:
+    lines = []
+    for name in names:
+        untested = " (not tested at this site)" * bool(tested and name not in tested)
+        lines.append(f"{'*' if name == in_use else ' '} {name}{untested}")
+    return "\n".join(lines)
 
 
 def model_parameters(name: str, environ: Mapping[str, str]) -> dict[str, float]:

@@ -8,7 +8,8 @@ import socket
 from pathlib import Path
 
 from ofa.config.memory import LESSONS, PREFERENCES, Memory, memory_folder
-from ofa.config.models import choose_model, list_models, model_parameters
+from ofa.config.models import choose_model, installed_models, list_models, model_parameters
+from ofa.config.paths import within
 from ofa.errors import tell
 from ofa.host.agent_container import run_agent
 from ofa.host.keeper_client import MODEL_SOCKET
@@ -35,6 +36,15 @@ def memory_mounts(context: Context) -> list[Mount]:
     return [Mount(folder.resolve(), folder, writable=True)]
 
 
+def _folders_for_file_tools(context: Context) -> dict[str, bool]:
+    """The agent's container can write the memory, which a project may hold; the model's tools must not."""
+    folders = {str(folder.target): folder.writable for folder in context.view.folders}
+    memory = memory_folder(context.paths)
+    if any(within(memory, folder.target) for folder in context.view.folders):
+        folders[str(memory)] = False
+    return folders
+
+
 def chat(arguments: argparse.Namespace) -> int:
     context = Context(os.environ, read_only=arguments.approve == "read-only")
     if arguments.list_models:
@@ -50,18 +60,22 @@ def chat(arguments: argparse.Namespace) -> int:
         *context.mounts(),
         Mount(model_socket.parent, _AGENT_MODEL_FOLDER),
         Mount(context.project_state("agent"), _AGENT_STATE, writable=True),
+        *memory_mounts(context),
     ]
+    if (skills := context.paths.user_config / "skills").is_dir():
+        mounts.append(Mount(skills.resolve(), skills))
     for notice in (*context.view.notices, *autorun_notices(context)):
         tell(notice)
     view = context.view
     session: dict[str, object] = {
         "model": model,
+        "installed": installed_models(context.paths.models),
         "parameters": parameters,
         "model_socket": str(_AGENT_MODEL_FOLDER / model_socket.name),
         "state": str(_AGENT_STATE),
         "project": view.project and str(view.project),
         "has_slurm": context.settings.scheduler.kind != "none" and bool(context.find_program("sbatch")),
-        "folders": {str(folder.target): folder.writable for folder in view.folders},
+        "folders": _folders_for_file_tools(context),
     }
     services = Services(context, arguments.local, asks_for_jobs=arguments.approve != "all")
     requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)

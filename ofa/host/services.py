@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ofa.config.paths import IMAGE_PYTHON
 from ofa.errors import OfaError
+from ofa.host.grants import privileges
 from ofa.host.jobs import ChatJobs
-from ofa.host.keeper_client import Lease, keeping_busy
+from ofa.host.keeper_client import Lease, ask_keeper, keeping_busy
 from ofa.host.plan import Plan, keeper_folder, model_plan
 from ofa.sandbox.context import Context
 from ofa.sandbox.workbench import users_command, workbench
@@ -36,6 +37,7 @@ class Services:
     def serve(self, requests: socket.socket) -> None:
         handlers: dict[bytes, Callable[..., None]] = {
             b"model": self._model,
+            b"model status": self._model_status,
             b"workbench": self._workbench,
             b"notices": self._notices,
             b"jobs": self._jobs.answer,
@@ -66,8 +68,12 @@ class Services:
                 with contextlib.suppress(OSError):
                     agent.send(error=str(error))
 
+    def _model_status(self, connection: socket.socket) -> None:
+        with contextlib.closing(Channel(connection)) as agent, contextlib.suppress(OSError):
+            agent.send(**ask_keeper(keeper_folder(self._context), "status"))
+
     def _workbench(self, commands: socket.socket, control: socket.socket) -> None:
-        """`commands` goes to the workbench's shell. `control`, which it never gets, carries approvals."""
+        """`commands` goes to the workbench's shell. `control`, which it never gets, carries grants and approvals."""
         asking = threading.Lock()
 
         def approve(request: str, script: str) -> str | None:
@@ -82,9 +88,17 @@ class Services:
             streams = (commands.fileno(), nowhere.fileno(), nowhere.fileno())
             with contextlib.suppress(OSError):
                 try:
-                    with workbench(self._context, streams) as bench:
+                    given = privileges(self._context, (agent.receive() or {}).get("grants", ()))
+                    command = users_command(self._context, shell, network=given.network)
+                    with workbench(
+                        self._context,
+                        streams,
+                        extra_mounts=given.mounts,
+                        network=given.network,
+                        unprotected=given.unprotected,
+                    ) as bench:
                         commands.close()
-                        bench.start(users_command(self._context, shell))
+                        bench.start(command._replace(environment={**command.environment, **given.variables}))
                         agent.send(ready=True)
                         in_background(Broker(self._context, chat).serve, bench.broker)
                         bench.container.wait()

@@ -7,20 +7,25 @@ import functools
 import os
 import select
 import sys
+from pathlib import Path
 
-from ofa.agent import events
+from ofa.agent import events, journal
 from ofa.agent.approvals import Approvals
+from ofa.agent.conversation import Kind
 from ofa.config.models import DEMO_MODEL, DEMO_WARNING, list_models
 from ofa.config.modes import load_mode
 from ofa.config.paths import IMAGE_ROOT, Paths
-from ofa.config.site import load_settings
+from ofa.config.site import Settings, load_settings
 from ofa.errors import ConfigError, tell
 from ofa.image.session import Session
-from ofa.image.surroundings import from_launcher
+from ofa.image.setup import CONVERSATIONS, Setup
+from ofa.image.surroundings import Surroundings, from_launcher
 from ofa.ui.approval import ask_person, has_terminal
-from ofa.ui.render import Printer, print_as_json
+from ofa.ui.render import DIM, Printer, can_redraw, print_as_json
+from ofa.ui.screen import Screen
 
 MAX_PIPED_BYTES = 1 << 20
+_RECALLED_LINES = 10
 
 
 def chat(arguments: argparse.Namespace) -> int:
@@ -28,38 +33,61 @@ def chat(arguments: argparse.Namespace) -> int:
     settings = load_settings(paths, os.environ)
     if arguments.list_models:
         return list_models(paths.models)
-    mode = load_mode(arguments.mode, [IMAGE_ROOT, paths.root])
-    question = _question(arguments.question)
-    if not question and (arguments.json or not (sys.stdin.isatty() and sys.stdout.isatty())):
+    layers = [IMAGE_ROOT, paths.root]
+    mode = load_mode(arguments.mode, layers)
+    typed, piped = _question(arguments.question)
+    is_task = bool(typed or piped)
+    if not is_task and (arguments.json or not (sys.stdin.isatty() and sys.stdout.isatty())):
         raise ConfigError('A chat needs a terminal, and cannot use --json. Give a task instead: ofa "question".')
-    if session := getattr(arguments, "session", None):
-        surroundings = from_launcher(session)
-    else:
-        from ofa.image.standalone import without_launcher
+    surroundings, state = _surroundings(arguments, paths, settings)
+    start = journal.new_conversation(mode.name)
+    if arguments.resume is not None:
+        start = journal.load(state / CONVERSATIONS, arguments.resume)
+        mode = load_mode(start.mode, layers)
+        tell(f"Resuming {start.id}, in {start.mode} mode: {start.title}")
+    setup = Setup(mode, not arguments.no_rag and bool(mode.collections), paths, settings, surroundings, state, start)
 
-        surroundings = without_launcher(paths, settings, arguments.model, arguments.approve == "read-only")
-
-    printer = Printer()
+    printer = Screen() if can_redraw(sys.stdout) and has_terminal() and not arguments.json else Printer()
     approvals = Approvals(arguments.approve, functools.partial(ask_person, printer) if has_terminal() else None)
-    new_session = functools.partial(Session, mode, not arguments.no_rag, paths, settings, surroundings, approvals)
     if surroundings.model == DEMO_MODEL:
         tell(DEMO_WARNING)
     elif settings.model.tested and surroundings.model not in settings.model.tested:
         tell(f"This site has not tested {surroundings.model}.")
-    if question:
-        if settings.model.endpoint:
-            tell(f"Sending this to {settings.model.endpoint}.")
-        emit: events.Emit = print_as_json if arguments.json else printer
-        return 0 if new_session(emit).ask(question) else 1
+    if not is_task:
+        return _converse(setup, approvals, printer)
+    if settings.model.endpoint:
+        tell(f"Sending this to {settings.model.endpoint}.")
+    emit: events.Emit = print_as_json if arguments.json else printer
+    with printer.working("", start.plan):
+        return 0 if Session(setup, approvals, emit).ask(typed, piped) else 1
 
+
+def _surroundings(arguments: argparse.Namespace, paths: Paths, settings: Settings) -> tuple[Surroundings, Path]:
+    """With the folder for this project's state."""
+    if session := getattr(arguments, "session", None):
+        return from_launcher(session), Path(session["state"])
+    from ofa.image.standalone import own_state, without_launcher
+
+    surroundings = without_launcher(paths, settings, arguments.model, arguments.approve == "read-only")
+    return surroundings, own_state(paths, surroundings.project)
+
+
+def _converse(setup: Setup, approvals: Approvals, printer: Printer) -> int:
+    from ofa.image.commands import Commands
     from ofa.ui.chat import Chat
 
-    terminal = Chat(printer, surroundings.history)
-    return terminal.run(new_session(terminal.show))
+    for entry in [each for each in setup.start.entries if each.kind in (Kind.QUESTION, Kind.REPLY) and each.essence][
+        -2:
+    ]:
+        ending = "\n".join(entry.essence.splitlines()[-_RECALLED_LINES:])
+        printer.line(f"{'> ' * (entry.kind is Kind.QUESTION)}{ending}", DIM)
+    terminal = Chat(printer, setup.state / "history")
+    session = Session(setup, approvals, terminal.show)
+    return terminal.run(session, Commands(session).all())
 
 
-def _question(words: list[str]) -> str:
-    """The arguments, then whatever was piped in."""
+def _question(words: list[str]) -> list[str]:
+    """The arguments, and whatever was piped in."""
     piped = b""
     if not sys.stdin.isatty():
         if not select.select([sys.stdin], [], [], 2)[0]:
@@ -72,4 +100,4 @@ def _question(words: list[str]) -> str:
     if b"\0" in piped:
         raise ConfigError("The piped input is binary or UTF-16. Pipe UTF-8 text (iconv converts it).")
     parts = (part.decode("utf-8-sig", errors="replace").strip() for part in (os.fsencode(" ".join(words)), piped))
-    return "\n\n".join(filter(None, parts)).replace("\r\n", "\n")
+    return [part.replace("\r\n", "\n") for part in parts]

@@ -25,20 +25,32 @@ class KeptModel:
         self._ollama = once(self._connect)
         self._loading: threading.Thread | None = None
         self._failure: ModelError | None = None
+        self._loaded = False
 
     def start_loading(self, report_failure: bool) -> None:
         """An unreported failure is the first request's, which spares Slurm a second, doomed one."""
         self._loading = in_background(self._load, report_failure)
 
+    def has_loaded(self) -> bool:
+        """Waits for the loading that was started."""
+        if self._loading:
+            self._loading.join()
+        return self._loaded
+
+    def window(self) -> int:
+        return self._when_loaded().window()
+
     def chat(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
     ) -> Iterator[Delta]:
-        if self._loading:
-            self._loading.join()
+        return self._when_loaded().chat(messages, tools, schema)
+
+    def _when_loaded(self) -> OllamaBackend:
+        self.has_loaded()
         failure, self._failure = self._failure, None
         if failure:
             raise failure
-        return self._ollama().chat(messages, tools, schema)
+        return self._ollama()
 
     def _load(self, report_failure: bool) -> None:
         try:
@@ -46,6 +58,7 @@ class KeptModel:
             self._emit(events.Status(f"Loading {self._surroundings.model} on {worker['node']}"))
             if warning := self._ollama().load():
                 self._emit(events.Notice(warning))
+            self._loaded = True
         except ModelError as error:
             if report_failure:
                 self._emit(events.Failure(str(error)))

@@ -1,150 +1,137 @@
-"""Putting a chat's parts together. The slow ones load in the background, each once."""
+"""A chat or a task under way. Its slow parts load in the background, each once."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ofa.agent import events
 from ofa.agent.approvals import Approvals
-from ofa.agent.prompt import system_prompt
-from ofa.config.modes import Mode
-from ofa.config.paths import IMAGE_ROOT, Paths
-from ofa.config.site import Settings
-from ofa.errors import OfaError, SandboxError, SlurmError
+from ofa.errors import OfaError, SandboxError
 from ofa.image.kept_model import KeptModel
 from ofa.image.once import once
-from ofa.image.surroundings import Surroundings
+from ofa.image.setup import Setup
 from ofa.wire import in_background
 
 if TYPE_CHECKING:
-    from ofa.agent.loop import Agent
-    from ofa.agent.tools.bash import BashTool
-    from ofa.agent.workspace import Workspace
+    from ofa.image.parts import Parts
     from ofa.knowledge.search import Library
 
-
-class _Parts(NamedTuple):
-    agent: Agent
-    workspace: Workspace
-    bash: BashTool | None
+_STATUS_SECONDS = 5
+_MAX_COMPLETIONS = 2000
 
 
 class Session:
-    def __init__(
-        self,
-        mode: Mode,
-        retrieve: bool,
-        paths: Paths,
-        settings: Settings,
-        surroundings: Surroundings,
-        approvals: Approvals,
-        emit: events.Emit,
-    ) -> None:
-        layers = [IMAGE_ROOT, paths.root]
-        self._mode = mode
-        has_workbench = surroundings.open_workbench is not None
-        self._system = system_prompt(self._mode, layers, settings, surroundings.folders, has_workbench)
-        self._retrieves = retrieve and bool(mode.collections)
-        self._settings = settings
-        self._surroundings = surroundings
-        self._approvals = approvals
-        self._emit = emit
-        self._library = once(self._open_library)
-        self._model = None if settings.model.endpoint else KeptModel(surroundings, emit)
-        self._parts = once(self._assemble)
-        self._warm = False
-        self.title = f"ofa {self._mode.name}, {surroundings.model}"
-        if settings.model.endpoint:
-            self.title += f" at {settings.model.endpoint}"
+    def __init__(self, setup: Setup, approvals: Approvals, emit: events.Emit) -> None:
+        self.setup = setup
+        self.approvals = approvals
+        self.emit = emit
+        self._library = once(self._open_library) if setup.retrieves else None
+        self._model = None if setup.settings.model.endpoint else KeptModel(setup.surroundings, emit)
+        self.parts = once(self._assemble)
+        self._assembled: Parts | None = None
+        self._warm = self._asked = False
+        self._model_status: tuple[float, Mapping[str, Any]] = (0, {})
+        self._ended_jobs: list[str] = []
+        self.title = f"ofa {setup.mode.name}, {setup.surroundings.model}"
+        if setup.settings.model.endpoint:
+            self.title += f" at {setup.settings.model.endpoint}"
 
     def warm_up(self, interactive: bool = True) -> None:
         if not self._warm:
             self._warm = True
             if self._model:
                 self._model.start_loading(report_failure=interactive)
-            in_background(self._load_libraries)
+            in_background(self._load_libraries, interactive)
             if interactive:
                 in_background(self._announce_job_ends)
 
-    def ask(self, question: str) -> bool:
+    def ask(self, typed: str, piped: str = "") -> bool:
+        self._asked = True
         self.warm_up(interactive=False)
-        ok = self._parts().agent.turn(question)
-        for notice in self._surroundings.notices():
-            self._emit(events.Notice(notice))
-        return ok
+        parts = self.parts()
+        attached, images = "", list[bytes]()
+        if "@" in typed:
+            from ofa.agent.attachments import attachments
+
+            attached, images = attachments(typed, parts.workspace, parts.reader, self.emit)
+        parts.undo.start_turn()
+        parts.remember.start_turn(typed)
+        while self._ended_jobs:
+            parts.agent.conversation.note(f"Meanwhile: {self._ended_jobs.pop(0)}")
+        try:
+            return parts.agent.turn("\n\n".join(filter(None, [typed, piped])), attached, images)
+        finally:
+            self._model_status = (0, {})
+            for notice in self.setup.surroundings.notices():
+                self.emit(events.Notice(notice))
 
     def run_command(self, command: str) -> None:
-        from ofa.model.backend import Message
-
-        parts = self._parts()
+        parts = self.parts()
         if parts.bash is None:
             raise SandboxError("Commands need the launcher, which makes their sandbox. Start with `ofa`.")
         outcome = parts.bash.for_person(command)
-        self._emit(events.ToolFinished("bash", outcome.ok, outcome.for_person))
-        parts.agent.conversation.add(Message("user", f"I ran `{command}`:\n{outcome.for_model}"))
+        self.emit(events.ToolFinished("bash", outcome.ok, outcome.for_person))
+        ran = f"I ran `{command}`"
+        parts.agent.conversation.note(f"{ran}:\n{outcome.for_model}", spare=f"{ran}: {outcome.for_person}")
 
-    def clear(self) -> None:
-        self._parts().agent.conversation.clear()
+    def facts(self) -> list[str]:
+        """For the toolbar, which waits for nothing slow."""
+        facts = [self.setup.mode.name, self.setup.surroundings.model]
+        if self._assembled:
+            agent = self._assembled.agent
+            if agent.context.size:
+                share = agent.context.used(agent.conversation) / agent.context.size
+                facts.append(f"context {share:.0%} of {agent.context.size / 1024:.0f}k")
+            facts += self._allocation() if self._model else []
+        return facts
 
-    def folder(self) -> Path:
-        return self._parts().workspace.folder
+    def plan(self) -> events.Plan:
+        return self._assembled.agent.conversation.plan if self._assembled else self.setup.start.plan
 
-    def describe_sandbox(self) -> str:
-        folders = self._surroundings.folders.items()
-        lines = [f"{'writable ' if writable else 'read-only'}  {path}" for path, writable in folders]
-        return "\n".join(
-            [*(lines or ["None of your folders."]), f"Network for commands: {self._settings.sandbox.network}"]
-        )
+    def paths_in(self, folder: str) -> Sequence[str]:
+        """For completion. A folder's name ends in a slash."""
+        workspace = self.parts().workspace
+        with contextlib.suppress(OfaError), workspace.entries(workspace.resolve(folder), _MAX_COMPLETIONS) as entries:
+            return [entry.name + "/" * entry.is_dir() for entry in entries]
+        return []
 
-    def describe_jobs(self, job_id: str) -> str:
-        if self._surroundings.describe_jobs is None:
-            raise SlurmError("Slurm cannot be reached from here. Start `ofa` on a cluster.")
-        return self._surroundings.describe_jobs(job_id, 0)
+    def farewell(self) -> str:
+        journal = self._assembled and self._assembled.journal
+        return f"To go on with this chat: ofa --resume {journal.id}" if journal and journal.is_saved else ""
+
+    def _allocation(self) -> list[str]:
+        asked, status = self._model_status
+        if time.monotonic() - asked > _STATUS_SECONDS:
+            status = self.setup.surroundings.model_status()
+            self._model_status = (time.monotonic() if status.get("state") == "ready" else 0, status)
+        if status.get("state") == "stopped":
+            return ["model released"]
+        return [f"{max(0, status['end'] - time.time()) / 60:.0f} min left"] if status.get("end") else []
 
     def _announce_job_ends(self) -> None:
-        for text in self._surroundings.job_ends():
-            self._emit(events.Notice(text))
+        for text in self.setup.surroundings.job_ends():
+            self._ended_jobs.append(text)
+            self.emit(events.Notice(text))
 
-    def _load_libraries(self) -> None:
+    def _load_libraries(self, interactive: bool) -> None:
         with contextlib.suppress(OfaError):  # the first question meets it again, and reports it
-            if self._retrieves:
+            if self._library:
                 self._library()
-            self._parts()
+            agent = self.parts().agent
+            if interactive and self._model and self._model.has_loaded() and not self._asked:
+                agent.prime()
+                self.emit(events.Status(""))  # the toolbar has more to show now
 
     def _open_library(self) -> Library:
         from ofa.image.documents import open_library
 
-        return open_library(self._mode.collections)
+        return open_library(self.setup.mode.collections)
 
-    def _assemble(self) -> _Parts:
-        from ofa.agent.conversation import Conversation
-        from ofa.agent.loop import Agent
-        from ofa.agent.shell import Shell
-        from ofa.agent.tools.bash import BashTool
-        from ofa.agent.tools.docs import Documentation
-        from ofa.agent.tools.files import FileTools
-        from ofa.agent.tools.jobs import jobs_tool
-        from ofa.agent.workspace import Workspace
-        from ofa.model.endpoint_backend import EndpointBackend
-        from ofa.model.schema_tools import WithSchemaFallback
+    def _assemble(self) -> Parts:
+        from ofa.image.parts import Parts
 
-        outside = self._surroundings
-        workspace = Workspace(outside.folders, outside.project or Path("/"))
-        tools = FileTools(workspace, self._approvals).tools()
-        bash = documentation = None
-        if outside.open_workbench:
-            has_network = self._settings.sandbox.network == "host"
-            bash = BashTool(Shell(outside.open_workbench), workspace, self._approvals, self._emit, has_network)
-            tools.append(bash.tool())
-        if outside.describe_jobs:
-            tools.append(jobs_tool(outside.describe_jobs))
-        if self._retrieves:
-            documentation = Documentation(self._library)
-            tools += documentation.tools()
-        key = os.environ.get("OFA_ENDPOINT_KEY", "")
-        backend = self._model or EndpointBackend(self._settings.model.endpoint, key, outside.model, outside.parameters)
-        agent = Agent(WithSchemaFallback(backend), Conversation(self._system), tools, documentation, self._emit)
-        return _Parts(agent, workspace, bash)
+        self._assembled = Parts(self.setup, self.approvals, self._model, self._library, self.emit)
+        return self._assembled

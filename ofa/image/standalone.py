@@ -13,11 +13,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ofa.config.models import choose_model, model_parameters
+from ofa.config.models import choose_model, installed_models, model_parameters
 from ofa.config.paths import Paths
 from ofa.config.site import Sandbox, Settings
-from ofa.errors import ModelError, tell
+from ofa.errors import ConfigError, ModelError, tell
 from ofa.image.surroundings import Surroundings
+from ofa.sandbox.context import _key
 from ofa.sandbox.gpu import gpu_flag, worker_variables
 from ofa.sandbox.view import find_view
 from ofa.tunnel import Tunnel, read_greeting
@@ -50,7 +51,19 @@ def without_launcher(paths: Paths, settings: Settings, requested_model: str | No
     worker = _ChildWorker(paths.models)
     folders = {mount.target: mount.writable for mount in view.folders}
     folders.update({path: False for path in protected if view.project and path.is_relative_to(view.project)})
-    return Surroundings(model, model_parameters(model, os.environ), worker.socket, worker.states, folders, view.project)
+    parameters, installed = model_parameters(model, os.environ), installed_models(paths.models)
+    return Surroundings(model, parameters, worker.socket, worker.states, folders, view.project, installed)
+
+
+def own_state(paths: Paths, project: Path | None) -> Path:
+    """The folder that the launcher would bind, so that a chat can be resumed either way."""
+    try:
+        return paths.state_folder("projects", _key(project), "agent")
+    except ConfigError:
+        tell(f"This chat is not saved, since {paths.scratch} cannot be written. Add: -B {paths.scratch}")
+    folder = tempfile.TemporaryDirectory(prefix="ofa-")
+    atexit.register(folder.cleanup)
+    return Path(folder.name)
 
 
 class _ChildWorker:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import socket
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +19,9 @@ class Surroundings(NamedTuple):
     model_states: Callable[[], Iterator[Mapping[str, Any]]]  # the last one is ready
     folders: dict[Path, bool]  # whether each is writable
     project: Path | None
-    history: Path | None = None
-    open_workbench: Callable[[], tuple[Channel, Channel]] | None = None
+    installed: Sequence[str] = ()  # models
+    model_status: Callable[[], Mapping[str, Any]] = dict  # asks for no model
+    open_workbench: Callable[[Sequence[str]], tuple[Channel, Channel]] | None = None  # given the grants
     notices: Callable[[], list[str]] = list
     describe_jobs: Callable[[str, float], str] | None = None  # given an id or none, and how long to wait
     job_ends: Callable[[], Iterable[str]] = list
@@ -43,13 +44,14 @@ def from_launcher(session: Mapping[str, Any]) -> Surroundings:
                     raise ModelError(status["error"])
                 yield status
 
-    def open_workbench() -> tuple[Channel, Channel]:
+    def open_workbench(grants: Sequence[str]) -> tuple[Channel, Channel]:
         shell, control = call("workbench", 2)
+        control.send(grants=grants)
         return shell, control
 
-    def notices() -> list[str]:
-        with contextlib.closing(call("notices")[0]) as launcher:
-            return list((launcher.receive() or {}).get("notices", ()))
+    def one_reply(service: str) -> Mapping[str, Any]:
+        with contextlib.closing(call(service)[0]) as launcher:
+            return launcher.receive() or {}
 
     def describe_jobs(job_id: str, wait_seconds: float) -> str:
         with contextlib.closing(call("jobs")[0]) as launcher:
@@ -66,9 +68,10 @@ def from_launcher(session: Mapping[str, Any]) -> Surroundings:
         model_states=model_states,
         folders={Path(path): writable for path, writable in session["folders"].items()},
         project=session["project"] and Path(session["project"]),
-        history=Path(session["state"], "history"),
+        installed=session.get("installed", ()),
+        model_status=lambda: one_reply("model status"),
         open_workbench=open_workbench,
-        notices=notices,
+        notices=lambda: list(one_reply("notices").get("notices", ())),
         describe_jobs=describe_jobs if session["has_slurm"] else None,
         job_ends=lambda: (message["text"] for message in call("job ends")[0]),
     )

@@ -24,12 +24,13 @@ _PROLOGUE = (
 class Shell:
     def __init__(self, agent: Channel) -> None:
         self._agent = agent
-        self._environment = {**os.environ, "TERM": "dumb", "PAGER": "cat"}
+        self._environment = {**os.environ, "TERM": "dumb", "PAGER": "cat", "GIT_EDITOR": "true"}
         self._running: subprocess.Popen[bytes] | None = None
 
     def serve(self) -> None:
         for message in self._agent:
             if "command" in message:
+                self._environment.update(message.get("environment", {}))  # the lasting shell's, for a grant
                 self._start(message["command"])
             elif self._running:
                 with contextlib.suppress(ProcessLookupError):
@@ -52,7 +53,7 @@ class Shell:
         except (OSError, ValueError) as error:
             state.close()
             self._agent.send(output=f"The command could not start: {error}\n")
-            self._agent.send(status=126, folder=folder)
+            self._agent.send(status=126, environment=self._environment)
         else:
             in_background(self._finish, self._running, state)
 
@@ -78,7 +79,7 @@ class Shell:
         saved = {name: value for name, _, value in entries if name != "SHLVL"}
         if "PWD" in saved:
             self._environment = saved
-        self._agent.send(status=status if status >= 0 else 128 - status, folder=self._environment["PWD"])
+        self._agent.send(status=status if status >= 0 else 128 - status, environment=self._environment)
         with process.stdout:
             while os.read(pipe, 1 << 20):  # or background processes would die of SIGPIPE
                 pass

@@ -6,9 +6,7 @@ import sys
 import termios
 
 from ofa.agent.approvals import Action, Answer, Request
-from ofa.ui.render import BOLD, GREEN, RED, Printer
-
-_CHOICES = "[y]es, [a]lways for exactly this, or [n]o with a reason if you like: "
+from ofa.ui.render import BOLD, RED, Printer
 
 
 def has_terminal() -> bool:
@@ -20,19 +18,41 @@ def has_terminal() -> bool:
 
 
 def ask_person(printer: Printer, request: Request) -> Answer:
-    for line in request.detail.rstrip("\n").split("\n"):
-        colour = {"+": GREEN, "-": RED}.get(line[:1], "") if request.action is Action.EDIT else ""
-        printer.line(f"  | {line}", colour)
-    with open("/dev/tty", errors="replace") as terminal:
+    with printer.paused(), open("/dev/tty", errors="replace") as terminal:
+        detail = _spelled_out(request.detail.rstrip("\n"))
+        if request.action is Action.EDIT:
+            printer.diff(detail, margin="  | ")
+        else:
+            printer.line("\n".join(f"  | {line}" for line in detail.split("\n")))
         termios.tcflush(terminal, termios.TCIFLUSH)  # what was typed ahead is no answer to this
-        printer.line(request.question, BOLD)
-        print(_CHOICES, end="", file=sys.stderr, flush=True)
+        printer.line(request.question, RED if request.phrase else BOLD)
         try:
-            typed = terminal.readline().strip()
+            print(_choices(request), end="", file=sys.stderr, flush=True)
+            typed = terminal.readline()
         except KeyboardInterrupt:
+            typed = ""
+        if not typed.endswith("\n"):
             print(file=sys.stderr)
-            return Answer(allowed=False)
-    if typed.lower() in ("y", "yes", "a", "always"):
-        return Answer(allowed=True, always=typed.lower().startswith("a"))
+    return answer_to(request, typed.strip())
+
+
+def answer_to(request: Request, typed: str) -> Answer:
+    always = typed.lower() in ("a", "always")
+    if always or typed.lower() in ("y", "yes"):
+        return Answer(allowed=not request.phrase, always=always and bool(request.always_covers))
+    if request.phrase and typed == request.phrase:
+        return Answer(allowed=True)
     word, _, rest = typed.partition(" ")
     return Answer(allowed=False, reason=rest if word.lower().rstrip(",.:") in ("n", "no") else typed)
+
+
+def _choices(request: Request) -> str:
+    if request.phrase:
+        return f'Type "{request.phrase}" to go ahead; anything else is a no: '
+    always = f" [a]lways for {request.always_covers}," if request.always_covers else ""
+    return f"[y]es,{always} or [n]o with a reason if you like: "
+
+
+def _spelled_out(text: str) -> str:
+    """Also what takes no room on a screen, or passes for a space."""
+    return "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)

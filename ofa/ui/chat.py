@@ -3,103 +3,123 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import run_in_terminal
-from prompt_toolkit.history import FileHistory, InMemoryHistory
+from prompt_toolkit.history import FileHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from ofa.agent import events
-from ofa.errors import OfaError, did_you_mean, printable
-from ofa.ui.render import Printer
-
-_COMMANDS = {
-    "/help": "show this",
-    "/clear": "forget the conversation",
-    "/cwd": "show the shell's folder",
-    "/sandbox": "show which of your folders the assistant sees",
-}
-_OTHER_INPUT = {"$ COMMAND": "run a command in the sandbox yourself", "quit": "leave; so do exit, q and Ctrl-D"}
+from ofa.errors import OfaError, printable
+from ofa.ui.commands import ChatCompleter, Command, find_command, help_text
+from ofa.ui.render import DIM, Printer, plan_lines
 
 
 class ChatSession(Protocol):
     title: str
 
     def warm_up(self) -> None: ...
-    def ask(self, question: str) -> bool: ...
+    def ask(self, typed: str) -> bool: ...
     def run_command(self, command: str) -> None: ...
-    def clear(self) -> None: ...
-    def folder(self) -> Path: ...
-    def describe_sandbox(self) -> str: ...
+    def facts(self) -> list[str]: ...
+    def plan(self) -> events.Plan: ...
+    def paths_in(self, folder: str) -> Sequence[str]: ...
+    def farewell(self) -> str: ...
 
 
 class Chat:
-    def __init__(self, printer: Printer, history: Path | None) -> None:
+    def __init__(self, printer: Printer, history: Path) -> None:
         self._printer = printer
         self._status = ""
-        self._prompt: PromptSession[str] = PromptSession(history=FileHistory(history) if history else InMemoryHistory())
+        self._prompt: PromptSession[str] = PromptSession(
+            "ofa> ",
+            history=FileHistory(history),
+            key_bindings=_new_line_keys(),
+            prompt_continuation=lambda width, _, is_wrapped: "" if is_wrapped else " " * width,
+            complete_in_thread=True,
+            reserve_space_for_menu=4,
+            refresh_interval=10,
+        )
 
     def show(self, event: events.Event) -> None:
         """While the person types, the model's progress goes to the toolbar and the rest above the prompt."""
         application = self._prompt.app
+        loop = application.loop if application.is_running else None
         if isinstance(event, events.Status):
             self._status = event.text
-        if not (application.is_running and application.loop):
+        if loop is None:
             self._printer(event)
         elif isinstance(event, events.Status):
             application.invalidate()
         else:
-            application.loop.call_soon_threadsafe(
-                run_in_terminal, lambda: self._printer(event), context=application.context
-            )
+            loop.call_soon_threadsafe(run_in_terminal, lambda: self._printer(event), context=application.context)
 
-    def run(self, session: ChatSession) -> int:
+    def run(self, session: ChatSession, commands: Sequence[Command]) -> int:
+        commands = [Command("/help", "show this", lambda _: help_text(commands)), *commands]
+        self._prompt.completer = ChatCompleter(commands, session.paths_in)
+        self._prompt.bottom_toolbar = lambda: self._toolbar(session)
         self._printer.line(f"{session.title}. /help lists the commands.")
-        while True:
+        while (text := self._read(session)).lower() not in ("quit", "exit", "q"):
+            session.warm_up()  # a line that was typed ahead or pasted comes before the prompt's own call
             try:
-                text = self._prompt.prompt(
-                    "ofa> ",
-                    bottom_toolbar=lambda: printable(" | ".join(filter(None, [self._status, session.title]))),
-                    pre_run=lambda: self._warm_up_after_first_paint(session),
-                    handle_sigint=False,
-                ).strip()
-            except KeyboardInterrupt:
-                continue
-            except EOFError:
-                return 0
-            if text.lower() in ("quit", "exit", "q"):
-                return 0
-            try:
-                self._handle(session, text)
+                with self._printer.working(self._status, session.plan()):
+                    self._handle(session, commands, text)
             except KeyboardInterrupt:
                 self._printer.line("Interrupted.")
             except OfaError as error:
                 self._printer(events.Failure(str(error)))
+        if farewell := session.farewell():
+            self._printer.line(farewell, DIM)
+        return 0
 
-    def _warm_up_after_first_paint(self, session: ChatSession) -> None:
-        # Loading holds the interpreter's lock, which would delay the prompt itself.
-        asyncio.get_running_loop().call_later(0.05, session.warm_up)
+    def _read(self, session: ChatSession) -> str:
+        def warm_up_after_first_paint() -> None:
+            # Loading holds the interpreter's lock, which would delay the prompt itself.
+            asyncio.get_running_loop().call_later(0.05, session.warm_up)
 
-    def _handle(self, session: ChatSession, text: str) -> None:
-        command = text.split()[0] if re.match(r"/[a-z]+(\s|$)", text) else None
+        try:
+            return self._prompt.prompt(pre_run=warm_up_after_first_paint, handle_sigint=False).strip()
+        except KeyboardInterrupt:
+            return ""
+        except EOFError:
+            return "quit"
+
+    def _toolbar(self, session: ChatSession) -> str:
+        lines = [*plan_lines(session.plan(), most=1), self._status, " | ".join(session.facts())]
+        return printable("\n".join(filter(None, lines)))
+
+    def _handle(self, session: ChatSession, commands: Sequence[Command], text: str) -> None:
         if text.startswith("$ "):
             session.run_command(text[2:])
-        elif command == "/help":
-            listing = {**_COMMANDS, **_OTHER_INPUT}
-            self._say("\n".join(f"{name:10} {meaning}" for name, meaning in listing.items()))
-        elif command == "/clear":
-            session.clear()
-        elif command == "/cwd":
-            self._say(str(session.folder()))
-        elif command == "/sandbox":
-            self._say(session.describe_sandbox())
-        elif command:
-            self._say(f"There is no {command}. {did_you_mean(command, _COMMANDS)}")
+        elif found := find_command(text, commands):
+            command, argument = found
+            reply = command.run(argument)
+            if command.name == "/diff":
+                self._printer.diff(reply, stream=sys.stdout)
+            elif reply:
+                self._printer.line(reply, stream=sys.stdout)
         elif text:
             session.ask(text)
 
-    def _say(self, text: str) -> None:
-        self._printer.line(text, stream=sys.stdout)
+
+def _new_line_keys() -> KeyBindings:
+    keys = KeyBindings()
+
+    @keys.add("escape", "enter")
+    def new_line(event: KeyPressEvent) -> None:
+        event.current_buffer.insert_text("\n")
+
+    @keys.add("enter")
+    def send_unless_continued(event: KeyPressEvent) -> None:
+        buffer = event.current_buffer
+        if buffer.document.is_cursor_at_the_end and buffer.text.endswith("\\"):
+            buffer.delete_before_cursor(0 if buffer.text.startswith("$ ") else 1)  # the shell needs its own
+            buffer.insert_text("\n")
+        else:
+            buffer.validate_and_handle()
+
+    return keys

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import sys
 import threading
+from collections.abc import Iterator
 from typing import TextIO
 
 from ofa.agent import events
@@ -15,11 +17,31 @@ from ofa.errors import printable
 
 DIM, RED, GREEN, YELLOW, CYAN, BOLD = "2", "31", "32", "33", "36", "1"
 _MAX_LIVE_OUTPUT_CHARS = 200_000
+_SUBJECTS = ("command", "pattern", "path", "query", "url", "source", "name", "id")
+_SUBJECT_CHARS = 300
+
+
+def can_redraw(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def has_colour(stream: TextIO) -> bool:
+    return can_redraw(stream) and not os.environ.get("NO_COLOR")
 
 
 def styled(text: str, style: str, stream: TextIO) -> str:
-    plain = not stream.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return text if plain or not style else f"\x1b[{style}m{text}\x1b[0m"
+    return f"\x1b[{style}m{text}\x1b[0m" if style and has_colour(stream) else text
+
+
+def plan_lines(plan: events.Plan, most: int) -> list[str]:
+    """The steps around the current one; none once all are done."""
+    marks = ["x"] * plan.done + [">"] + [" "] * len(plan.steps)
+    lines = [
+        f"[{mark}] {number}/{len(plan.steps)} {step}"
+        for number, (mark, step) in enumerate(zip(marks, plan.steps, strict=False), 1)
+    ]
+    start = max(0, min(plan.done - most // 3, len(lines) - most))
+    return lines[start : start + most] if plan.done < len(lines) else []
 
 
 def print_as_json(event: events.Event) -> None:
@@ -29,11 +51,23 @@ def print_as_json(event: events.Event) -> None:
 
 
 class Printer:
+    """The plain view, for pipes and files."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._unfinished: TextIO | None = None  # the stream whose line is still open
         self._status = ""
         self._live_output = 0
+
+    @contextlib.contextmanager
+    def working(self, status: str, plan: events.Plan) -> Iterator[None]:
+        """Around whatever the person waits for."""
+        yield
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Around a question to the person."""
+        yield
 
     def __call__(self, event: events.Event) -> None:
         with self._lock:
@@ -49,15 +83,17 @@ class Printer:
                 case events.Failure(text):
                     self.line(f"ofa: {text}", RED)
                 case events.ToolStarted(name, arguments):
-                    subject = str(
-                        next((arguments[key] for key in ("command", "path", "query", "source") if key in arguments), "")
-                    )
-                    self.line(f"* {name} {subject}", CYAN)
+                    subject = " ".join(str(arguments[key]) for key in _SUBJECTS if key in arguments)
+                    cut = " ..." * (len(subject) > _SUBJECT_CHARS)
+                    self.line(f"* {name} {subject[:_SUBJECT_CHARS]}{cut}".rstrip(), CYAN)
                     self._live_output = 0
                 case events.ToolOutput(text):
                     self._tool_output(text)
                 case events.ToolFinished(_, ok, summary):
                     self.line(f"  {summary}", GREEN if ok else RED)
+                case events.Plan(steps):
+                    for step in plan_lines(event, len(steps)):
+                        self.line(f"  {step}")
                 case events.Sources(sources):
                     self._sources(sources)
                 case events.Done():
@@ -68,6 +104,10 @@ class Printer:
         with self._lock:
             self.finish_line()
             self._write(f"{text}\n", stream or sys.stderr, style)
+
+    def diff(self, text: str, margin: str = "", stream: TextIO | None = None) -> None:
+        for line in text.split("\n"):
+            self.line(margin + line, {"+": GREEN, "-": RED, "@": CYAN}.get(line[:1], ""), stream)
 
     def finish_line(self) -> None:
         if self._unfinished:
@@ -94,7 +134,7 @@ class Printer:
             return
         self._erase_status()
         self._status = text
-        if text and sys.stderr.isatty():
+        if text and can_redraw(sys.stderr):
             self.finish_line()
             self._status = text
             sys.stderr.write(styled(printable(text)[: shutil.get_terminal_size().columns - 1], DIM, sys.stderr))
@@ -104,7 +144,7 @@ class Printer:
             self._status = text
 
     def _erase_status(self) -> None:
-        if self._status and sys.stderr.isatty():
+        if self._status and can_redraw(sys.stderr):
             sys.stderr.write("\r\x1b[K")
             sys.stderr.flush()
         self._status = ""

@@ -28,7 +28,10 @@ def test_the_request_has_the_question_the_pipe_the_documents_and_the_tools(user)
     assert "Slurm" in system and str(user.project) in system
     assert asked.endswith(f"</doc>\n\n{question}\n\na log\nline 2") and "--mem-per-cpu=<size>" in asked
     names = [tool["function"]["name"] for tool in request["tools"]]
-    assert names == ["read", "write", "edit", "bash", "search_docs", "read_doc"]
+    assert names == [
+        *("read", "write", "edit", "find", "grep", "bash", "jobs", "search_docs", "read_doc"),
+        *("search", "fetch", "plan", "skill", "remember"),
+    ]
     assert (request["truncate"], request["shift"], request["options"]["top_k"]) == (False, False, 7)
     assert list(user.project.iterdir()) == []
 

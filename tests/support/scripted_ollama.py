@@ -1,13 +1,15 @@
 #!/ofa/python/bin/python3
 """Stands in for `ollama serve`, and only for the model's choices. test_contract.py holds it to the real one.
 
-A model's manifest file holds its script: {"tools": bool, "window": characters, "steps": [...]}.
+A model's manifest file holds its script: {"tools": bool, "window": characters, "steps": [...]},
+and perhaps "tokens", the context that it was trained for.
 The step taken is the number of assistant messages so far. A step may have:
   text, thinking   what to stream
   calls            [[name, arguments], ...]
   echo             reply with the request itself, as JSON
   expect           text that the last message must hold
   pause            seconds between pieces
+  timing           reply with the seconds between each earlier reply and the request after it, as JSON
   fail             how many times to answer 500 first
 """
 
@@ -20,7 +22,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 EXAMPLE_QUESTION = "Show me how you use a tool."  # ofa answers this itself, for a model without tools
+OWN_REQUESTS = {"Say OK.": "OK.", "Write notes from which": "My notes."}  # ofa's, which take no step
+CHARS_A_TOKEN = 4
 loaded = set()
+replied, gaps = [], []
 failures = collections.Counter()
 
 
@@ -42,13 +47,14 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.received = time.perf_counter()
         name = request["model"]
         manifest = Path(os.environ["OLLAMA_MODELS"], "manifests/registry.ollama.ai/library", name, "latest")
         if not manifest.exists():
             return self.answer(404, {"error": f"model '{name}' not found"})
         script = json.loads(manifest.read_text())
         if self.path == "/api/show":
-            facts = {"general.architecture": "llama", "llama.context_length": 8192}
+            facts = {"general.architecture": "llama", "llama.context_length": script.get("tokens", 8192)}
             capabilities = ["completion", "tools"] if script["tools"] else ["completion"]
             return self.answer(200, {"model_info": facts, "capabilities": capabilities})
         return self.chat(request, script)
@@ -66,9 +72,14 @@ class Handler(BaseHTTPRequestHandler):
         loaded.add(f"{name}:latest")
         if not messages:
             return self.answer(200, part("load"))
-        too_long = sum(len(each.get("content", "")) for each in messages) > script["window"]
-        if too_long and request.get("truncate") is False:
+        length = sum(len(each.get("content", "")) for each in messages)
+        if length > script["window"] and request.get("truncate") is False:
             return self.answer(400, {"error": "the input length exceeds the context length"})
+        end = {**part("stop"), "prompt_eval_count": int(self.headers["Content-Length"]) // CHARS_A_TOKEN}
+        for start, text in OWN_REQUESTS.items():
+            if messages[-1].get("content", "").startswith(start):
+                return self.answer(200, part(content=text), end)
+        gaps.extend(self.received - each for each in replied[-1:])
         number = sum(each["role"] == "assistant" for each in messages)
         number -= any(each.get("content") == EXAMPLE_QUESTION for each in messages)
         step = script["steps"][min(number, len(script["steps"]) - 1)]
@@ -78,6 +89,7 @@ class Handler(BaseHTTPRequestHandler):
         if step.get("expect", "") not in messages[-1].get("content", ""):
             return self.answer(400, {"error": f"expected {step['expect']!r} in {messages[-1]!r}"})
         text = json.dumps(request) if step.get("echo") else step.get("text", "")
+        text = json.dumps(gaps, separators=",:") if step.get("timing") else text
         calls = step.get("calls", [])
         if calls and not script["tools"]:
             call = json.dumps({"action": calls[0][0], "arguments": calls[0][1]})
@@ -89,7 +101,8 @@ class Handler(BaseHTTPRequestHandler):
             part(tool_calls=[{"id": f"call_{n}", "function": {"index": n, "name": tool, "arguments": given}}])
             for n, (tool, given) in enumerate(calls)
         ]
-        return self.answer(200, *parts, part("stop"), pause=step.get("pause", 0))
+        replied.append(time.perf_counter())
+        return self.answer(200, *parts, end, pause=step.get("pause", 0))
 
 
 if __name__ == "__main__":

@@ -32,8 +32,14 @@ class Terminal:
         return True
 
     def expect(self, text, count=1, seconds=30):
+        self._read_until(lambda: self.text.count(text) >= count, text, seconds)
+
+    def expect_ending(self, text, seconds=30):
+        self._read_until(lambda: self.text.rstrip().endswith(text), text, seconds)
+
+    def _read_until(self, condition, text, seconds):
         deadline = time.monotonic() + seconds
-        while self.text.count(text) < count:
+        while not condition():
             assert self._read() and time.monotonic() < deadline, f"no {text!r} on the screen:\n{self.text}"
 
     def type(self, line):

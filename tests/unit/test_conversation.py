@@ -1,65 +1,171 @@
-from hypothesis import given
+"""A conversation within its window, and on disk."""
+
+import json
+import os
+from itertools import pairwise
+
+import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ofa.agent.conversation import Conversation
-from ofa.model.backend import Message, ToolCall
+from ofa.agent import events, journal
+from ofa.agent.context import SUMMARISE
+from ofa.agent.conversation import Conversation, Kind
+from ofa.agent.loop import Agent
+from ofa.agent.tools.base import Arguments, Outcome, Tool
+from ofa.errors import ConfigError
+from ofa.model.backend import ContextFullError, Delta, Message, ToolCall, Usage
 
-CALL = ToolCall("read", {})
-BULK = "x" * 1000
-
-
-def chat(*turns):
-    """Each turn is (documents, the outputs of its calls)."""
-    conversation = Conversation("Rules.")
-    for number, (documents, outputs) in enumerate(turns):
-        conversation.ask(f"question {number}", documents)
-        for output in outputs:
-            conversation.add(Message("assistant", "", (CALL,)))
-            conversation.add(Message("tool", output, answers=CALL))
-    return conversation
+WINDOW = 4000
+PLAN = events.Plan(["build", "run"], 1)
+CALL = ToolCall("read", {"path": "é\ud800"}, "1")
 
 
-def contents(conversation):
-    return [message.content for message in conversation.messages()]
+class Step(Arguments):
+    number: int
+    size: int
 
 
-def test_old_documents_go_first_then_old_turns_then_this_turns_documents():
-    conversation = chat(("old", []), ("new", []))
-    conversation.make_room()
-    assert contents(conversation) == ["Rules.", "question 0", "new\n\nquestion 1"]
-    assert conversation.make_room() == "the oldest turns"
-    assert contents(conversation) == ["Rules.", "new\n\nquestion 1"]
-    conversation.make_room()
-    assert contents(conversation) == ["Rules.", "question 1"]
-    assert conversation.make_room() is None
+class Chat:
+    """Its server counts a token for every two characters, which is far from ofa's first guess."""
+
+    def __init__(self, stated_window=WINDOW):
+        self.requests, self.summaries, self.refusals, self.shown, self._steps = [], 0, 0, [], []
+        self.conversation = Conversation("Rules.", plan=PLAN)
+        self.conversation.add_skill("tidy", "Be tidy.")
+        tools = [Tool("step", "", Step, lambda arguments: Outcome("x" * arguments.size, ""))]
+        self.agent = Agent(self, lambda: stated_window, self.conversation, tools, None, self.shown.append)
+
+    def turn(self, question, steps=(), documents=""):
+        """Each step is the size of what the model says, and of its tool's output."""
+        self._steps = list(steps)
+        return self.agent.turn(question, documents)
+
+    def chat(self, messages, tools=(), schema=None):
+        tokens = len(json.dumps([[each.content, each.calls] for each in messages] + [tools])) // 2
+        if tokens > WINDOW:
+            self.refusals += 1
+            raise ContextFullError("full")
+        if messages[-1].content == SUMMARISE:
+            self.summaries += 1
+            yield Delta("My notes.")
+            return
+        self.requests.append(list(messages))
+        if self._steps:
+            said, size = self._steps.pop(0)
+            yield Delta("w" * said, call=ToolCall("step", {"number": len(self.requests), "size": size}))
+        else:
+            yield Delta("Done.")
+        yield Delta(usage=Usage(tokens, 1))
 
 
-def test_the_output_of_the_users_own_command_cannot_block_every_question():
-    conversation = Conversation("Rules.")
-    conversation.add(Message("user", f"I ran `cat log`:\n{BULK}"))
-    conversation.ask("question", "")
-    assert conversation.make_room()
-    assert contents(conversation) == ["Rules.", "question"]
+def text_of(messages):
+    return "\n".join(message.content for message in messages)
 
 
-def test_dropping_the_last_turn_keeps_the_others():
-    conversation = chat(("", ["a"]), ("", ["b", "c"]))
+def test_old_output_and_references_go_before_anything_is_summarised():
+    chat = Chat()
+    assert chat.turn("The task.", [(0, 1000)] * 12, documents="d" * 1000)
+    last = text_of(chat.requests[-1])
+    assert (chat.summaries, chat.refusals) == (0, 0)
+    assert "ddd" not in last and "dropped to make room" in last and last.endswith("x" * 1000)
+    rewrites = sum(later[: len(earlier)] != earlier for earlier, later in pairwise(chat.requests))
+    assert rewrites == sum(isinstance(event, events.Notice) for event in chat.shown) <= 4
+
+
+def test_a_summary_keeps_the_first_request_in_the_users_words():
+    chat = Chat()
+    for number in range(12):
+        assert chat.turn(f"Request {number}.", [(1000, 10)] * 2)
+    assert chat.summaries > 1 and chat.refusals == 0
+    assert "- Request 0." in chat.requests[-1][1].content and "My notes." in chat.requests[-1][1].content
+
+
+sizes = st.sampled_from([0, 10, 1500, 9000])
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.tuples(st.lists(st.tuples(sizes.filter((2000).__gt__), sizes), max_size=5), sizes), max_size=5),
+    st.sampled_from([WINDOW, 10 * WINDOW]),
+)
+def test_every_request_has_the_rules_the_skill_the_task_the_plan_and_whole_calls(turns, stated_window):
+    chat = Chat(stated_window)
+    for number, (steps, documents) in enumerate(turns):
+        chat.requests.clear()
+        assert chat.turn(f"Task {number}.", steps, "d" * documents)
+        for messages in chat.requests:
+            text = text_of(messages)
+            assert messages[0].content == "Rules." and "Be tidy." in text and f"Task {number}." in text
+            assert "Earlier steps" not in text or "[x] build\n[ ] run" in text
+            assert all(bool(one.calls) == bool(two.answers) for one, two in pairwise(messages))
+
+
+def test_a_question_that_cannot_fit_is_refused_and_the_chat_goes_on():
+    chat = Chat()
+    assert [chat.turn(question) for question in ("One.", "long " * 5000, "Two.")] == [True, False, True]
+
+
+def saved_chat(folder, mode="hpc", start=None, warn=pytest.fail):
+    start = start or journal.new_conversation(mode)
+    return Conversation("Rules.", journal.Journal(folder, start, warn), start.entries, start.plan)
+
+
+def test_a_conversation_is_saved_step_by_step_for_its_owner_alone(tmp_path):
+    conversation = saved_chat(tmp_path)
+    assert list(tmp_path.iterdir()) == []
+    conversation.ask("Why?", "documents", [b"\x89PNG"])
+    conversation.add(Message("assistant", "", (CALL,), thinking="hm"))
+    conversation.add(Message("tool", "x" * 500, answers=CALL))
+    conversation.set_plan(PLAN)
+    assert journal.load(tmp_path, "")[1:] == ("hpc", "Why?", conversation.entries, PLAN)
     conversation.drop_last_turn()
-    assert contents(conversation) == ["Rules.", "question 0", "", "a"]
+    assert journal.load(tmp_path, "").entries == []
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.glob("*/*")] == [0o600]
 
 
-sizes = st.sampled_from(["", "ok", BULK])
+def test_a_file_cut_anywhere_gives_every_whole_step_and_a_result_for_every_call(tmp_path):
+    conversation = saved_chat(tmp_path)
+    conversation.ask("Why?")
+    (file,) = tmp_path.glob("*/*")
+    start = file.stat().st_size
+    conversation.add(Message("assistant", "", (CALL, CALL)))
+    conversation.add(Message("tool", "x", answers=CALL))
+    for size in range(file.stat().st_size, start - 1, -1):
+        os.truncate(file, size)
+        kinds = [entry.kind for entry in journal.load(tmp_path, "").entries]
+        assert kinds in ([Kind.QUESTION], [Kind.QUESTION, Kind.REPLY, Kind.OUTPUT, Kind.OUTPUT])
 
 
-@given(st.lists(st.tuples(sizes, st.lists(sizes, max_size=3)), min_size=1, max_size=6))
-def test_making_room_always_shrinks_and_keeps_rules_task_and_call_pairs(turns):
-    conversation = chat(*turns)
-    size = len("".join(contents(conversation)))
-    while conversation.make_room():
-        size, before = len("".join(contents(conversation))), size
-        assert size < before
-        messages = conversation.messages()
-        assert messages[0].content == "Rules." and messages[1].role == "user"
-        assert any(message.content.endswith(f"question {len(turns) - 1}") for message in messages)
-        assert sum(len(each.calls) for each in messages) == sum(each.role == "tool" for each in messages)
-    assert BULK not in "".join(contents(conversation))
+def test_two_chats_on_one_conversation_do_not_mix(tmp_path):
+    first = saved_chat(tmp_path)
+    first.ask("Both.")
+    second = saved_chat(tmp_path, start=journal.load(tmp_path, ""))
+    first.ask("First.")
+    second.ask("Second.")
+    assert [entry.essence for entry in journal.load(tmp_path, "").entries] == ["Both.", "Second."]
+
+
+def test_a_conversation_is_chosen_by_id_and_a_wrong_id_or_format_is_explained(tmp_path):
+    with pytest.raises(ConfigError, match="no saved conversation"):
+        journal.load(tmp_path, "")
+    older = journal.new_conversation("code")
+    saved_chat(tmp_path, start=older).ask("Older.")
+    saved_chat(tmp_path).ask("Newer.")
+    assert (journal.load(tmp_path, "").title, journal.load(tmp_path, older.id[-6:]).title) == ("Newer.", "Older.")
+    with pytest.raises(ConfigError, match=f"{older.id} .* code  Older."):
+        journal.load(tmp_path, "../x")
+    next((tmp_path / older.id).iterdir()).write_text('{"format": 2}\n')
+    with pytest.raises(ConfigError, match="format 2"):
+        journal.load(tmp_path, older.id)
+
+
+def test_a_chat_goes_on_while_it_cannot_be_saved_and_catches_up(tmp_path):
+    warnings, folder = [], tmp_path / "conversations"
+    folder.touch()
+    conversation = saved_chat(folder, warn=warnings.append)
+    conversation.ask("One.")
+    conversation.ask("Two.")
+    folder.unlink()
+    conversation.ask("Three.")
+    assert len(warnings) == 1 and journal.load(folder, "").entries == conversation.entries

@@ -1,50 +1,20 @@
-"""read, write and edit, on real files."""
+"""read, write, edit, find and grep, on real files."""
 
+import json
 import os
 import re
 
+import pymupdf
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.project import Project
 
-from ofa.agent.approvals import Answer, Approvals
+from ofa.agent.approvals import Answer
+from ofa.agent.outputs import Output
+from ofa.agent.tools import finding
 from ofa.agent.tools.base import MAX_RESULT_CHARS
-from ofa.agent.tools.files import MAX_EDIT_BYTES, FileTools
-from ofa.agent.workspace import Workspace
-
-
-class Project:
-    def __init__(self, top):
-        self.folder, self.outside, self.data = top / "project", top / "project-other", top / "project/data"
-        for folder in (self.folder, self.outside, self.data):
-            folder.mkdir()
-        (self.outside / "secret").write_text("secret")
-        self.asked = []
-        self.while_asking = lambda: None
-        self.answer = Answer(allowed=True)
-        workspace = Workspace({self.folder: True, self.data: False}, self.folder)
-        self._tools = {tool.name: tool for tool in FileTools(workspace, Approvals("ask", self._ask)).tools()}
-
-    def _ask(self, request):
-        self.asked.append(request)
-        self.while_asking()
-        return self.answer
-
-    def __truediv__(self, name):
-        return self.folder / name
-
-    def call(self, tool, **arguments):
-        return self._tools[tool].run(arguments)
-
-    def result(self, tool, **arguments):
-        outcome = self.call(tool, **arguments)
-        assert outcome.ok, outcome
-        return outcome.for_model
-
-    def refusal(self, tool, **arguments):
-        outcome = self.call(tool, **arguments)
-        assert not outcome.ok, outcome
-        return outcome.for_model
+from ofa.agent.undo import MAX_EDIT_BYTES
 
 
 @pytest.fixture
@@ -136,6 +106,124 @@ def test_a_no_or_a_write_protected_file_leaves_no_trace(project):
     assert sorted(os.listdir(project.folder)) == ["a", "data"]
 
 
+def test_a_file_that_was_not_read_or_has_changed_since_is_not_overwritten(project):
+    project.put({"a": "one\n"})
+    assert "have not read" in project.refusal("write", path="a", content="x")
+    project.result("read", path="a")
+    project.put({"a": "One\n"})
+    assert "changed since" in project.refusal("write", path="a", content="x")
+    assert "changed since" in project.refusal("edit", path="a", old="ne", new="x")
+    project.result("read", path="a")
+    for old, new in (("One", "two"), ("two", "three")):
+        project.result("edit", path="a", old=old, new=new)
+    assert (project / "a").read_text() == "three\n"
+
+
+def test_a_rewrite_keeps_the_line_ends_and_the_byte_order_mark(project):
+    project.put({"a": b"\xef\xbb\xbfone\r\n"})
+    project.result("write", path="a", content=project.result("read", path="a") + "two\n")
+    assert (project / "a").read_bytes() == b"\xef\xbb\xbfone\r\ntwo\r\n"
+
+
+@given(st.lists(st.sampled_from([b"\n", b"\r\n"]), min_size=4, max_size=4))
+def test_an_edit_matches_any_mix_of_line_ends_and_touches_no_other_byte(tmp_path_factory, ends):
+    project = Project(tmp_path_factory.mktemp("ends"))
+    project.put({"a": b"a%bb%bc%bd%b" % tuple(ends)})
+    project.result("edit", path="a", old="\nb\nc", new="X\\1")
+    assert (project / "a").read_bytes() == b"aX\\1%bd%b" % tuple(ends[2:])
+
+
+def test_a_miss_shows_the_nearest_lines_and_a_rename_can_be_everywhere(project):
+    project.put({"a": "int n;\n\tn = n + 1;\n"})
+    assert project.refusal("edit", path="a", old="  n = n+1;", new="").endswith("line 2:\n\tn = n + 1;")
+    project.result("edit", path="a", old="n ", new="m ", everywhere=True)
+    assert (project / "a").read_text() == "int n;\n\tm = m + 1;\n"
+
+
+def test_a_range_and_the_tail_of_a_10_gb_log(project):
+    with (project / "log").open("wb") as log:
+        log.write(b"1\n2\n3\n4\n")
+        log.seek(10 << 30)
+        log.write(b"\nx\ny\nz\n")
+    assert project.result("read", path="log", first_line=2, lines=2) == "2\n3\n\n[cut: go on with first_line=4]"
+    assert project.result("read", path="log", first_line=-2) == "y\nz\n"
+    assert project.result("read", path="log", first_line=-50) == "[cut: only the last 3 lines fit]\nx\ny\nz\n"
+    (project / "log").unlink()
+
+
+def test_a_pdf_is_read_by_pages_and_a_large_image_is_made_smaller(project):
+    with pymupdf.open() as document:
+        for number in range(1, 11):
+            document.new_page().insert_text((50, 50), f"This is sheet {number} of the paper.")
+        document.save(project / "a.pdf")
+        document[0].get_pixmap(dpi=300).save(project / "a.jpg")
+    assert project.result("read", path="a.pdf").endswith("sheet 8 of the paper.\n[cut: go on with page=9]")
+    assert project.result("read", path="a.pdf", page=10) == "[page 10]\nThis is sheet 10 of the paper."
+    assert "ends at page 10" in project.refusal("read", path="a.pdf", page=11)
+    (image,) = project.call("read", path="a.jpg").images
+    assert image.startswith(b"\x89PNG") and 800 <= pymupdf.Pixmap(image).height <= 1600
+
+
+def test_a_notebook_shows_its_cells_and_their_output_but_no_picture(project):
+    outputs = [
+        {"text": ["2\n"]},
+        {"data": {"image/png": "AAAA", "text/plain": "<Figure>"}},
+        {"ename": "E", "evalue": "v"},
+    ]
+    project.put(
+        {"a.ipynb": json.dumps({"cells": [{"cell_type": "code", "source": ["1 +", " 1"], "outputs": outputs}]})}
+    )
+    assert project.result("read", path="a.ipynb") == "[cell 1, code]\n1 + 1\n[output]\n2\n<Figure>\nE: v"
+
+
+@pytest.mark.parametrize("name", ["a.pdf", "a.png", "a.ipynb"])
+@pytest.mark.parametrize("content", [b"", b"[1]", b"\x89PNG\r\n\x1a\n\0"])
+def test_a_damaged_document_is_explained(project, name, content):
+    project.put({name: content})
+    assert "not a readable" in project.refusal("read", path=name)
+
+
+def test_find_and_grep_follow_no_link_and_say_what_they_left_out(project):
+    project.put({"a.c": "secret\r\n", "src/b.c": "x\nSecret\n", "src/b.o": b"secret\0", ".git/c.c": "secret"})
+    project.put({".gitignore": "build/\n", "build/d.c": "secret"})
+    (project / "out").symlink_to(project.outside)
+    (project / "link").symlink_to(project.outside / "secret")
+    left_out = "\n[Left out by .gitignore: build/.]"
+    assert project.result("find", pattern="*.c") == f"a.c\nsrc/b.c{left_out}"
+    assert project.result("grep", pattern="(?i)secret$") == f"a.c:1: secret\nsrc/b.c:2: Secret{left_out}"
+    assert project.result("grep", pattern="secret", path="build", files="*.c") == "build/d.c:1: secret"
+    assert "outside" in project.refusal("grep", pattern="secret", path="out")
+    assert "no regular expression" in project.refusal("grep", pattern="f(")
+
+
+def test_grep_is_bounded_in_results_and_in_time(project, monkeypatch):
+    monkeypatch.setattr(finding, "SECONDS", 0.2)
+    project.put({"a": ("a" * 60 + "\n") * 1000})
+    assert "there are more" in project.result("grep", pattern="a")
+    assert "stopped after" in project.result("grep", pattern="(a+)+b")
+
+
+@given(st.text("*?[]!\\/#a-^", max_size=6))
+def test_any_pattern_gives_an_outcome(tmp_path_factory, pattern):
+    project = Project(tmp_path_factory.mktemp("pattern"))
+    project.put({".gitignore": pattern, "a/a": "a"})
+    assert (
+        project.call("find", pattern=pattern).for_model and project.call("grep", pattern="a", files=pattern).for_model
+    )
+
+
+def test_long_output_keeps_its_ends_and_first_errors_and_the_rest_can_be_read(project):
+    output = Output(project.outputs)
+    for number in range(1, 20_001):
+        output.add("a.c:7: error: no n\n" if number == 9000 else f"line {number}\n")
+    told = output.for_model()
+    assert told.startswith("line 1\n") and told.endswith("line 20000\n") and len(told) < MAX_RESULT_CHARS
+    assert "9000: a.c:7: error: no n" in told and "output:1" in told
+    assert project.result("read", path="output:1", first_line=9001, lines=1).startswith("line 9001\n")
+    assert project.result("grep", path="output:1", pattern="line 12345") == "12345: line 12345"
+    assert "not kept" in project.refusal("read", path="output:2")
+
+
 def test_wrong_arguments_list_the_right_ones(project):
     assert "write takes: path, content" in project.refusal("write", file="a", content="x")
 
@@ -150,4 +238,4 @@ def test_any_path_gives_an_outcome_and_changes_nothing_outside(tmp_path_factory,
         assert project.result("read", path=path) == "new"
     assert project.call("read", path=f"{path}/secret").for_model != "secret"
     assert os.listdir(project.outside) == ["secret"] and os.listdir(project.data) == []
-    assert sorted(os.listdir(project.folder.parent)) == ["project", "project-other"]
+    assert sorted(os.listdir(project.folder.parent)) == ["project", "project-other", "state"]

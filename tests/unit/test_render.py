@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ofa.agent import events
-from ofa.ui.render import Printer, print_as_json
+from ofa.ui.markdown import rendered, split_finished
+from ofa.ui.render import Printer, plan_lines, print_as_json
 
 
 class FakeTerminal(io.StringIO):
@@ -70,6 +71,39 @@ def test_no_event_can_drive_the_terminal(text):
 def test_endless_command_output_is_cut_once():
     _, stderr = printed(*[events.ToolOutput("y\n" * 30_000)] * 20)
     assert len(stderr) < 210_000 and stderr.count("further output is not shown") == 1
+
+
+def test_the_plan_shows_the_current_step_and_goes_when_done():
+    steps = list("abcdefghij")
+    assert plan_lines(events.Plan(steps, 4), 3) == ["[x] 4/10 d", "[>] 5/10 e", "[ ] 6/10 f"]
+    assert plan_lines(events.Plan(steps, 9), 1) == ["[>] 10/10 j"]
+    assert plan_lines(events.Plan(steps, 10), 3) == []
+
+
+def test_markdown_keeps_placeholders_and_leaves_code_fit_to_copy():
+    assert rendered("Run **scancel** <jobid>\nnow &#x202e;", 80, colour=False) == [
+        "Run scancel <jobid>",
+        "now &#x202e;",
+    ]
+    line = "srun " + "--option " * 20 + "x"
+    assert rendered(f"```bash\n{line}\n\n  b\n```", 40, colour=False) == [line, "", "  b"]
+    assert "\x1b[" in rendered("```c\nint n;\n```", 40, colour=True)[0]
+    assert "".join(rendered(f"- a\n  ```\n  {line}\n  ```", 40, colour=False)).count("--option") == 20
+
+
+pieces = st.sampled_from(
+    ["\n", "\n\n", "```", "- ", "1. ", "# ", "  ", "word", "|a|b|\n|-|-|", "> ", "[a](b)", "&#27;"]
+)
+
+
+@given(st.lists(pieces, max_size=14))
+def test_a_stream_is_split_into_blocks_with_nothing_lost_and_nothing_unprintable(stream):
+    blocks, rest = [], ""
+    for piece in stream:
+        finished, rest = split_finished(rest + piece)
+        blocks += finished
+    assert "\n".join([*blocks, rest]) == "".join(stream)
+    assert all(line.isprintable() for block in [*blocks, rest] for line in rendered(block, 80, colour=False))
 
 
 def test_json_is_one_typed_object_a_line(capsys):

@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     for_model: str
     for_person: str
     ok: bool = True
+    images: tuple[bytes, ...] = ()
 
 
 class Tool(NamedTuple):
@@ -37,12 +38,14 @@ class Tool(NamedTuple):
     def spec(self) -> ToolSpec:
         schema = self.arguments.model_json_schema()
         for entry in (schema, *schema["properties"].values()):
-            entry.pop("title", None)
+            for key in ("title", "minLength", "minimum", "maximum"):  # every request pays for each word here
+                entry.pop(key, None)
         return ToolSpec(self.name, self.description, schema)
 
     def run(self, arguments: Mapping[str, Any]) -> Outcome:
+        given = {name: value for name, value in arguments.items() if value is not None}  # null means left out
         try:
-            return self.action(self.arguments.model_validate(arguments))
+            return self.action(self.arguments.model_validate(given))
         except pydantic.ValidationError as error:
             problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
             return failed(f"Bad arguments. {problems}. {self.name} takes: {', '.join(self.arguments.model_fields)}.")
@@ -52,6 +55,12 @@ class Tool(NamedTuple):
 
 def failed(message: str) -> Outcome:
     return Outcome(message, message, ok=False)
+
+
+def one_page(text: str, start: int, hint: str) -> str:
+    """As much from `start` as a result holds. `hint` names the argument that gives the rest."""
+    end = start + MAX_RESULT_CHARS
+    return text[start:end] + (f"\n[cut: {len(text)} characters in all; go on with {hint}={end}]" * (end < len(text)))
 
 
 def require(approvals: Approvals, request: Request) -> None:

@@ -2,81 +2,115 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import shlex
 from pathlib import Path
 
 from pydantic import Field
 
 from ofa.agent.approvals import Action, Approvals, Request
+from ofa.agent.destructive import destruction
 from ofa.agent.events import Emit, ToolOutput
+from ofa.agent.outputs import Output, Outputs
 from ofa.agent.shell import JudgeJob, Shell
-from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool, require
+from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, require
+from ofa.agent.undo import Undo
 from ofa.agent.workspace import Workspace
 from ofa.errors import SandboxError
 
+PHRASE = "destroy it"
 _DESCRIPTION = "Run a command in the sandbox, which has compilers and Slurm. cd and export last; stdin is closed."
-_KEPT = MAX_RESULT_CHARS // 2
+_IN_BACKGROUND = (
+    "log=$(mktemp /tmp/background-XXXX.log); "
+    """setsid bash -c 'bash -c "$1"; echo "[exit status $?]"' - {command} >$log 2>&1 & """
+    'echo "Started. See its output with: tail $log  Stop it with: kill -- -$!"'
+)
+# What a failed command said, and the grant that it lacked.
+_SIGNS = {
+    "network": ("Could not resolve host", "failure in name resolution", "Network is unreachable"),
+    "git": (".lock': Read-only file system", "FETCH_HEAD': Read-only file system", "Author identity unknown"),
+}
 
 
 class BashArguments(Arguments):
-    command: str
+    command: str = Field(min_length=1)
     timeout: int = Field(default=300, ge=1, le=86400, description="in seconds")
-
-
-class _HeadAndTail:
-    """Keeps both ends of any amount of output."""
-
-    def __init__(self) -> None:
-        self._head = self._tail = ""
-        self._total = 0
-
-    def add(self, text: str) -> None:
-        room = _KEPT - len(self._head)
-        self._head += text[:room]
-        self._tail = (self._tail + text[room:])[-_KEPT:]
-        self._total += len(text)
-
-    def __str__(self) -> str:
-        dropped = self._total - len(self._head) - len(self._tail)
-        return self._head + (f"\n[{dropped} characters left out]\n" if dropped else "") + self._tail
+    background: bool = Field(default=False, description="return at once, leaving it running")
+    network: bool = Field(default=False, description="ask for the network, as for pip install")
+    git: bool = Field(default=False, description="ask to write .git, as for git commit")
 
 
 class BashTool:
-    def __init__(self, shell: Shell, workspace: Workspace, approvals: Approvals, emit: Emit, has_network: bool) -> None:
+    def __init__(
+        self,
+        shell: Shell,
+        workspace: Workspace,
+        outputs: Outputs,
+        undo: Undo,
+        approvals: Approvals,
+        emit: Emit,
+        has_network: bool,
+    ) -> None:
         self._shell = shell
         self._workspace = workspace
+        self._outputs = outputs
+        self._undo = undo
         self._approvals = approvals
         self._emit = emit
-        self._network = ", with network access" if has_network else ""
+        self._has_network = has_network
 
     def tool(self) -> Tool:
         return Tool("bash", _DESCRIPTION, BashArguments, self._for_model)
 
     def for_person(self, command: str) -> Outcome:
         """Typing a command is approving it."""
-        return self._run(command, math.inf, lambda *_: None)
+        return self._run(command, math.inf, lambda *_: None, [])
 
     def _for_model(self, arguments: BashArguments) -> Outcome:
-        require(self._approvals, Request(Action.COMMAND, f"Run this in the sandbox{self._network}?", arguments.command))
-        return self._run(arguments.command, arguments.timeout, self._judge_job)
+        grants = ["network"] * (arguments.network and not self._has_network) + ["git"] * arguments.git
+        if grants and arguments.background:
+            raise ToolError("A grant ends with its command, which therefore cannot run in the background.")
+        require(self._approvals, self._request(arguments.command, grants))
+        command = arguments.command
+        if arguments.background:
+            command = _IN_BACKGROUND.format(command=shlex.quote(command))
+        with self._undo.watching():
+            outcome = self._run(command, arguments.timeout, self._judge_job, grants)
+        for grant, signs in _SIGNS.items():
+            if not outcome.ok and grant not in grants and any(sign in outcome.for_model for sign in signs):
+                return outcome._replace(for_model=f"{outcome.for_model}\n[This may need {grant}=true.]")
+        return outcome
+
+    def _request(self, command: str, grants: list[str]) -> Request:
+        extras = ["network access"] * (self._has_network or "network" in grants)
+        extras += ["the right to change .git, hooks included"] * ("git" in grants)
+        question = f"Run this in the sandbox{', with ' * bool(extras)}{' and '.join(extras)}?"
+        request = Request(Action.GRANT if grants else Action.COMMAND, question, command)
+        if harm := destruction(command):
+            return request._replace(question=f"This {harm}. {question}", phrase=PHRASE)
+        return request
 
     def _judge_job(self, request: str, script: str) -> str | None:
-        return self._approvals.refusal(
-            Request(Action.JOB, f"Submit this job{self._network}?", f"{request}\n\n{script}")
-        )
+        question = f"Submit this job{', with network access' * self._has_network}?"
+        return self._approvals.refusal(Request(Action.JOB, question, f"{request}\n\n{script}"))
 
-    def _run(self, command: str, timeout: float, judge_job: JudgeJob) -> Outcome:
-        output = _HeadAndTail()
+    def _run(self, command: str, timeout: float, judge_job: JudgeJob, grants: list[str]) -> Outcome:
+        output = Output(self._outputs)
 
         def on_output(text: str) -> None:
             output.add(text)
             self._emit(ToolOutput(text))
 
-        try:
-            finished = self._shell.run(command, timeout, on_output, judge_job)
-        except SandboxError:
-            self._workspace.folder = self._workspace.first_folder
-            raise
-        self._workspace.folder = Path(finished.folder)
+        with self._shell.granted(grants) if grants else contextlib.nullcontext(self._shell) as shell:
+            try:
+                finished = shell.run(command, timeout, on_output, judge_job)
+            except SandboxError:
+                if not grants:
+                    self._workspace.folder = self._workspace.first_folder
+                raise
         ending = f"stopped after the timeout of {timeout} s" if finished.timed_out else f"exit status {finished.status}"
-        return Outcome(f"{output}\n[{ending}]".lstrip("\n"), ending, ok=finished.status == 0)
+        moved = ""
+        if not grants and Path(finished.folder) != self._workspace.folder:
+            self._workspace.folder, moved = Path(finished.folder), f"; now in {finished.folder}"
+        return Outcome(f"{output.for_model()}\n[{ending}{moved}]".lstrip("\n"), ending, ok=finished.status == 0)

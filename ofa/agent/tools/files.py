@@ -1,25 +1,22 @@
-"""read, write and edit."""
+"""write and edit."""
 
 from __future__ import annotations
 
+import codecs
 import difflib
-import os
+import re
 from pathlib import Path
 
 from pydantic import Field
 
 from ofa.agent.approvals import Action, Approvals, Request
-from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool, ToolError, require
+from ofa.agent.changes import Version, diff_lines
+from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, require
+from ofa.agent.tools.reading import Reader
+from ofa.agent.undo import Undo
 from ofa.agent.workspace import Workspace
 
-MAX_EDIT_BYTES = 5 << 20
-_MAX_LINE_BYTES = 2000
-_MAX_SKIPPED_BYTES = 200 << 20
-
-
-class ReadArguments(Arguments):
-    path: str
-    first_line: int = Field(default=1, ge=1)
+_MAX_QUOTED_LINES = 20
 
 
 class WriteArguments(Arguments):
@@ -31,79 +28,83 @@ class EditArguments(Arguments):
     path: str
     old: str = Field(min_length=1, description="the exact text to replace, which must occur once")
     new: str
+    everywhere: bool = Field(default=False, description="replace every occurrence")
 
 
 class FileTools:
-    def __init__(self, workspace: Workspace, approvals: Approvals) -> None:
+    def __init__(self, workspace: Workspace, reader: Reader, undo: Undo, approvals: Approvals) -> None:
         self._workspace = workspace
+        self._reader = reader
+        self._undo = undo
         self._approvals = approvals
 
     def tools(self) -> list[Tool]:
         return [
-            Tool("read", "Read a text file, or list a folder.", ReadArguments, self.read),
             Tool("write", "Create a file, or replace all of it.", WriteArguments, self.write),
             Tool("edit", "Replace one piece of text in a file.", EditArguments, self.edit),
         ]
 
-    def read(self, arguments: ReadArguments) -> Outcome:
-        path = self._workspace.resolve(arguments.path)
-        if os.path.isdir(path):
-            names = self._workspace.names_in(path)
-            listing = "\n".join(names)
-            more = f"\n[cut: {len(names)} entries in all]" if len(listing) > MAX_RESULT_CHARS else ""
-            return Outcome(listing[:MAX_RESULT_CHARS] + more or "[empty folder]", f"{len(names)} entries")
-        shown, number = b"", 1
-        with self._workspace.open(path) as file:
-            while len(shown) < MAX_RESULT_CHARS and (piece := file.readline(_MAX_LINE_BYTES)):
-                if b"\0" in piece:
-                    raise ToolError(f"{path} is binary, or UTF-16. Look at it with a command such as file or iconv.")
-                if file.tell() > _MAX_SKIPPED_BYTES:
-                    raise ToolError(f"That line is over {_MAX_SKIPPED_BYTES >> 20} MB into {path}. Use tail or sed.")
-                shown += piece if number >= arguments.first_line else b""
-                number += piece.endswith(b"\n")
-            # Reading a line that fills the result again would give the same piece for ever.
-            skip = f"line {number} is too long; " if number == arguments.first_line else ""
-            more = f"\n[cut: {skip}go on with first_line={number + bool(skip)}]" if file.read(1) else ""
-        text = shown.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-        return Outcome(text + more or "[nothing there]", f"{len(text.splitlines())} lines")
-
     def write(self, arguments: WriteArguments) -> Outcome:
-        path = self._workspace.resolve(arguments.path, writing=True)
-        return self._change(path, self._content(path), _encoded(arguments.content))
+        path, before = self._current(arguments.path)
+        old = before.content if before else b""
+        if old and not self._reader.knows(path, old):
+            raise ToolError(f"{path} exists, and you have not read it. Read it first, or choose another name.")
+        content = _encoded(arguments.content, like=old) if old else arguments.content.encode(errors="replace")
+        if old.startswith(codecs.BOM_UTF8):
+            content = codecs.BOM_UTF8 + content.removeprefix(codecs.BOM_UTF8)
+        return self._change(path, before, content)
 
     def edit(self, arguments: EditArguments) -> Outcome:
-        path = self._workspace.resolve(arguments.path, writing=True)
-        before = self._content(path)
+        path, before = self._current(arguments.path)
         if before is None:
             raise ToolError(f"{path} does not exist. Use write to create it.")
-        old, new = _encoded(arguments.old), _encoded(arguments.new)
-        if before.count(b"\r\n") * 2 > before.count(b"\n"):  # read shows these line ends as \n
-            old, new = (text.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for text in (old, new))
-        if old not in before:
-            raise ToolError(f"That text is not in {path}. Read the file, and copy the text exactly.")
-        if before.find(old) != before.rfind(old):
-            raise ToolError(f"That text is in {path} more than once. Include more of the lines around it.")
-        return self._change(path, before, before.replace(old, new))
+        if arguments.old == arguments.new:
+            raise ToolError("old and new are the same.")
+        content = before.content
+        # read shows every line end as \n.
+        pattern = re.compile(rb"\r?\n".join(map(re.escape, _encoded(arguments.old).split(b"\n"))))
+        first = pattern.search(content)
+        if first is None:
+            raise ToolError(f"That text is not in {path}. {_nearest(arguments.old, content)}")
+        second = pattern.search(content, first.start() + 1 + first[0].startswith(b"\r\n"))
+        if second and not arguments.everywhere:
+            lines = " and ".join(str(content.count(b"\n", 0, match.start()) + 1) for match in (first, second))
+            raise ToolError(f"That text is in {path} more than once, first at lines {lines}. Include more around it.")
+        new = _encoded(arguments.new, like=first[0] if b"\n" in first[0] else content)
+        return self._change(path, before, pattern.sub(lambda _: new, content))
 
-    def _content(self, path: Path) -> bytes | None:
-        if not os.path.lexists(path):
-            return None
-        with self._workspace.open(path) as file:
-            content = file.read(MAX_EDIT_BYTES + 1)
-        if len(content) > MAX_EDIT_BYTES:
-            raise ToolError(f"{path} is over {MAX_EDIT_BYTES >> 20} MB. Change it with a command.")
-        return content
+    def _current(self, name: str) -> tuple[Path, Version | None]:
+        path = self._workspace.resolve(name, writing=True)
+        version = self._undo.version(path)
+        if version and self._reader.knows(path, version.content) is False:
+            raise ToolError(f"{path} has changed since you read it, so it was left alone. Read it again.")
+        return path, version
 
-    def _change(self, path: Path, before: bytes | None, after: bytes) -> Outcome:
-        lines = [content.decode(errors="replace").splitlines() for content in (before or b"", after)]
-        diff = "\n".join(list(difflib.unified_diff(lines[0], lines[1], lineterm=""))[2:])
-        require(self._approvals, Request(Action.EDIT, f"{'Create' if before is None else 'Change'} {path}?", diff))
-        if self._content(path) != before:
+    def _change(self, path: Path, before: Version | None, after: bytes) -> Outcome:
+        diff = diff_lines(before.content if before else b"", after)
+        require(self._approvals, Request(Action.EDIT, f"{'Change' if before else 'Create'} {path}?", "\n".join(diff)))
+        if self._undo.version(path) != before:
             raise ToolError(f"{path} changed meanwhile, so it was left alone. Read it again.")
-        self._workspace.replace(path, after)
-        report = f"Wrote {path} ({len(lines[1])} lines)."
+        self._undo.write(path, before, after)
+        self._reader.note(path, after)
+        added, removed = (sum(line.startswith(sign) for line in diff) for sign in "+-")
+        report = f"Wrote {self._workspace.shown(path)} (+{added} -{removed})."
         return Outcome(report, report)
 
 
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="replace")
+def _encoded(text: str, like: bytes = b"") -> bytes:
+    """With the line ends that most of `like` has."""
+    plain = text.encode(errors="replace").replace(b"\r\n", b"\n")
+    return plain.replace(b"\n", b"\r\n") if like.count(b"\r\n") * 2 > like.count(b"\n") else plain
+
+
+def _nearest(old: str, content: bytes) -> str:
+    """Most misses are a space or a word off, and seeing the real lines saves a step."""
+    lines = content.decode(errors="replace").splitlines()
+    stripped, wanted = [line.strip()[:200] for line in lines], old.strip().splitlines()
+    close = difflib.get_close_matches(wanted[0].strip()[:200], stripped, n=1) if wanted else []
+    if not close:
+        return "Read the file, and copy the text exactly."
+    start = stripped.index(close[0])
+    quoted = "\n".join(line[:500] for line in lines[start : start + min(len(wanted), _MAX_QUOTED_LINES)])
+    return f"Copy it exactly. The nearest is at line {start + 1}:\n{quoted}"

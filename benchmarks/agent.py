@@ -1,0 +1,176 @@
+"""What the agent adds to a command and to a step, and how soon the real model starts to answer. `make bench` runs it."""
+
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import pexpect
+from support.bare_ollama import REAL, BareOllama
+from support.site import DEMO_MODEL, Site, User
+
+QUESTIONS = ("how do I run a job array?", "how do I ask for two GPUs on each node?", "why is my job pending?")
+BASELINE_CHARS = 30_000
+TYPING_SECONDS = 30
+ONE_TOKEN = {"OFA_NUM_PREDICT": 1, "OFA_TEMPERATURE": 0}
+COMMANDS, STEPS, STEPS_A_TURN, TURNS = 200, 500, 50, 20
+LARGE_WINDOW = 262_144
+
+
+def report(label, figure, note=""):
+    print(f"  {label:58} {figure:>9}  {note}".rstrip(), flush=True)
+
+
+def script(user, steps):
+    """With a window that no conversation here fills."""
+    user.script_model(*steps, window=10**9)
+    (manifest,) = Path(user.environment["OLLAMA_MODELS"]).rglob("latest")
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "tokens": LARGE_WINDOW}))
+    user.environment["OFA_NUM_CTX"] = LARGE_WINDOW
+
+
+def fill(user, folders, files):
+    user.output(f"for n in $(seq {folders}); do mkdir -p d$n; (cd d$n; seq {files} | split -l1 -a4); done", timeout=600)
+    time.sleep(3)  # a file is read again for as long as its stamp is too recent to be trusted
+
+
+def seconds_a_command(user):
+    """From one call's end to the next's: approval, the sandbox's shell, undo's two looks, and saving the step."""
+    script(user, [{"calls": [["bash", {"command": f"echo {n}"}] for n in range(COMMANDS)]}, {"text": "Done."}])
+    words = user._command(["ofa", "--no-rag", "--json", "--approve", "auto", "go"], {})
+    with subprocess.Popen(words, cwd=user.project, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as task:
+        ends = [time.perf_counter() for line in task.stdout if b'"tool_finished"' in line]
+    assert task.returncode == 0 and len(ends) == COMMANDS
+    return statistics.median(later - earlier for earlier, later in pairwise(ends))
+
+
+def seconds_a_bare_bash(user):
+    loop = "for n in $(seq 200); do echo $EPOCHREALTIME; /bin/bash -c 'echo 1' >/dev/null; done"
+    return statistics.median(b - a for a, b in pairwise(map(float, user.inside(loop).stdout.split())))
+
+
+def commands(user):
+    bare = seconds_a_bare_bash(user)
+    report("reference: bash -c 'echo 1' in the workbench", f"{bare * 1000:.1f} ms")
+    for folders, files, note in ((5, 20, "target 5 ms"), (100, 1000, "")):
+        fill(user, folders, files)
+        added = seconds_a_command(user) - bare
+        report(f"added to a command, project of {folders * files:,} files", f"{added * 1000:.1f} ms", note)
+
+
+def steps(user):
+    """From the end of a reply until the server has the next request, with a small read in between."""
+    user.write("log", "".join(f"step {n}: residual {1 / (n + 1):.6e}, no change in the mesh\n" for n in range(3000)))
+    reads = [{"calls": [["read", {"path": "log", "first_line": 5 * n + 1, "lines": 5}]]} for n in range(STEPS)]
+    script(user, [{"timing": True} if (n + 1) % STEPS_A_TURN == 0 else read for n, read in enumerate(reads)])
+    for option, place in (("--local", "in place"), ("", "through srun")):
+        for turn in range(STEPS // STEPS_A_TURN):
+            gaps = json.loads(user.output(f"ofa --no-rag {option} go {'--resume' * bool(turn)}"))
+            if turn in (0, STEPS // STEPS_A_TURN - 1):
+                label = f"added to steps {turn * STEPS_A_TURN + 2} to {(turn + 1) * STEPS_A_TURN}, model {place}"
+                report(label, f"{statistics.median(gaps[1 - STEPS_A_TURN :]) * 1000:.1f} ms", "target 20 ms" * bool(turn))
+        user.output("ofa stop")
+
+
+class RealChat:
+    """The model may write one token, so the notice of that limit marks the first token."""
+
+    def __init__(self, user, *options):
+        program, *arguments = user._command(["ofa", "--local", *options], ONE_TOKEN)
+        self.child = pexpect.spawn(program, arguments, cwd=user.project, timeout=600)
+        self.child.delaybeforesend = None
+        self.child.expect_exact("ofa>")
+
+    def seconds_to_first_token(self, question):
+        start = time.perf_counter()
+        self.child.send(f"\x1b[200~{question}\x1b[201~\r")
+        self.child.expect_exact("The reply reached the limit")
+        seconds = time.perf_counter() - start
+        self.child.expect_exact("ofa>")
+        return seconds
+
+    def clear(self):
+        self.child.send("/clear\r")
+        self.child.expect_exact("--resume")
+        self.child.expect_exact("ofa>")
+
+    def close(self):
+        self.child.send("quit\r")
+        self.child.expect(pexpect.EOF)
+
+
+def baseline_seconds(user):
+    """The same model on the same cores, given 30,000 characters of documentation and no rules or tools."""
+    with tempfile.TemporaryDirectory() as weights:
+        for part in ("blobs", "manifests"):
+            subprocess.run(["cp", "-R", user.site.prefix / "models" / part, weights], check=True)
+        server = BareOllama(REAL, Path(weights))
+        server.http.timeout = 900
+        options = {"num_predict": 1, "num_ctx": 8192, "num_thread": len(os.sched_getaffinity(0))}
+        samples = []
+        try:
+            server.post("/api/chat", model=DEMO_MODEL, messages=[], options=options)
+            for question in QUESTIONS:
+                found = json.loads(user.output(["ofa", "search", "--json", "--budget", BASELINE_CHARS, question]))
+                messages = [{"role": "user", "content": f"{found['context']}\n\n{question}"}]
+                start = time.perf_counter()
+                status, reply = server.post("/api/chat", model=DEMO_MODEL, messages=messages, options=options)
+                samples.append(time.perf_counter() - start)
+                assert status == 200, reply
+        finally:
+            server.close()
+    return statistics.median(samples)
+
+
+def first_token(user):
+    chat = RealChat(user, "--hpc")
+    time.sleep(TYPING_SECONDS)
+    samples = []
+    for question in QUESTIONS:
+        samples.append(chat.seconds_to_first_token(question))
+        chat.clear()
+    chat.close()
+    user.output("ofa stop")
+    ours, baseline = statistics.median(samples), baseline_seconds(user)
+    report("first token of a documentation answer, baseline", f"{baseline:.1f} s")
+    report("first token of a documentation answer, ofa", f"{ours:.1f} s", f"{baseline / ours:.1f} times sooner; target 4")
+
+
+def late_turn(user):
+    chat = RealChat(user, "--no-rag")
+
+    def ask(turn):
+        return chat.seconds_to_first_token(f"Note {turn}: " + "the solver ran to the end with no error, " * 12)
+
+    seconds = [ask(turn) for turn in range(1, TURNS + 1)]
+    user.output("ofa --local --no-rag --hpc hello", **ONE_TOKEN)  # takes the conversation's place in the cache
+    report("first token on turn 2", f"{seconds[1]:.2f} s")
+    report(f"first token on turn {TURNS}", f"{seconds[-1]:.2f} s", "target: only the new tokens are read")
+    report(f"reference: turn {TURNS + 1}, with the cache lost", f"{ask(TURNS + 1):.2f} s")
+    chat.close()
+
+
+def main(measurements=(commands, steps, first_token, late_turn)):
+    site = Site()
+    try:
+        site.deploy()
+        cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
+        print(f"The agent, medians; {cores} cores, load {load:.1f}; first tokens from {DEMO_MODEL} on the CPU")
+        for measure in measurements:
+            user = User(site)
+            user.configure("[scheduler]\nlinger_minutes = 5\n")
+            try:
+                measure(user)
+            finally:
+                user.close()
+    finally:
+        if not site.was_up:
+            site.down()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+"""find and grep."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+from pathspec import GitIgnoreSpec
+from pydantic import Field
+
+from ofa.agent.outputs import PREFIX, Outputs
+from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool, ToolError
+from ofa.agent.walk import Bounds, Walk, some_of
+from ofa.agent.workspace import Workspace
+
+SECONDS = 10.0
+_BOUNDS = Bounds(entries=200_000, entries_a_folder=50_000, seconds=SECONDS)
+_MAX_RESULTS = 200
+_MAX_UNNAMED_FILE_BYTES = 10 << 20
+_BLOCK_BYTES = 1 << 20
+_SHOWN_CHARS = 300
+
+
+class FindArguments(Arguments):
+    pattern: str = Field(min_length=1, description="such as *.c or src/**/test_*")
+    path: str = "."
+
+
+class GrepArguments(Arguments):
+    pattern: str = Field(min_length=1, description="a regular expression; (?i) in front ignores case")
+    path: str = "."
+    files: str = Field(default="*", description="such as *.c")
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class Finder:
+    def __init__(self, workspace: Workspace, outputs: Outputs) -> None:
+        self._workspace = workspace
+        self._outputs = outputs
+
+    def tools(self) -> list[Tool]:
+        return [
+            Tool("find", "Find files by name.", FindArguments, self.find),
+            Tool("grep", "Find lines in a file or folder.", GrepArguments, self.grep),
+        ]
+
+    def find(self, arguments: FindArguments) -> Outcome:
+        top, matches = self._workspace.resolve(arguments.path), _glob(arguments.pattern)
+        if not os.path.isdir(top):
+            raise ToolError(f"{arguments.path} is not a folder.")
+        walk = Walk(self._workspace, top, _BOUNDS)
+        found = (
+            self._workspace.shown(top / name) + "/" * entry.is_dir(follow_symlinks=False)
+            for name, entry in walk
+            if matches(name)
+        )
+        return _collected(found, walk.gaps)
+
+    def grep(self, arguments: GrepArguments) -> Outcome:
+        try:
+            pattern = re.compile(arguments.pattern, re.MULTILINE)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ToolError(f"The pattern is no regular expression: {error}. Put \\ before ( [ * and +.") from None
+
+        top = None if arguments.path.startswith(PREFIX) else self._workspace.resolve(arguments.path)
+        if top is None or not os.path.isdir(top):
+            with self._workspace.open(top) if top else self._outputs.open(arguments.path) as file:
+                return _collected(_matching_lines(file, pattern), str)
+        walk, matches, large = Walk(self._workspace, top, _BOUNDS), _glob(arguments.files or "*"), list[str]()
+
+        def found() -> Iterator[str]:
+            for name, entry in walk:
+                if entry.is_file(follow_symlinks=False) and matches(name):
+                    shown = self._workspace.shown(top / name)
+                    with contextlib.suppress(ToolError), self._workspace.open(top / name) as file:
+                        if os.fstat(file.fileno()).st_size > _MAX_UNNAMED_FILE_BYTES:
+                            large.append(shown)
+                        else:
+                            yield from (f"{shown}:{line}" for line in _matching_lines(file, pattern))
+
+        return _collected(found(), lambda: walk.gaps() + f" Too large unless named: {some_of(large)}." * bool(large))
+
+
+def _glob(pattern: str) -> Callable[[str], bool]:
+    try:
+        return GitIgnoreSpec.from_lines([pattern.removeprefix("./")]).match_file
+    except (ValueError, re.error):
+        raise ToolError(f"{pattern} is not a pattern for names. Write one such as *.c or src/**/test_*.") from None
+
+
+def _matching_lines(file: BinaryIO, pattern: re.Pattern[str]) -> Iterator[str]:
+    number = 1
+    while block := file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES):
+        if b"\0" in block:
+            raise ToolError("That file is binary, or UTF-16. Look at it with a command such as strings or iconv.")
+        text = block.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+        if pattern.search(text):
+            for offset, line in enumerate(text.removesuffix("\n").split("\n")):
+                if match := pattern.search(line):
+                    start = max(0, match.start() - _SHOWN_CHARS // 2) if len(line) > _SHOWN_CHARS else 0
+                    shown = line[start : start + _SHOWN_CHARS]
+                    yield f"{number + offset}: {shown}{' [cut]' * (shown != line)}"
+        number += text.count("\n")
+
+
+def _collected(found: Iterator[str], gaps: Callable[[], str]) -> Outcome:
+    results: list[str] = []
+    room, note = MAX_RESULT_CHARS, ""
+    try:
+        with _time_limit():
+            for result in found:
+                room -= len(result) + 1
+                if room < 0 or len(results) == _MAX_RESULTS:
+                    note = "cut: there are more. Narrow the pattern or the path."
+                    break
+                results.append(result)
+    except _OutOfTime:
+        note = f"cut: stopped after {SECONDS:g} s. Narrow the path, or simplify the pattern."
+    note = note or gaps().strip()
+    return Outcome(
+        "\n".join([*(results or ["Nothing was found."]), *[f"[{note}]"] * bool(note)]), f"{len(results)} found"
+    )
+
+
+@contextlib.contextmanager
+def _time_limit() -> Iterator[None]:
+    """Only a signal gets into a regular expression that is backtracking."""
+
+    def ring(*_: object) -> None:
+        raise _OutOfTime
+
+    earlier_handler = signal.signal(signal.SIGALRM, ring)
+    earlier_timer = signal.setitimer(signal.ITIMER_REAL, SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *earlier_timer)
+        signal.signal(signal.SIGALRM, earlier_handler)

@@ -1,0 +1,112 @@
+"""read: a range of a text file, a folder, a PDF, a notebook or an image."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+from pydantic import Field
+
+from ofa.agent import formats
+from ofa.agent.outputs import PREFIX, Outputs
+from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool, ToolError
+from ofa.agent.undo import MAX_EDIT_BYTES
+from ofa.agent.workspace import Workspace
+
+_MAX_LINE_BYTES = 2000
+_MAX_SKIPPED_BYTES = 200 << 20
+_MAX_DOCUMENT_BYTES = 100 << 20
+_MAX_LISTED = 500
+
+
+class ReadArguments(Arguments):
+    path: str
+    first_line: int = Field(default=1, description="-50 gives the last 50 lines")
+    lines: int = Field(default=2000, ge=1)
+    page: int = Field(default=1, ge=1, description="of a PDF")
+
+
+class Reader:
+    def __init__(self, workspace: Workspace, outputs: Outputs) -> None:
+        self._workspace = workspace
+        self._outputs = outputs
+        self._digests: dict[Path, bytes] = {}
+
+    def tool(self) -> Tool:
+        return Tool("read", "Read a text file, PDF, notebook or image, or list a folder.", ReadArguments, self.read)
+
+    def note(self, path: Path, content: bytes) -> None:
+        """The model now knows the file to hold this."""
+        self._digests[path] = hashlib.sha256(content).digest()
+
+    def knows(self, path: Path, content: bytes) -> bool | None:
+        """Whether the model last saw this content there; None if it never read the file."""
+        return self._digests[path] == hashlib.sha256(content).digest() if path in self._digests else None
+
+    def read(self, arguments: ReadArguments) -> Outcome:
+        if arguments.path.startswith(PREFIX):
+            with self._outputs.open(arguments.path) as file:
+                return _lines(file, arguments)
+        path = self._workspace.resolve(arguments.path)
+        if os.path.isdir(path):
+            return self._listing(path)
+        with self._workspace.open(path) as file:
+            size, suffix = os.fstat(file.fileno()).st_size, path.suffix.lower()
+            if size <= MAX_EDIT_BYTES:
+                self.note(path, file.read(size))
+                file.seek(0)
+            if suffix not in (".pdf", ".ipynb", *formats.IMAGE_SUFFIXES):
+                return _lines(file, arguments)
+            if size > _MAX_DOCUMENT_BYTES:
+                raise ToolError(f"{path} is over {_MAX_DOCUMENT_BYTES >> 20} MB. Take a part out with a command.")
+            content = file.read(size)
+        if suffix == ".pdf":
+            return Outcome(formats.pdf_text(content, arguments.page), f"from page {arguments.page}")
+        if suffix == ".ipynb":
+            return _lines(io.BytesIO(formats.notebook_text(content).encode(errors="replace")), arguments)
+        return Outcome(f"The image {arguments.path} is attached.", "an image", images=(formats.as_png(content),))
+
+    def _listing(self, path: Path) -> Outcome:
+        with self._workspace.entries(path, _MAX_LISTED + 1) as entries:
+            names = [entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries]
+        listing = "\n".join(names[:_MAX_LISTED])
+        is_cut = len(names) > _MAX_LISTED or len(listing) > MAX_RESULT_CHARS
+        more = "\n[cut: there are more entries; use find with a pattern]" * is_cut
+        return Outcome(listing[:MAX_RESULT_CHARS] + more or "[empty folder]", f"{len(names)}{'+' * is_cut} entries")
+
+
+def _lines(file: BinaryIO, arguments: ReadArguments) -> Outcome:
+    if arguments.first_line < 0:
+        shown, before, after = *_tail(file, -arguments.first_line, arguments.lines), ""
+    else:
+        before, (shown, after) = "", _range(file, max(arguments.first_line, 1), arguments.lines)
+    if b"\0" in shown:
+        raise ToolError(f"{arguments.path} is binary, or UTF-16. Look at it with a command such as file or iconv.")
+    text = shown.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    return Outcome(before + text + after or "[nothing there]", f"{len(text.splitlines())} lines")
+
+
+def _range(file: BinaryIO, first: int, count: int) -> tuple[bytes, str]:
+    shown, number = b"", 1
+    while len(shown) < MAX_RESULT_CHARS and number < first + count and (piece := file.readline(_MAX_LINE_BYTES)):
+        if number >= first:
+            shown += piece
+        elif file.tell() > _MAX_SKIPPED_BYTES:
+            raise ToolError(f"That line is over {_MAX_SKIPPED_BYTES >> 20} MB in. Use a negative first_line, or sed.")
+        number += piece.endswith(b"\n")
+    # Reading a line that fills the result again would give the same piece for ever.
+    skip = f"line {number} is too long; " if number == first else ""
+    return shown, f"\n[cut: {skip}go on with first_line={number + bool(skip)}]" if file.read(1) else ""
+
+
+def _tail(file: BinaryIO, last: int, count: int) -> tuple[bytes, str]:
+    """Only the file's end is read, whatever its size."""
+    start = file.seek(max(0, file.seek(0, os.SEEK_END) - MAX_RESULT_CHARS))
+    lines = io.BytesIO(file.read(MAX_RESULT_CHARS)).readlines()
+    if start and len(lines) > 1:
+        del lines[0]  # a part of one
+    note = f"[cut: only the last {len(lines)} lines fit]\n" if start and len(lines) < last else ""
+    return b"".join(lines[-last:][:count]), note

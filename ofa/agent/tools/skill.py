@@ -1,0 +1,19 @@
+"""skill: the model's own way to a skill's text."""
+
+from __future__ import annotations
+
+from ofa.agent.skills import Skills
+from ofa.agent.tools.base import Arguments, Outcome, Tool
+
+
+class SkillArguments(Arguments):
+    name: str
+
+
+def skill_tool(skills: Skills) -> Tool:
+    def run(arguments: SkillArguments) -> Outcome:
+        return Outcome(skills.text(arguments.name), skills.summary(arguments.name))
+
+    return Tool(
+        "skill", f"Read how to do a task of one of these kinds: {', '.join(skills.names())}.", SkillArguments, run
+    )

@@ -1,0 +1,91 @@
+"""search and fetch. Each request leaves the cluster, so each is asked for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+
+from pydantic import Field
+
+from ofa.agent import fetching, formats
+from ofa.agent.approvals import Action, Approvals, Request
+from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, one_page, require
+
+_RESULTS = 6
+
+
+class SearchArguments(Arguments):
+    query: str = Field(min_length=1)
+
+
+class FetchArguments(Arguments):
+    url: str
+    start: int = Field(default=0, ge=0, description="the character to go on from")
+    page: int = Field(default=1, ge=1, description="of a PDF")
+
+
+def _ask_search_engine(query: str) -> Sequence[Mapping[str, str]]:
+    from ddgs import DDGS
+    from ddgs.exceptions import DDGSException
+
+    try:
+        engine = DDGS(timeout=4, verify=os.environ.get("SSL_CERT_FILE", True))
+        return engine.text(query, max_results=_RESULTS, backend="duckduckgo")
+    except DDGSException as error:
+        raise ToolError(f"The search gave nothing ({str(error)[:200]}). This machine may have no internet.") from None
+
+
+class WebTools:
+    def __init__(
+        self,
+        approvals: Approvals,
+        fetch: Callable[[str], fetching.Page] = fetching.fetch,
+    ) -> None:
+        self._approvals = approvals
+        self._fetch = fetch
+        self._last: dict[str, fetching.Page] = {}
+
+    def tools(self) -> list[Tool]:
+        return [
+            Tool("search", "Search the web.", SearchArguments, self.search),
+            Tool("fetch", "Read a web page.", FetchArguments, self.fetch),
+        ]
+
+    def search(self, arguments: SearchArguments) -> Outcome:
+        from ofa.knowledge.packing import fenced
+
+        require(self._approvals, Request(Action.WEB, "Send this to DuckDuckGo?", arguments.query))
+        hits = [
+            fenced(hit["href"], f"{hit['title']}\n{hit['body'][:500]}") for hit in _ask_search_engine(arguments.query)
+        ]
+        return Outcome("\n".join(hits), f"{len(hits)} results")
+
+    def fetch(self, arguments: FetchArguments) -> Outcome:
+        from ofa.knowledge.packing import fenced
+
+        reads_on = (arguments.start or arguments.page > 1) and arguments.url in self._last
+        if not reads_on:
+            require(self._approvals, Request(Action.WEB, "Fetch this from the web?", arguments.url))
+            self._last = {arguments.url: self._fetch(arguments.url)}
+        page = self._last[arguments.url]
+        if page.content.startswith(b"%PDF-"):
+            text = formats.pdf_text(page.content, arguments.page)
+        else:
+            text = one_page(_as_text(page), arguments.start, "start")
+        return Outcome(fenced(page.url, text), f"{len(text)} characters")
+
+
+def _as_text(page: fetching.Page) -> str:
+    from bs4 import UnicodeDammit
+
+    from ofa.knowledge.webpages import html_as_markdown
+
+    is_html = "html" in page.media_type or (not page.media_type and b"<html" in page.content[:1000].lower())
+    stated = [page.encoding] if page.encoding else []
+    text = UnicodeDammit(page.content, stated, is_html=is_html, user_encodings=["utf-8"]).unicode_markup or ""
+    if "\0" in text:
+        raise ToolError(f"{page.url} is not text. Download it with a command.")
+    try:
+        return html_as_markdown(text) if is_html else text
+    except RecursionError:
+        raise ToolError(f"{page.url} is nested too deeply to be read.") from None

@@ -1,0 +1,47 @@
+"""What a workbench gets beyond the usual, for the one command that the person has granted it."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ofa.sandbox.context import Context
+from ofa.sandbox.mounts import Mount
+from ofa.sandbox.own_files import generated_file
+
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
+_GIT_DEFAULTS = "/var/gitconfig"
+
+
+class Privileges(NamedTuple):
+    network: bool
+    unprotected: Sequence[str]
+    mounts: Sequence[Mount]
+    variables: Mapping[str, str]
+
+
+def privileges(context: Context, grants: Sequence[str]) -> Privileges:
+    network, git = "network" in grants, "git" in grants
+    variables = {
+        name: value
+        for name, value in context.environ.items()
+        if network and name.lower() in _PROXY_VARIABLES and "@" not in value  # a password stays outside
+    }
+    if not git:
+        return Privileges(network, (), (), variables)
+    # As the lowest layer of git's settings, so that a repository's own name and address win.
+    identity = generated_file(context, _GIT_DEFAULTS, _git_identity(context))
+    return Privileges(network, (".git",), (identity,), {**variables, "GIT_CONFIG_SYSTEM": _GIT_DEFAULTS})
+
+
+def _git_identity(context: Context) -> str:
+    """Read outside any repository, since a project's settings can name programs to run."""
+    lines = ["[user]"]
+    for key in ("name", "email") if (git := context.find_program("git")) else ():
+        command = [str(git), "config", "--global", "--includes", f"user.{key}"]
+        result = subprocess.run(command, capture_output=True, cwd="/", env=context.environ, check=False)
+        if value := os.fsdecode(result.stdout).strip().replace("\\", "\\\\").replace('"', '\\"'):
+            lines.append(f'{key} = "{value}"')
+    return "\n".join([*lines, ""])

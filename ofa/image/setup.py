@@ -1,0 +1,35 @@
+"""What is settled about a chat before it starts."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ofa.agent.journal import Saved
+from ofa.agent.skills import Skills
+from ofa.config.modes import Mode
+from ofa.config.paths import IMAGE_ROOT, Paths
+from ofa.config.site import Settings
+from ofa.image.surroundings import Surroundings
+
+CONVERSATIONS = "conversations"
+
+
+class Setup(NamedTuple):
+    mode: Mode
+    retrieves: bool
+    paths: Paths
+    settings: Settings
+    surroundings: Surroundings
+    state: Path  # this project's
+    start: Saved
+
+    @property
+    def conversations(self) -> Path:
+        return self.state / CONVERSATIONS
+
+    @property
+    def skills(self) -> Skills:
+        return Skills(
+            [IMAGE_ROOT / "prompts/skills", self.paths.root / "prompts/skills", self.paths.user_config / "skills"]
+        )

@@ -1,0 +1,74 @@
+"""What a line typed at the prompt can be, and how it is completed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+
+from ofa.errors import ConfigError, did_you_mean
+
+_OTHER_INPUT = {
+    "$ COMMAND": "run a command in the sandbox yourself",
+    "@PATH": "attach a file or an image to a question",
+    "Alt-Enter": "start a new line; so does \\ at a line's end",
+    "Ctrl-C": "stop the reply or the command",
+    "quit": "leave; so do exit, q and Ctrl-D",
+}
+
+
+class Command(NamedTuple):
+    name: str
+    meaning: str
+    run: Callable[[str], str]
+    argument: str = ""  # in brackets if it may be left out
+    choices: Callable[[], Sequence[str]] = list
+
+    @property
+    def usage(self) -> str:
+        return f"{self.name} {self.argument}".strip()
+
+
+def help_text(commands: Sequence[Command]) -> str:
+    listing = {**{command.usage: command.meaning for command in commands}, **_OTHER_INPUT}
+    return "\n".join(f"{usage:15} {meaning}" for usage, meaning in listing.items())
+
+
+def find_command(text: str, commands: Sequence[Command]) -> tuple[Command, str] | None:
+    """None for a question, which may well start with a path or with the word save."""
+    match = re.fullmatch(r"(/[a-z]+)(?:\s+(.*))?|(save) +(\S+)", text, re.DOTALL)
+    if not match:
+        return None
+    name, argument = match[1] or match[3], match[2] or match[4] or ""
+    by_name = {command.name: command for command in commands}
+    if name not in by_name:
+        raise ConfigError(f"There is no {name}. {did_you_mean(name, by_name)}")
+    command = by_name[name]
+    if bool(argument) != bool(command.argument) and not command.argument.startswith("["):
+        raise ConfigError(f"Write it as: {command.usage}")
+    return command, argument
+
+
+class ChatCompleter(Completer):
+    def __init__(self, commands: Sequence[Command], paths_in: Callable[[str], Sequence[str]]) -> None:
+        self._commands = commands
+        self._paths_in = paths_in
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        text = document.text_before_cursor
+        word = document.get_word_before_cursor(WORD=True)
+        if word.startswith("@"):
+            folder, slash, start = word[1:].rpartition("/")
+            for name in self._paths_in(folder + slash):
+                if name.startswith(start) and name.isprintable() and (start or not name.startswith(".")):
+                    path = folder + slash + name
+                    yield Completion(f'@"{path}"' if " " in path else f"@{path}", -len(word), display=name)
+        elif text.startswith("/"):
+            for command in self._commands:
+                if command.name.startswith(text):
+                    yield Completion(command.name, -len(text), display_meta=command.meaning)
+                elif text.startswith(f"{command.name} "):
+                    yield from (Completion(each, -len(word)) for each in command.choices() if each.startswith(word))

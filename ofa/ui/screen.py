@@ -1,0 +1,199 @@
+"""The view for a real terminal: finished lines scroll away, and below them a footer is drawn again and again."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import sys
+import termios
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import TextIO
+
+from ofa.agent import events
+from ofa.errors import printable
+from ofa.ui.render import CYAN, DIM, Printer, has_colour, plan_lines, styled
+from ofa.wire import in_background
+
+_FRAME_SECONDS = 0.06
+_FIRST_OUTPUT_LINES = _LAST_OUTPUT_LINES = 8
+_OUTPUT_LINE_CHARS = 500
+_PLAN_LINES = 6
+_ERASE = "\r\x1b[J"
+_NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
+
+
+class Screen(Printer):
+    """The cursor rests at the footer's top, so erasing downwards removes exactly the footer."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._live = False
+        self._footer: list[str] = []  # as it is on the screen
+        self._plan = events.Plan([], 0)
+        self._activity, self._since = "", 0.0
+        self._reply = ""  # the part that has not scrolled away yet
+        self._drawn_reply: tuple[str, list[str]] = ("", [])
+        self._follows_a_block = False
+        self._last_output: deque[str] | None = None  # during a call; its last line is still open
+        self._output_lines = 0
+
+    @contextlib.contextmanager
+    def working(self, status: str, plan: events.Plan) -> Iterator[None]:
+        finished = threading.Event()
+        with self._lock:
+            self._status, self._plan, self._live = status, plan, True
+            self._begin("Working")
+        try:
+            with _echo(False):
+                in_background(self._draw_until, finished)
+                yield
+        finally:
+            finished.set()
+            with self._lock:
+                self._live = False
+                self._end_output()
+                self.finish_line()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._lock:
+            was_live, self._live = self._live, False
+            self.finish_line()
+        try:
+            with _echo(True):
+                yield
+        finally:
+            self._live, self._since = was_live, time.monotonic()
+
+    def __call__(self, event: events.Event) -> None:
+        with self._lock:
+            match event:
+                case events.Thinking():
+                    self._begin("Thinking")
+                case events.Text(text):
+                    is_first = not self._reply.strip()
+                    self._reply += printable(text.replace("\r", ""))
+                    self._begin("")
+                    if is_first:
+                        self._draw()
+                case events.ToolStarted():
+                    super().__call__(event)
+                    self._last_output, self._output_lines = deque([""], _LAST_OUTPUT_LINES + 1), 0
+                    self._begin("Running")
+                case events.ToolOutput(text) if self._last_output is not None:
+                    self._fold_output(self._last_output, text)
+                case events.ToolFinished():
+                    self._end_output()
+                    super().__call__(event)
+                    self._begin("Working")
+                case events.Plan():
+                    if event.steps != self._plan.steps:
+                        super().__call__(event)
+                    self._plan = event
+                case _:
+                    super().__call__(event)
+
+    def finish_line(self) -> None:
+        self._erase_status()
+        if self._reply.strip():
+            self._scroll_reply(whole=True)
+        self._reply, self._follows_a_block = "", False
+        super().finish_line()
+
+    def _begin(self, activity: str) -> None:
+        if activity != self._activity or activity == "Working":
+            self._activity, self._since = activity, time.monotonic()
+
+    def _show_status(self, text: str) -> None:
+        if bool(text) != bool(self._status):
+            self._since = time.monotonic()
+        self._status = text
+
+    def _erase_status(self) -> None:
+        if self._footer:
+            self._footer = []
+            _put(_ERASE, sys.stderr)
+
+    def _fold_output(self, last: deque[str], text: str) -> None:
+        first, *others = text.replace("\r\n", "\n").split("\n")
+        for number, piece in enumerate([first, *others]):
+            if number:
+                self._output_lines += 1
+                if self._output_lines <= _FIRST_OUTPUT_LINES:
+                    self.line(f"  {last.pop()}", DIM)
+                last.append("")
+            last[-1] = (last[-1] + piece).rpartition("\r")[2][:_OUTPUT_LINE_CHARS]  # a progress bar's latest state
+
+    def _end_output(self) -> None:
+        last, self._last_output = self._last_output, None
+        if (hidden := self._output_lines - _FIRST_OUTPUT_LINES - _LAST_OUTPUT_LINES) > 0 and last:
+            self.line(f"  ... {hidden:,} more lines", DIM)
+        if lines := "\n".join(f"  {line}" for line in last or ()).rstrip():
+            self.line(lines, DIM)
+
+    def _scroll_reply(self, whole: bool) -> None:
+        from ofa.ui.markdown import split_finished
+
+        blocks, self._reply = split_finished(self._reply + "\n" * whole)
+        for block in [*blocks, *[self._reply] * whole]:
+            self._erase_status()
+            super().finish_line()
+            _put("\n".join([*self._block_lines(block), ""]), sys.stdout)
+            self._follows_a_block = True
+
+    def _block_lines(self, block: str) -> list[str]:
+        from ofa.ui.markdown import rendered
+
+        return [
+            *[""] * self._follows_a_block,
+            *rendered(block, shutil.get_terminal_size().columns, has_colour(sys.stdout)),
+        ]
+
+    def _draw_until(self, finished: threading.Event) -> None:
+        while not finished.wait(_FRAME_SECONDS):
+            with self._lock, contextlib.suppress(OSError):  # the terminal may be gone
+                self._draw()
+
+    def _draw(self) -> None:
+        if not self._live or self._unfinished:
+            return
+        if self._reply != self._drawn_reply[0]:
+            self._scroll_reply(whole=False)
+            self._drawn_reply = self._reply, self._block_lines(self._reply) if self._reply.strip() else []
+        seconds = time.monotonic() - self._since
+        waiting = self._status or (self._activity if seconds > 0.5 or self._activity == "Thinking" else "")
+        notes = [
+            *((f"  {line}", DIM) for line in self._last_output or () if line),
+            *((line, CYAN) for line in plan_lines(self._plan, _PLAN_LINES)),
+            *[(f"{waiting} ... {seconds:.0f} s", DIM)] * bool(waiting),
+        ]
+        footer = [
+            *self._drawn_reply[1],
+            *(styled(printable(text.replace("\n", " ")), style, sys.stderr) for text, style in notes),
+        ]
+        footer = footer[-max(shutil.get_terminal_size().lines - 1, 1) :]
+        if footer != self._footer:
+            self._footer = footer
+            back_up = f"\x1b[{len(footer) - 1}A" * (len(footer) > 1)
+            _put(f"{_ERASE}{_NO_WRAP}{'\n'.join(footer)}{_WRAP}{back_up}\r", sys.stderr)
+
+
+def _put(text: str, stream: TextIO) -> None:
+    stream.write(text)
+    stream.flush()
+
+
+@contextlib.contextmanager
+def _echo(on: bool) -> Iterator[None]:
+    """Keys typed ahead would be drawn into the footer. They still reach the next prompt."""
+    before = termios.tcgetattr(sys.stderr)
+    wanted = [*before[:3], before[3] | termios.ECHO if on else before[3] & ~termios.ECHO, *before[4:]]
+    try:
+        termios.tcsetattr(sys.stderr, termios.TCSANOW, wanted)
+        yield
+    finally:
+        with contextlib.suppress(termios.error):  # the terminal may be gone
+            termios.tcsetattr(sys.stderr, termios.TCSANOW, before)

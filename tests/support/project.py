@@ -1,0 +1,57 @@
+"""The agent's file tools on a real folder, with a person who answers as a test tells them to."""
+
+from ofa.agent.approvals import Answer, Approvals
+from ofa.agent.outputs import Outputs
+from ofa.agent.tools.files import FileTools
+from ofa.agent.tools.finding import Finder
+from ofa.agent.tools.reading import Reader
+from ofa.agent.undo import Undo
+from ofa.agent.workspace import Workspace
+
+
+class Project:
+    def __init__(self, top):
+        self.folder, self.outside, self.data = top / "project", top / "project-other", top / "project/data"
+        self.state = top / "state"
+        for folder in (self.folder, self.outside, self.data, self.state):
+            folder.mkdir()
+        (self.outside / "secret").write_text("secret")
+        self.asked, self.events = [], []
+        self.while_asking = lambda: None
+        self.answer = Answer(allowed=True)
+        self.approvals = Approvals("ask", self._ask)
+        self.workspace = Workspace({self.folder: True, self.data: False}, self.folder)
+        self.outputs = Outputs(self.state)
+        self.reader = Reader(self.workspace, self.outputs)
+        self.undo = Undo(self.workspace, self.folder, lambda: self.state, self.events.append)
+        self.tools = [
+            self.reader.tool(),
+            *FileTools(self.workspace, self.reader, self.undo, self.approvals).tools(),
+            *Finder(self.workspace, self.outputs).tools(),
+        ]
+
+    def _ask(self, request):
+        self.asked.append(request)
+        self.while_asking()
+        return self.answer
+
+    def __truediv__(self, name):
+        return self.folder / name
+
+    def put(self, files):
+        for name, content in files.items():
+            (self / name).parent.mkdir(parents=True, exist_ok=True)
+            (self / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    def call(self, tool, **arguments):
+        return next(each for each in self.tools if each.name == tool).run(arguments)
+
+    def result(self, tool, **arguments):
+        outcome = self.call(tool, **arguments)
+        assert outcome.ok, outcome
+        return outcome.for_model
+
+    def refusal(self, tool, **arguments):
+        outcome = self.call(tool, **arguments)
+        assert not outcome.ok, outcome
+        return outcome.for_model
