@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pexpect
-from support.site import DEMO_MODEL, Site, User, wait_for
+from support.site import DEMO_MODEL, deployed_user, wait_for
 
 ROUNDS = 9
 PROMPT_TARGET_SECONDS = 0.6
@@ -88,20 +88,11 @@ def measure(user):
 
 
 def main():
-    site = Site()
-    try:
-        site.deploy()
-        user = User(site)
+    with deployed_user() as user:
         user.configure("[scheduler]\nlinger_minutes = 5\n")
         cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
         print(f"Start-up, medians; {cores} cores, load {load:.1f}, {DEMO_MODEL} on the CPU")
-        try:
-            measure(user)
-        finally:
-            user.close()
-    finally:
-        if not site.was_up:
-            site.down()
+        measure(user)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ JOB_SIGNALS = (
 
 def become(command: Mapping[str, Any], to_host: socket.socket) -> NoReturn:
     """`command` is a workbench.Command, as a dictionary."""
-    culprit = "the network filter"
+    culprit = "the system call filter"
     try:
         if command["own_terminal"]:
             os.setsid()
@@ -38,6 +38,7 @@ def become(command: Mapping[str, Any], to_host: socket.socket) -> NoReturn:
                 socket.send_fds(to_host, [b"relay"], [listener.fileno()])
                 for name in command["relayed"]:
                     environment[name] = f"{environment[name].rpartition(':')[0]}:{listener.getsockname()[1]}"
+        seccomp.block_keyrings()
         if command["gated"]:
             socket.send_fds(to_host, [b"gate"], [seccomp.hand_over_connections()])
         if command["blocked"]:

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 
+from ofa.sandbox import kernel
 from ofa.sandbox.handshake import handshake
 from ofa.wire import Channel, in_background
 
@@ -21,6 +22,7 @@ def main() -> None:
     to_host = socket.socket(fileno=setup["to_host"])
     if setup["for_job"]:
         _send_ways_in(to_host)
+    kernel.forbid_inspection()  # we have none of the commands' filters, so they must not take us over
     # Signals come over the lifeline. With no handler, process 1 ignores the copies that Apptainer sends.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     lifeline.send(ready=True)

@@ -9,10 +9,13 @@ import signal
 _libc = ctypes.CDLL(None, use_errno=True)
 # Calls added since Linux 5.0 have one number everywhere.
 _COMMON = {"io_uring_setup": 425, "pidfd_open": 434, "openat2": 437, "pidfd_getfd": 438}
-_NAMES = ("prctl", "setns", "seccomp", "rt_sigaction", "socket", "connect", "sendto", "sendmsg", "sendmmsg")
+_NAMES = (
+    *("prctl", "setns", "seccomp", "rt_sigaction", "add_key", "request_key", "keyctl"),
+    *("socket", "connect", "sendto", "sendmsg", "sendmmsg"),
+)
 _MACHINES = {
-    "x86_64": (0xC000003E, (157, 308, 317, 13, 41, 42, 44, 46, 307)),
-    "aarch64": (0xC00000B7, (167, 268, 277, 134, 198, 203, 206, 211, 269)),
+    "x86_64": (0xC000003E, (157, 308, 317, 13, 248, 249, 250, 41, 42, 44, 46, 307)),
+    "aarch64": (0xC00000B7, (167, 268, 277, 134, 217, 218, 219, 198, 203, 206, 211, 269)),
 }
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 1, 4, 24, 38
 

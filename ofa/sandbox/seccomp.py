@@ -15,7 +15,7 @@ _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0
 _ALLOW, _ASK_HOST, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x00050000
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # offsets in struct seccomp_data
 _X32_CALLS = 0x40000000
-_NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
+_ALLOW_SPECULATION, _NEW_LISTENER, _WAIT_KILLABLE = 1 << 2, 1 << 3, 1 << 5
 _MSG_FASTOPEN = 0x20000000
 _AF_SMC = 43
 
@@ -44,6 +44,7 @@ def _install(rules: Sequence[Instruction], flags: int = 0) -> int:
     ]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
     kernel.forbid_new_privileges()
+    flags |= _ALLOW_SPECULATION  # before Linux 5.16, a filter would otherwise slow all computation down
     return kernel.call("seccomp", 1, flags, struct.pack("HP", len(program), ctypes.addressof(code)))
 
 
@@ -52,6 +53,11 @@ def shield_from(signals: Sequence[int]) -> None:
     for number in signals:
         signal.signal(number, signal.SIG_IGN)
     _install([step for number in signals for step in _rule("rt_sigaction", _ERRNO | 0, 0, value=number)])
+
+
+def block_keyrings() -> None:
+    """The session's keyring, where Kerberos may keep tickets, is inherited through any namespace."""
+    _install([step for name in ("add_key", "request_key", "keyctl") for step in _rule(name, _ERRNO | errno.ENOSYS)])
 
 
 def block_network() -> None:

@@ -76,11 +76,21 @@ class Admission:
             self._slurm.output("scontrol", ["update", f"JobId={job_id}", f"TimeLimit={limits.max_time}"])
             job = job._replace(minutes=limits.max_minutes)
         earlier = [other for other in ours if int(other.id) <= int(job_id) or _is_admitted(other)]
-        check_limits(limits, job, options, earlier, self._ledger.usage())
+        check_limits(limits, job, self._with_whole_nodes_gpus(job, options), earlier, self._ledger.usage())
         (spool / ADMITTED).touch()
         if not self._tidied:
             self._tidied = True
             self._remove_old_spools(ours)
+
+    def _with_whole_nodes_gpus(self, job: QueuedJob, options: Options) -> Options:
+        """--exclusive takes all of a node's GPUs, whatever the job asks for."""
+        if options.get("exclusive", "") is not None:
+            return options
+        listing = self._slurm.output("sinfo", [f"--partition={','.join(job.partitions)}", "--noheader", "--format=%G"])
+        counts = [gpu_count({"gres": re.sub(r"\(.*?\)", "", line)}, 1) for line in listing.split()]
+        likely = max if gpu_count(options, 1) else min
+        nodes = max(job.nodes, most_nodes(options))
+        return {"nodes": str(nodes), "gpus": str(max(likely(counts, default=0) * nodes, gpu_count(options, nodes)))}
 
     def _cost(self, options: Options) -> str:
         """As Slurm would place the job now, where it will say."""

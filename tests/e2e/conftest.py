@@ -1,19 +1,14 @@
 import os
 
 import pytest
-from support.site import BUILD, Site, User
+from support.site import BUILD, User, deployed_site
 
 
 @pytest.fixture(scope="session")
 def site():
     assert os.getuid() == 0 and (BUILD / "ofa.sif").exists(), "Run these tests with `make test`."
-    site = Site()
-    try:
-        site.deploy()
+    with deployed_site() as site:
         yield site
-    finally:
-        if not site.was_up:
-            site.down()
 
 
 @pytest.fixture

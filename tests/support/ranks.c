@@ -34,7 +34,7 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     if (argc > 1) {
         double small = best_round_trip(8, 1000, rank), large = best_round_trip(1 << 22, 5, rank);
-        if (rank == 0) printf("%f %f\n", small / 2 * 1e6, 2.0 * (1 << 22) / large / 1e6);
+        if (rank == 0) printf("latency %f bandwidth %f\n", small / 2 * 1e6, 2.0 * (1 << 22) / large / 1e6);
         return MPI_Finalize();
     }
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);

@@ -91,6 +91,23 @@ class Site:
         subprocess.run([SOURCE / "tests/cluster", "down"], check=True)
 
 
+@contextlib.contextmanager
+def deployed_site():
+    site = Site()
+    try:
+        site.deploy()
+        yield site
+    finally:
+        if not site.was_up:
+            site.down()
+
+
+@contextlib.contextmanager
+def deployed_user():
+    with deployed_site() as site, contextlib.closing(User(site)) as user:
+        yield user
+
+
 class User:
     """An ordinary account, with a new home, project, scratch and site file."""
 

@@ -1,0 +1,85 @@
+"""Slurm and MPI from inside the workbench, beside the real commands. The two sides take turns."""
+
+import json
+import statistics
+
+from support.site import SOURCE, deployed_user
+
+ROUNDS = 5
+# Run on each side. Prints the seconds of each trial.
+TIMER = """
+import json, subprocess, time
+from concurrent.futures import ThreadPoolExecutor
+
+def run(command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+def seconds(action):
+    start = time.time()
+    return (action() or time.time()) - start
+
+def query(_=None):
+    run(["squeue", "--me"])
+
+def step():
+    return float(run(["srun", "date", "+%s.%N"]))
+
+def batch():
+    run(["sbatch", "--wait", "-o", "began", "--wrap", "date +%s.%N"])
+    return float(open("began").read())
+
+def crowd():
+    with ThreadPoolExecutor(50) as pool:
+        list(pool.map(query, range(50)))
+
+print(json.dumps({
+    "squeue": [seconds(query) for _ in range(20)],
+    "srun, until the task runs": [seconds(step) for _ in range(3)],
+    "sbatch, until the script runs": [seconds(batch) for _ in range(3)],
+    "50 squeue at once, all answered": [seconds(crowd)],
+}))
+"""
+
+
+def side_by_side(user, command, read):
+    """Medians of each figure that `read` finds in the command's output: natively, and through ofa."""
+    samples = {}
+    for _ in range(ROUNDS):
+        for side, prefix in enumerate(("", "ofa exec -- ")):
+            for label, values in read(user.output(prefix + command, timeout=600)).items():
+                samples.setdefault(label, ([], []))[side].extend(values)
+    return {label: [statistics.median(values) for values in sides] for label, sides in samples.items()}
+
+
+def commands(user):
+    user.write("timer.py", TIMER)
+    for label, (native, ours) in side_by_side(user, "python3 timer.py", json.loads).items():
+        print(f"  {label:36} {native * 1000:7.1f} ms {ours * 1000:7.1f} ms  {(ours - native) * 1000:+.1f} ms")
+
+
+def mpi(user):
+    def read(output):
+        rows = [line.split() for line in output.splitlines() if line.startswith("latency")]
+        return {"latency, µs": [float(row[1]) for row in rows], "bandwidth, MB/s": [float(row[3]) for row in rows]}
+
+    user.write("ranks.c", (SOURCE / "tests/support/ranks.c").read_text())
+    user.output("module load openmpi; mpicc -O2 -o ranks ranks.c")
+    user.write("job.sh", "#!/bin/bash\nmodule load openmpi\nfor _ in 1 2 3; do srun --mpi=pmix ./ranks timed; done\n")
+    for nodes in (1, 2):
+        command = f"sh -c 'sbatch -Q -W -N{nodes} -n2 -o log job.sh; cat log'"
+        for label, (native, ours) in side_by_side(user, command, read).items():
+            print(f"  {f'MPI on {nodes}, {label}':36} {native:10.2f} {ours:10.2f}  {ours / native - 1:+.1%}")
+
+
+def main():
+    with deployed_user() as user:
+        print(f"{'Slurm, medians':38} {'native':>10} {'ofa':>10}")
+        commands(user)
+        user.use_host_software()
+        print('With sandbox.software = "host"')
+        commands(user)
+        mpi(user)
+
+
+if __name__ == "__main__":
+    main()
