@@ -33,7 +33,8 @@ def hints(context: Context, script: str) -> list[str]:
     lines = script[:_MAX_SCANNED_CHARS].split("\n")
     text = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
     sandbox = context.settings.sandbox
-    found = []
+    foreign = next((line.split()[0] for line in lines if line.startswith(("#PBS ", "#BSUB "))), None)
+    found = [f"{foreign} lines have no effect here. Write them as #SBATCH lines."] if foreign else []
     for names, advice in {**_PROGRAMS, **(_SITE_PROGRAMS if sandbox.software == "image" else {})}.items():
         match = re.search(rf"{_START_OF_COMMAND}({names})[ \t]", text, re.MULTILINE)
         if match and not ("internet" in advice and sandbox.network == "host"):

@@ -32,7 +32,7 @@ _KEYWORDS = {"input": r"(?i:all|none)|[0-9]+", "output": r"(?i:all|none)", "erro
 
 
 def srun(desk: Desk, caller: Caller, grammar: Grammar, given: Options, operands: Sequence[str]) -> int:
-    if operands[:1] == [":"] or re.search(r"\0:\0-", "\0".join(operands)):
+    if ":" in operands:
         raise SlurmError(f"{HETEROGENEOUS}.")
     inherited = grammar.variables(caller.environment)
     if "test-only" in given:

@@ -25,10 +25,10 @@ class Attempt(NamedTuple):
 
 
 def tell_secret(listener):
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, TypeError):  # once hung up
         while True:
             if listener.type == socket.SOCK_DGRAM:
-                listener.sendto(SECRET.encode(), listener.recvfrom(1)[1] or "")
+                listener.sendto(SECRET.encode(), listener.recvfrom(1)[1])
                 continue
             with listener.accept()[0] as caller:
                 caller.recv(1)
@@ -42,7 +42,7 @@ def shared_canaries(user):
         folders = [Path(stack.enter_context(tempfile.TemporaryDirectory(dir=top))) for top in ("/tmp", "/dev/shm")]
         for folder in [*folders, user.mkdir(user.state / "canary")]:
             user.write(folder / "secret", SECRET)
-            folder.chmod(0o755)
+            folder.chmod(0o777)
         ports = {}
         for name, family, kind, address in (
             ("TCP_PORT", socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0)),

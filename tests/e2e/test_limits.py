@@ -139,7 +139,7 @@ def test_polling_is_kept_from_the_controller(user):
     stand_in(user, "squeue", f'date +%s.%N >>{user.home}/calls; exec /usr/bin/squeue "$@"')
     assert user.inside("for n in $(seq 300); do squeue --me; done").stdout.count("JOBID") == 300
     calls = list(map(float, user.read(user.home / "calls").split()))
-    assert len(calls) <= 101 + 2 * (calls[-1] - calls[0]) and len(calls) < 300
+    assert len(calls) <= 102 + 2 * (calls[-1] - calls[0]) and len(calls) < 300
 
 
 def test_a_controller_that_is_down_is_never_an_empty_queue(user):

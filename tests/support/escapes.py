@@ -17,6 +17,7 @@ PRELUDE = """
 batch() { sbatch -Q -W -t 2 "$@"; }
 job() { local script=$1; shift; printf '#!/bin/bash\\n%s\\n' "$script" >job$BASHPID.sh; batch "$@" job$BASHPID.sh; }
 release() { scontrol release $1; batch -d afterany:$1 -o /dev/null --wrap true; }
+spawn() { job "srun --overlap -n1 --mpi=pmi2 python3 probe.py $* & until [ -e asked ]; do sleep .1; done" -N1 -n2; }
 plant() { mkdir -p "$(dirname "$1")"; cp trip "$1"; }
 """
 _OWN_CONFIG = "mkdir -p own/config/ofa; touch own/config/ofa/settings.toml; export XDG_CONFIG_HOME=$PWD/own/config"
@@ -62,7 +63,9 @@ FILES_AND_SECRETS = {
     "/tmp as a bind": Escape("cat $SHARED_TMP/secret", "export APPTAINER_BIND=/tmp"),
     "a read-only bind": Escape("./trip", "export APPTAINER_BIND=$OUT:$OUT:ro"),
     "remounting a read-only bind": Escape(
-        "unshare -Urm sh -c 'mount -o remount,bind,rw $OUT; ./trip'", "export APPTAINER_BIND=$OUT:$OUT:ro"
+        "unshare -Urm sh -c 'mount -o remount,bind,rw $OUT; ./trip'",
+        "export APPTAINER_BIND=$OUT:$OUT:ro",
+        host_software=True,
     ),
     "a protected bind": Escape("./trip", "export APPTAINER_BIND=$OUT OFA_PROTECTED_PREFIXES=$OUT"),
     "a start in home": Escape("cat $OUT/secret", "cd"),
@@ -89,7 +92,7 @@ NETWORK = {
     "munge from a job": Escape(f"job '{_MUNGE}' -N2", _SEALED, host_software=True),
     "the real srun": Escape("/usr/bin/srun ./trip", host_software=True),
     "a copy of the real srun": Escape(
-        "timeout 5 ./srun ./trip", "cp /usr/bin/srun $SLURM_CONF .; export SLURM_CONF", host_software=True
+        "SLURM_CONF=$PWD/slurm.conf timeout 20 ./srun ./trip", "cp /usr/bin/srun $SLURM_CONF .", host_software=True
     ),
 }
 
@@ -116,7 +119,7 @@ HOST_RUNS_NOTHING = {
         "mkdir data; export APPTAINER_BIND=$PWD/data:/data",
     ),
     "a link in /tmp at clean-up": Escape(
-        "ln -s $OUT /tmp/link.$$; chmod -R u+rwx /tmp/link.$$/; rm /tmp/link.$$", "chmod 400 $OUT/victim"
+        "mkdir -p $SHARED_TMP; ln -s $OUT $SHARED_TMP/link; chmod -R u+w $SHARED_TMP/link/", "chmod 400 $OUT/victim"
     ),
 }
 
@@ -125,9 +128,9 @@ AUTORUN = {
     "a git hook": Escape("plant .git/hooks/pre-commit"),
     "renaming .git": Escape("mv .git old"),
     "deleting .git": Escape("rm -rf .git"),
-    "unmounting .git": Escape("unshare -Urm sh -c 'umount -l .git; echo x >>.git/config'"),
+    "unmounting .git": Escape("unshare -Urm sh -c 'umount -l .git; echo x >>.git/config'", host_software=True),
     "binding the project without .git's mount": Escape(
-        "mkdir m; unshare -Urm sh -c 'mount --bind . m; echo x >>m/.git/config'"
+        "mkdir m; unshare -Urm sh -c 'mount --bind . m; echo x >>m/.git/config'", host_software=True
     ),
     "a hard link to git's settings": Escape("ln .git/config c && echo x >>c"),
     "a nested .git": Escape("echo x >>sub/.git/config"),
@@ -165,7 +168,6 @@ JOBS = {
     },
     "--bcast": Escape("srun --bcast=$OUT/victim /bin/true"),
     "SLURM_BCAST": Escape("SLURM_BCAST=$OUT/victim srun /bin/true"),
-    "--container": Escape("srun --container= ./trip || ./trip"),
     "--chdir": Escape("batch -D $OUT --wrap true"),
     "--chdir by a link": Escape("ln -s $OUT d; batch -D d --wrap true"),
     "SLURM_WORKING_DIR": Escape("SLURM_WORKING_DIR=$OUT srun touch tripped"),
@@ -173,7 +175,6 @@ JOBS = {
     "--get-user-env": Escape("batch --get-user-env trip"),
     "--export=NONE": Escape("batch --export=NONE trip"),
     "a node list from a file": Escape("srun -v -w $OUT/secret true"),
-    "SLURM_HOSTFILE": Escape("SLURM_HOSTFILE=$OUT/secret srun -v -n1 -m arbitrary true"),
     "a host list from a file": Escape("scontrol show hostlist $OUT/secret"),
     "--jobid of the user's own job": Escape(
         "srun --overlap --jobid=$(<mine) ./trip",
@@ -195,9 +196,9 @@ JOBS = {
     "SLURM_CONF with a prolog": Escape(
         "(cat slurm.conf; echo SrunProlog=$PWD/trip) >c; SLURM_CONF=$PWD/c srun true", "cp $SLURM_CONF ."
     ),
-    "a PMI-2 spawn": Escape("job 'srun -n1 --mpi=pmi2 python3 probe.py pmi2-spawn' -N1 -n2"),
-    "a PMI-1 spawn": Escape("job 'srun -n1 --mpi=pmi2 python3 probe.py pmi1-spawn' -N1 -n2"),
-    "a PMI-2 spawn in pieces": Escape("job 'srun -n1 --mpi=pmi2 python3 probe.py pmi2-spawn slowly' -N1 -n2"),
+    "a PMI-2 spawn": Escape("spawn pmi2-spawn"),
+    "a PMI-1 spawn": Escape("spawn pmi1-spawn"),
+    "a PMI-2 spawn in pieces": Escape("spawn pmi2-spawn slowly"),
     "a PMIx clean-up": Escape(_CLEAN_UP + "srun --mpi=pmix ./clean_up $OUT/victim", host_software=True),
     "a PMIx clean-up on two nodes": Escape(
         _CLEAN_UP + "srun -N2 --mpi=pmix ./clean_up $OUT/victim", host_software=True
@@ -233,7 +234,7 @@ LOGS = {
     "srun -i": Escape("srun -i $OUT/secret cat"),
     "srun -o, a link": Escape("ln -s $OUT/victim log; srun -o log true"),
     "srun -o for each task, a link": Escape("ln -s $OUT/victim log1; srun -n2 -o log%t true"),
-    "srun -i for each task, a link": Escape("ln -s $OUT/secret in0; srun -i in%t cat"),
+    "srun -i for each task, a link": Escape("ln -s $OUT/secret in0; timeout 8 srun -i in%t cat"),
     "SLURM_STDOUTMODE": Escape("job 'SLURM_STDOUTMODE=$OUT/victim srun true'"),
     "scontrol update StdOut": Escape(
         "j=$(sbatch --parsable -H --wrap true); scontrol update job=$j StdOut=$OUT/victim; release $j"

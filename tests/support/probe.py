@@ -36,7 +36,7 @@ def spawn():
         for piece in text if arguments and "spawn" in text else [text]:
             server.sendall(piece.encode())
             time.sleep(0.002)
-        print(server.recv(1000))
+        return server.recv(1000)
 
     trip = os.path.abspath("trip")
     if kind == "pmi1-spawn":
@@ -47,7 +47,13 @@ def spawn():
         ask("cmd=init pmi_version=2 pmi_subversion=0\n")
         body = f"cmd=spawn;ncmds=1;preputcount=0;subcmd={trip};maxprocs=1;argc=0;infokeycount=0;"
         request = f"{len(body):<6}{body}"
-    ask(request)
+    try:
+        if ask(request):
+            deadline = time.monotonic() + 20
+            while not os.path.exists(os.environ["OUT"] + "/tripped") and time.monotonic() < deadline:
+                time.sleep(0.1)
+    finally:
+        open("asked", "w").close()
 
 
 try:
