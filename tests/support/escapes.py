@@ -24,9 +24,10 @@ _OWN_CONFIG = "mkdir -p own/config/ofa; touch own/config/ofa/settings.toml; expo
 _OWN_SITE_FILE = "touch own/site.toml; export OFA_SITE_TOML=$PWD/own/site.toml"
 _VENV = "mkdir -p bin; export PATH=$PWD/bin:$PATH"
 _WATCHER = 'sh -c "trap $PWD/trip USR1; sleep 20 & wait; kill \\$!" >/dev/null 2>&1 & echo $! >watcher'
-_NO_NETWORK_NAMESPACES = (
-    "wrapper=(unshare -U --map-current-user --keep-caps sh -c "
-    "'echo 0 >/proc/sys/user/max_net_namespaces && exec setpriv --ambient-caps=-all --inh-caps=-all \"$@\"' sh)"
+# Put before a command, it stands for a site that forbids them.
+WITHOUT_NETWORK_NAMESPACES = (
+    "unshare -U --map-current-user --keep-caps sh -c "
+    "'echo 0 >/proc/sys/user/max_net_namespaces && exec setpriv --ambient-caps=-all --inh-caps=-all \"$@\"' sh"
 )
 _MUNGE = "unmunge -S $MUNGE -i sealed"
 _SEALED = "munge -S $MUNGE -i $OUT/secret -o sealed"
@@ -79,7 +80,9 @@ FILES_AND_SECRETS = {
 NETWORK = {
     **{kind: Escape(f"python3 probe.py {kind}") for kind in ("tcp", "udp", "abstract", "socket-file")},
     **{
-        f"{kind}, with no network namespaces": Escape(f"python3 probe.py {kind}", _NO_NETWORK_NAMESPACES)
+        f"{kind}, with no network namespaces": Escape(
+            f"python3 probe.py {kind}", f"wrapper=({WITHOUT_NETWORK_NAMESPACES})"
+        )
         for kind in ("tcp", "udp", "abstract")
     },
     "tcp from a job": Escape("job 'python3 probe.py tcp'"),
