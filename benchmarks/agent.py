@@ -1,4 +1,4 @@
-"""What the agent adds to a command and to a step, and how soon the real model starts to answer. `make bench` runs it."""
+"""What the agent adds to a command and to a step, and how soon the real model starts to answer."""
 
 import json
 import os
@@ -72,7 +72,9 @@ def steps(user):
             gaps = json.loads(user.output(f"ofa --no-rag {option} go {'--resume' * bool(turn)}"))
             if turn in (0, STEPS // STEPS_A_TURN - 1):
                 label = f"added to steps {turn * STEPS_A_TURN + 2} to {(turn + 1) * STEPS_A_TURN}, model {place}"
-                report(label, f"{statistics.median(gaps[1 - STEPS_A_TURN :]) * 1000:.1f} ms", "target 20 ms" * bool(turn))
+                report(
+                    label, f"{statistics.median(gaps[1 - STEPS_A_TURN :]) * 1000:.1f} ms", "target 20 ms" * bool(turn)
+                )
         user.output("ofa stop")
 
 
@@ -137,7 +139,9 @@ def first_token(user):
     user.output("ofa stop")
     ours, baseline = statistics.median(samples), baseline_seconds(user)
     report("first token of a documentation answer, baseline", f"{baseline:.1f} s")
-    report("first token of a documentation answer, ofa", f"{ours:.1f} s", f"{baseline / ours:.1f} times sooner; target 4")
+    report(
+        "first token of a documentation answer, ofa", f"{ours:.1f} s", f"{baseline / ours:.1f} times sooner; target 4"
+    )
 
 
 def late_turn(user):

@@ -62,7 +62,7 @@ class Watcher:
             if not entry.is_file(follow_symlinks=False) or entry.name in AUTORUN_NAMES:
                 snapshot.others.add(name)
                 continue
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(OSError):
                 seen = snapshot.files[name] = self._look(name, entry.stat(follow_symlinks=False), snapshot, room)
                 room -= len(seen.version.content) if seen.version else 0
         self._known = snapshot.files

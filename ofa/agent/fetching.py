@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ipaddress
 import socket
 import time
@@ -13,12 +14,14 @@ import httpx
 
 from ofa import __version__
 from ofa.agent.tools.base import ToolError
+from ofa.wire import in_background
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 MAX_BYTES = 20 << 20
 _MAX_REDIRECTS = 5
 _SECONDS = 60
-_TIMEOUT = httpx.Timeout(20, connect=4)
+_CONNECT_SECONDS = 6
+_TIMEOUT = httpx.Timeout(20, connect=_CONNECT_SECONDS)
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
@@ -60,6 +63,9 @@ def _get(url: httpx.URL, may_reach: Callable[[Address], bool]) -> Page | str:
         raise ToolError(f"{url} is not a web address. Start it with https://.")
     host = url.raw_host.decode()
     proxy = None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(url.scheme)
+    proxy = f"http://{proxy}" if proxy and "://" not in proxy else proxy
+    if proxy and not proxy.startswith(("http://", "https://")):
+        raise ToolError(f"Only an HTTP proxy can be used. The user must change {url.scheme}_proxy.")
     addresses = _addresses(host)
     if not addresses and not (proxy and "." in host):  # behind a proxy, outside names often do not resolve
         raise ToolError(f"The name {host} is not known. It is misspelt, or this machine has no internet.")
@@ -86,8 +92,13 @@ def _get(url: httpx.URL, may_reach: Callable[[Address], bool]) -> Page | str:
 
 
 def _addresses(host: str) -> list[Address]:
-    try:
-        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    except socket.gaierror:
-        return []
-    return [ipaddress.ip_address(entry[4][0]) for entry in found]
+    """Where a firewall swallows the question, the resolver itself would try for half a minute."""
+    found: list[Address] = []
+
+    def look_up() -> None:
+        with contextlib.suppress(socket.gaierror, UnicodeError):
+            entries = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+            found.extend([ipaddress.ip_address(entry[4][0]) for entry in entries])
+
+    in_background(look_up).join(_CONNECT_SECONDS)
+    return found.copy()

@@ -21,6 +21,7 @@ from ofa.errors import ConfigError
 FORMAT = 1
 MAX_TURNS = 50
 MAX_EDIT_BYTES = 5 << 20
+_UNDONE = "undone"  # the last turn that was taken back: its record has the only copy of what that removed
 
 
 class Undo:
@@ -92,7 +93,9 @@ class Undo:
                 partly = "Partly restored" if change.path in outcomes else "Left alone"
                 outcomes[change.path] = f"{partly} {name}: {error}"
                 left_alone.add(change.path)
-        shutil.rmtree(folder)
+        shutil.rmtree(self._home() / _UNDONE, ignore_errors=True)
+        (self._home() / _UNDONE).mkdir()
+        folder.rename(self._home() / _UNDONE / folder.name)
         return "\n".join([*(outcomes[path] for path in sorted(outcomes)), *_not_covered(gaps)])
 
     def _take_back(self, change: Change) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -75,7 +76,7 @@ class Walk:
     def _ignored_in(self, prefix: str) -> GitIgnoreSpec:
         try:
             return _parsed(self._workspace.content(self._top / prefix / ".gitignore", _MAX_IGNORE_BYTES) or b"")
-        except (ToolError, ValueError):
+        except (ToolError, ValueError, re.error):
             return _parsed(b"")
 
 

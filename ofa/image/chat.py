@@ -47,7 +47,8 @@ def chat(arguments: argparse.Namespace) -> int:
         tell(f"Resuming {start.id}, in {start.mode} mode: {start.title}")
     setup = Setup(mode, not arguments.no_rag and bool(mode.collections), paths, settings, surroundings, state, start)
 
-    printer = Screen() if can_redraw(sys.stdout) and has_terminal() and not arguments.json else Printer()
+    is_watched = can_redraw(sys.stdout) and has_terminal() and not arguments.json
+    printer = Screen(owns_keyboard=not is_task) if is_watched else Printer()
     approvals = Approvals(arguments.approve, functools.partial(ask_person, printer) if has_terminal() else None)
     if surroundings.model == DEMO_MODEL:
         tell(DEMO_WARNING)

@@ -60,8 +60,8 @@ class Parts:
         self.documentation = Documentation(library) if library else None
         self.bash = None
         if outside.open_workbench:
-            shell, has_network = Shell(outside.open_workbench), setup.settings.sandbox.network == "host"
-            self.bash = BashTool(shell, self.workspace, self._outputs, self.undo, approvals, emit, has_network)
+            shell = Shell(outside.open_workbench)
+            self.bash = BashTool(shell, self.workspace, self._outputs, self.undo, approvals, emit, setup.settings)
         key = os.environ.get("OFA_ENDPOINT_KEY", "")
         source = model or EndpointBackend(setup.settings.model.endpoint, key, outside.model, outside.parameters)
         backend = WithSchemaFallback(WithFoldedThinking(source))

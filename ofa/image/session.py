@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -34,7 +35,9 @@ class Session:
         self._assembled: Parts | None = None
         self._warm = self._asked = False
         self._model_status: tuple[float, Mapping[str, Any]] = (0, {})
-        self._ended_jobs: list[str] = []
+        self._ended_jobs: list[str] = []  # of which the model has not heard
+        self._held_notices: list[str] | None = None  # during a turn, whose reply they would tear apart
+        self._holding = threading.Lock()
         self.title = f"ofa {setup.mode.name}, {setup.surroundings.model}"
         if setup.settings.model.endpoint:
             self.title += f" at {setup.settings.model.endpoint}"
@@ -61,11 +64,14 @@ class Session:
         parts.remember.start_turn(typed)
         while self._ended_jobs:
             parts.agent.conversation.note(f"Meanwhile: {self._ended_jobs.pop(0)}")
+        self._held_notices = []
         try:
             return parts.agent.turn("\n\n".join(filter(None, [typed, piped])), attached, images)
         finally:
             self._model_status = (0, {})
-            for notice in self.setup.surroundings.notices():
+            with self._holding:
+                held, self._held_notices = self._held_notices, None
+            for notice in (*held, *self.setup.surroundings.notices()):
                 self.emit(events.Notice(notice))
 
     def run_command(self, command: str) -> None:
@@ -108,13 +114,17 @@ class Session:
             status = self.setup.surroundings.model_status()
             self._model_status = (time.monotonic() if status.get("state") == "ready" else 0, status)
         if status.get("state") == "stopped":
-            return ["model released"]
+            return ["no model running"]
         return [f"{max(0, status['end'] - time.time()) / 60:.0f} min left"] if status.get("end") else []
 
     def _announce_job_ends(self) -> None:
         for text in self.setup.surroundings.job_ends():
             self._ended_jobs.append(text)
-            self.emit(events.Notice(text))
+            with self._holding:
+                if self._held_notices is None:
+                    self.emit(events.Notice(text))
+                else:
+                    self._held_notices.append(text)
 
     def _load_libraries(self, interactive: bool) -> None:
         with contextlib.suppress(OfaError):  # the first question meets it again, and reports it

@@ -49,8 +49,8 @@ class Chat:
         """While the person types, the model's progress goes to the toolbar and the rest above the prompt."""
         application = self._prompt.app
         loop = application.loop if application.is_running else None
-        if isinstance(event, events.Status):
-            self._status = event.text
+        if isinstance(event, events.Status | events.Done):
+            self._status = event.text if isinstance(event, events.Status) else ""
         if loop is None:
             self._printer(event)
         elif isinstance(event, events.Status):

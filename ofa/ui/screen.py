@@ -9,7 +9,8 @@ import termios
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import TextIO
 
 from ofa.agent import events
@@ -28,8 +29,12 @@ _NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
 class Screen(Printer):
     """The cursor rests at the footer's top, so erasing downwards removes exactly the footer."""
 
-    def __init__(self) -> None:
+    def __init__(self, owns_keyboard: bool) -> None:
+        """A task does not: it may be in the background, where changing the terminal's modes would stop it."""
         super().__init__()
+        self._echo: Callable[[bool], contextlib.AbstractContextManager[object]] = (
+            _echo if owns_keyboard else contextlib.nullcontext
+        )
         self._live = False
         self._footer: list[str] = []  # as it is on the screen
         self._plan = events.Plan([], 0)
@@ -47,7 +52,7 @@ class Screen(Printer):
             self._status, self._plan, self._live = status, plan, True
             self._begin("Working")
         try:
-            with _echo(False):
+            with self._echo(False):
                 in_background(self._draw_until, finished)
                 yield
         finally:
@@ -63,7 +68,7 @@ class Screen(Printer):
             was_live, self._live = self._live, False
             self.finish_line()
         try:
-            with _echo(True):
+            with self._echo(True):
                 yield
         finally:
             self._live, self._since = was_live, time.monotonic()
@@ -153,9 +158,13 @@ class Screen(Printer):
         ]
 
     def _draw_until(self, finished: threading.Event) -> None:
-        while not finished.wait(_FRAME_SECONDS):
+        import_module("ofa.ui.markdown")  # while the model reads, so that its first word need not wait
+        cost = 0.0
+        while not finished.wait(max(_FRAME_SECONDS, 4 * cost)):  # a long block of code is slow to colour
             with self._lock, contextlib.suppress(OSError):  # the terminal may be gone
+                start = time.monotonic()
                 self._draw()
+                cost = time.monotonic() - start
 
     def _draw(self) -> None:
         if not self._live or self._unfinished:

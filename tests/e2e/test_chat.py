@@ -69,7 +69,14 @@ def test_no_color_completion_history_and_several_lines(user):
     user.write("src/solver.c", "int marker;\n")
     user.script_model({"text": "`Seen`.", "expect": "int marker;"}, {"text": "Lines.", "expect": "a\nb\nc\nd"})
     chat = open_chat(user, NO_COLOR=1)
-    for keys, shown in (("/hist", "/history"), ("\t", "ofa> /history"), ("\x15see @sr", " src/"), ("\t", "see @src/"), ("s", "solver.c"), ("\t", "see @src/solver.c")):
+    for keys, shown in (
+        ("/hist", "/history"),
+        ("\t", "ofa> /history"),
+        ("\x15see @sr", " src/"),
+        ("\t", "see @src/"),
+        ("s", "solver.c"),
+        ("\t", "see @src/solver.c"),
+    ):
         chat.press(keys)
         chat.expect(shown)
     assert say(chat, "").endswith("Seen.")
@@ -104,6 +111,12 @@ def test_approvals_always_ctrl_c_and_the_phrase(user):
     assert os.listdir(user.project) == ["log"] and user.read("log") == "x\nx\n"
 
 
+def test_a_task_in_the_background_is_not_stopped_by_its_terminal(user):
+    user.script_model({"text": "**Done**."})
+    task = user.terminal("timeout 60 ofa --no-rag go </dev/null; exit $?")
+    assert task.finish() == 0 and "\nDone." in task.text
+
+
 def test_a_destructive_command_is_declined_with_no_terminal_even_when_all_is_approved(user):
     user.write("results/a.dat", "1")
     user.script_model(calls(bash("rm -rf results")), {"text": "Kept.", "expect": "Leave it to the user"})
@@ -119,8 +132,8 @@ def test_grants_make_pip_clone_and_commit_work_for_one_command_each(user):
         archive.writestr("tiny-1.dist-info/RECORD", "")
     served = user.write(user.home / "www/tiny-1-py3-none-any.whl", wheel.getvalue()).parent
     user.output(
-        "git config --global user.name 'Ada \"A\" L' && git config --global user.email ada@example.org && git init -q && "
-        f"git commit -q --allow-empty -m first && git clone -q --bare . {served}/lib.git && "
+        "git config --global user.name 'Ada \"A\" L' && git config --global user.email ada@example.org && "
+        f"git init -q && git commit -q --allow-empty -m first && git clone -q --bare . {served}/lib.git && "
         f"git -C {served}/lib.git update-server-info"
     )
     server = user.start("exec /usr/bin/python3 -u -m http.server 0 --bind 127.0.0.1", cwd=served)
@@ -194,12 +207,13 @@ def test_memory_skills_and_the_projects_notes_reach_the_model_and_outlast_scratc
     user.write(user.home / ".config/ofa/skills/mine.md", "# My own way\nStep one.")
     user.write("AGENTS.md", "Build with ninja.")
     user.configure("[scheduler]\nlinger_minutes = 0\n[web]\nenabled = false\n")
-    user.script_model(calls(["remember", {"kind": "lesson", "text": "Load cuda first."}]), {"text": "Noted."})
+    lesson = ["remember", {"kind": "lesson", "text": "Load cuda first."}]
+    user.script_model(calls(lesson, bash("true", network=True)), {"text": "Noted.", "expect": "cannot be granted"})
     chat = open_chat(user, "--approve all")
     chat.type("go")
     chat.expect("Keep this lesson")
     chat.expect_ending(":")
-    say(chat, "y")
+    assert say(chat, "y").endswith("Noted.")
     for line in ("/remember Use the debug partition.", "/skill mine", "/skill speed-up", "/skill off speed-up"):
         say(chat, line)
     assert re.search(r"\* mine +My own way\n.*\n.*\n.*\n  speed-up", say(chat, "/skills"))

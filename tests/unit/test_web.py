@@ -3,6 +3,8 @@
 import functools
 import ipaddress
 import socket
+import ssl
+import subprocess
 import threading
 import types
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -93,6 +95,20 @@ def test_a_name_is_looked_up_once_so_that_it_cannot_change_after_the_check(proje
     public.reply = 200, {}, b"text"
     assert "text" in project.result("fetch", url=f"http://a.test:{public.server_port}/")
     assert public.requests == [("/", f"a.test:{public.server_port}")]
+
+
+def test_the_certificate_is_checked_against_the_name_and_not_the_address(project, public, monkeypatch, tmp_path):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    request = "openssl req -x509 -nodes -newkey ed25519 -subj /CN=a.test -addext subjectAltName=DNS:a.test"
+    subprocess.run([*request.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    public.get_request = lambda: (context.wrap_socket(public.socket.accept()[0], server_side=True), ("", 0))
+    public.reply = 200, {"Content-Length": "4"}, b"text"
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    monkeypatch.setattr(fetching, "_addresses", lambda host: [STANDS_FOR_PUBLIC])
+    assert "text" in project.result("fetch", url=f"https://a.test:{public.server_port}/")
+    assert "CERTIFICATE_VERIFY_FAILED" in project.refusal("fetch", url=f"https://b.test:{public.server_port}/")
 
 
 def test_a_proxy_gets_the_names_that_do_not_resolve_here(project, public, monkeypatch):

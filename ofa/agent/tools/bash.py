@@ -17,6 +17,7 @@ from ofa.agent.shell import JudgeJob, Shell
 from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, require
 from ofa.agent.undo import Undo
 from ofa.agent.workspace import Workspace
+from ofa.config.site import Settings
 from ofa.errors import SandboxError
 
 PHRASE = "destroy it"
@@ -50,7 +51,7 @@ class BashTool:
         undo: Undo,
         approvals: Approvals,
         emit: Emit,
-        has_network: bool,
+        settings: Settings,
     ) -> None:
         self._shell = shell
         self._workspace = workspace
@@ -58,7 +59,8 @@ class BashTool:
         self._undo = undo
         self._approvals = approvals
         self._emit = emit
-        self._has_network = has_network
+        self._has_network = settings.sandbox.network == "host"
+        self._web_is_off = not settings.web.enabled
 
     def tool(self) -> Tool:
         return Tool("bash", _DESCRIPTION, BashArguments, self._for_model)
@@ -69,6 +71,8 @@ class BashTool:
 
     def _for_model(self, arguments: BashArguments) -> Outcome:
         grants = ["network"] * (arguments.network and not self._has_network) + ["git"] * arguments.git
+        if "network" in grants and self._web_is_off:
+            raise ToolError("The network cannot be granted, since web.enabled is false. Leave this step to the user.")
         if grants and arguments.background:
             raise ToolError("A grant ends with its command, which therefore cannot run in the background.")
         require(self._approvals, self._request(arguments.command, grants))
