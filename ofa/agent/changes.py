@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import difflib
 import os
+import re
 import stat
 import time
 from pathlib import Path
@@ -20,6 +21,7 @@ _MAX_HELD_BYTES = 64 << 20
 _BOUNDS = Bounds(entries=3000, entries_a_folder=500, seconds=0.5)
 _CLOCK_SLACK_NS = 2 * 10**9  # Lustre stamps files in whole seconds
 _SNIFFED_BYTES = 4096
+_CONTEXT_LINES = 3
 
 
 class Version(NamedTuple):
@@ -129,4 +131,15 @@ def diff_lines(before: bytes, after: bytes) -> list[str]:
     """A unified diff's hunks."""
     old, new = (content.decode(errors="replace").replace("\r\n", "\n").split("\n") for content in (before, after))
     old, new = (lines if lines[-1] else lines[:-1] for lines in (old, new))
-    return list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    # difflib takes seconds over a mesh with one changed line, so it is given only the part that differs.
+    start = max(0, _equal_lines(old, new) - _CONTEXT_LINES)
+    spared = max(0, _equal_lines(old[start:][::-1], new[start:][::-1]) - _CONTEXT_LINES)
+    hunks = list(difflib.unified_diff(old[start : len(old) - spared], new[start : len(new) - spared], lineterm=""))[2:]
+    return [
+        re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line) if line.startswith("@@") else line
+        for line in hunks
+    ]
+
+
+def _equal_lines(old: list[str], new: list[str]) -> int:
+    return next((index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))

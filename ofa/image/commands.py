@@ -32,7 +32,7 @@ class Commands:
             Command("/chats", "list this project's conversations, for --resume", self._chats),
             Command("/memory", "show your preferences and the lessons", self._memory),
             Command("/remember", "add a lesson", self._remember, "TEXT"),
-            Command("/forget", "empty the memory", self._forget, "[prefs|lessons|all]", lambda: [*_KINDS, "all"]),
+            Command("/forget", "empty prefs, lessons or all", self._forget, "[WHICH]", lambda: [*_KINDS, "all"]),
             Command("/skills", "list the skills", self._skills),
             Command(
                 "/skill", "turn one on; `off NAME` or `off all` ends it", self._skill, "NAME", self._setup.skills.names

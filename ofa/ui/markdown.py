@@ -8,14 +8,16 @@ from typing import Any, ClassVar
 
 from markdown_it import MarkdownIt
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import CodeBlock, Heading, Markdown
+from rich.markdown import CodeBlock, Heading, Markdown, TableElement
 from rich.syntax import Syntax
+from rich.table import Table
 from rich.text import Text
 from rich.theme import Theme
 
 # HTML is text here: <jobid> is a placeholder, and an entity could spell a control character.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("entity")
 _THEME = Theme({"markdown.code": "cyan", "markdown.h1": "bold underline", "markdown.h2": "bold"})
+_BLANK_ENDS = re.compile(r"\A(?:(?:\x1b\[[0-9;]*m)*\n)+|(?:\n(?:\x1b\[[0-9;]*m)*)+\Z")
 _PADDING = re.compile(r" +(?=(?:\x1b\[[0-9;]*m)*$)", re.MULTILINE)
 
 
@@ -41,7 +43,7 @@ def rendered(block: str, columns: int, colour: bool) -> list[str]:
             console.print(_highlighted(tokens[0].content, tokens[0].info), soft_wrap=True)
         else:
             console.print(markdown)
-    return _PADDING.sub("", capture.get()).strip("\n").split("\n")
+    return _BLANK_ENDS.sub("", _PADDING.sub("", capture.get())).split("\n")
 
 
 def _highlighted(code: str, info: str) -> Text:
@@ -63,10 +65,19 @@ class _Heading(Heading):
         yield self.text
 
 
+class _Table(TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in table.columns if isinstance(table, Table) else ():
+                column.overflow = "fold"  # or a long path loses its end
+            yield table
+
+
 class _Markdown(Markdown):
     elements: ClassVar[dict[str, Any]] = {
         **Markdown.elements,
         "fence": _Code,
         "code_block": _Code,
         "heading_open": _Heading,
+        "table_open": _Table,
     }

@@ -19,6 +19,7 @@ DIM, RED, GREEN, YELLOW, CYAN, BOLD = "2", "31", "32", "33", "36", "1"
 _MAX_LIVE_OUTPUT_CHARS = 200_000
 _SUBJECTS = ("command", "pattern", "path", "query", "url", "source", "name", "id")
 _SUBJECT_CHARS = 300
+_PLACES_SHOWN = 2
 
 
 def can_redraw(stream: TextIO) -> bool:
@@ -125,7 +126,8 @@ class Printer:
         self.line("\nSources:", BOLD, sys.stdout)
         for source in dict.fromkeys(each["source"] for each in sources):
             cited = [each for each in sources if each["source"] == source]
-            places = ", ".join(each["place"] for each in cited if each["place"])
+            named = [each["place"] for each in cited if each["place"]]
+            places = ", ".join(named[:_PLACES_SHOWN]) + ", ..." * (len(named) > _PLACES_SHOWN)
             self.line("  " + "  ".join(filter(None, [source, places, cited[0]["url"]])), DIM, sys.stdout)
 
     def _show_status(self, text: str) -> None:

@@ -6,6 +6,7 @@ import contextlib
 import shutil
 import sys
 import termios
+import textwrap
 import threading
 import time
 from collections import deque
@@ -15,7 +16,7 @@ from typing import TextIO
 
 from ofa.agent import events
 from ofa.errors import printable
-from ofa.ui.render import CYAN, DIM, Printer, has_colour, plan_lines, styled
+from ofa.ui.render import CYAN, DIM, YELLOW, Printer, has_colour, plan_lines, styled
 from ofa.wire import in_background
 
 _FRAME_SECONDS = 0.06
@@ -78,12 +79,19 @@ class Screen(Printer):
             match event:
                 case events.Thinking():
                     self._begin("Thinking")
+                case events.Notice(text):
+                    columns = shutil.get_terminal_size().columns
+                    self.line(
+                        textwrap.fill(f"ofa: {text}", columns, break_long_words=False, break_on_hyphens=False), YELLOW
+                    )
                 case events.Text(text):
                     is_first = not self._reply.strip()
                     self._reply += printable(text.replace("\r", ""))
                     self._begin("")
                     if is_first:
                         self._draw()
+                case events.ToolStarted("plan") | events.ToolFinished("plan", True):
+                    self.finish_line()  # the plan itself shows
                 case events.ToolStarted():
                     super().__call__(event)
                     self._last_output, self._output_lines = deque([""], _LAST_OUTPUT_LINES + 1), 0
@@ -96,6 +104,7 @@ class Screen(Printer):
                     self._begin("Working")
                 case events.Plan():
                     if event.steps != self._plan.steps:
+                        self.line("* plan", CYAN)
                         super().__call__(event)
                     self._plan = event
                 case _:

@@ -91,6 +91,10 @@ def test_markdown_keeps_placeholders_and_leaves_code_fit_to_copy():
     assert "".join(rendered(f"- a\n  ```\n  {line}\n  ```", 40, colour=False)).count("--option") == 20
 
 
+def test_a_table_too_wide_for_the_terminal_loses_nothing():
+    assert "".join(rendered(f"| a | b |\n|-|-|\n| {'x' * 70} | {'y' * 70} |", 80, colour=False)).count("x") == 70
+
+
 pieces = st.sampled_from(
     ["\n", "\n\n", "```", "- ", "1. ", "# ", "  ", "word", "|a|b|\n|-|-|", "> ", "[a](b)", "&#27;"]
 )

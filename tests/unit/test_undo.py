@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.project import Project
 
+from ofa.agent.changes import diff_lines
 from ofa.errors import ConfigError
 
 
@@ -83,6 +84,24 @@ def test_a_record_that_cannot_be_written_is_reported_and_the_edit_stands(project
     project.state.touch()
     project.result("write", path="a", content="1")
     assert "cannot be undone" in project.events[0].text and (project / "a").exists()
+
+
+lines = st.lists(st.sampled_from(["a", "b", "@@ -1 +1 @@"]), max_size=5)
+
+
+@given(st.integers(0, 6), lines, lines, st.integers(0, 6))
+def test_a_diff_leads_from_the_old_lines_to_the_new_by_its_line_numbers(head, old, new, tail):
+    old, new = (["a"] * head + middle + ["a"] * tail for middle in (old, new))
+    patched, place = list(old), 0
+    for line in diff_lines(*("".join(f"{each}\n" for each in side).encode() for side in (old, new))):
+        if line.startswith("@@"):
+            place = max(0, int(line.split()[2].split(",")[0]) - 1)
+            continue
+        assert line[0] == "+" or patched.pop(place) == line[1:]
+        if line[0] != "-":
+            patched.insert(place, line[1:])
+            place += 1
+    assert patched == new
 
 
 names = st.sampled_from(["a", "b", "d/a", "e/a"])

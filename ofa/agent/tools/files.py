@@ -16,7 +16,7 @@ from ofa.agent.tools.reading import Reader
 from ofa.agent.undo import Undo
 from ofa.agent.workspace import Workspace
 
-_MAX_QUOTED_LINES = 20
+_MAX_QUOTED_LINES, _MAX_COMPARED_LINES = 20, 20_000
 
 
 class WriteArguments(Arguments):
@@ -101,7 +101,7 @@ def _encoded(text: str, like: bytes = b"") -> bytes:
 def _nearest(old: str, content: bytes) -> str:
     """Most misses are a space or a word off, and seeing the real lines saves a step."""
     lines = content.decode(errors="replace").splitlines()
-    stripped, wanted = [line.strip()[:200] for line in lines], old.strip().splitlines()
+    stripped, wanted = [line.strip()[:200] for line in lines[:_MAX_COMPARED_LINES]], old.strip().splitlines()
     close = difflib.get_close_matches(wanted[0].strip()[:200], stripped, n=1) if wanted else []
     if not close:
         return "Read the file, and copy the text exactly."
