@@ -113,7 +113,7 @@ class Agent:
 
     def _run(self, call: ToolCall) -> Outcome:
         if call.name not in self._tools:
-            return failed(f"There is no tool {call.name}. {did_you_mean(call.name, self._tools)}")
+            return failed(f"No such tool. {did_you_mean(call.name, self._tools)}")
         return self._tools[call.name].run(call.arguments)
 
     def _answer(self, call: ToolCall, text: str) -> None:

@@ -34,11 +34,13 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def answer(self, status, *objects, pause=0):
+        lines = [json.dumps(each).encode() + b"\n" for each in objects]
         self.send_response(status)
+        self.send_header("Content-Length", str(sum(map(len, lines))))  # a reply that breaks off must not look whole
         self.send_header("Content-Type", "application/json")
         self.end_headers()
-        for each in objects:
-            self.wfile.write(json.dumps(each).encode() + b"\n")
+        for line in lines:
+            self.wfile.write(line)
             time.sleep(pause)
 
     def do_GET(self):
