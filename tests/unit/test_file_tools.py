@@ -36,6 +36,7 @@ def test_an_edit_keeps_line_ends_and_bytes_that_are_not_utf8(project):
     (project / "a").write_bytes(b"caf\xe9\r\none\r\ntwo\r\n")
     project.result("edit", path="a", old="one\ntwo", new="1\n2")
     assert (project / "a").read_bytes() == b"caf\xe9\r\n1\r\n2\r\n"
+    assert "not UTF-8" in project.refusal("write", path="a", content=project.result("read", path="a"))
 
 
 @pytest.mark.parametrize(("old", "message"), [("b", "not in"), ("aa", "more than once"), ("", "Bad arguments")])

@@ -16,6 +16,7 @@ from ofa.agent.tools.reading import Reader
 from ofa.agent.undo import Undo
 from ofa.agent.workspace import Workspace
 
+_UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 _MAX_QUOTED_LINES, _MAX_COMPARED_LINES = 20, 20_000
 
 
@@ -49,6 +50,8 @@ class FileTools:
         old = before.content if before else b""
         if old and not self._reader.knows(path, old):
             raise ToolError(f"{path} exists, and you have not read it. Read it first, or choose another name.")
+        if _UNREADABLE in arguments.content and _UNREADABLE in old.decode(errors="replace"):
+            raise ToolError(f"{path} has bytes that are not UTF-8, which this would lose. Use edit around them.")
         content = _encoded(arguments.content, like=old) if old else arguments.content.encode(errors="replace")
         if old.startswith(codecs.BOM_UTF8):
             content = codecs.BOM_UTF8 + content.removeprefix(codecs.BOM_UTF8)
