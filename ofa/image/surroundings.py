@@ -72,6 +72,6 @@ def from_launcher(session: Mapping[str, Any]) -> Surroundings:
         model_status=lambda: one_reply("model status"),
         open_workbench=open_workbench,
         notices=lambda: list(one_reply("notices").get("notices", ())),
-        describe_jobs=describe_jobs if session["has_slurm"] else None,
+        describe_jobs=describe_jobs if session.get("has_slurm") else None,
         job_ends=lambda: (message["text"] for message in call("job ends")[0]),
     )

@@ -14,6 +14,7 @@ from ofa.agent.approvals import Answer
 from ofa.agent.outputs import Output
 from ofa.agent.tools import finding
 from ofa.agent.tools.base import MAX_RESULT_CHARS
+from ofa.agent.tools.reading import Reader
 from ofa.agent.undo import MAX_EDIT_BYTES
 
 
@@ -163,6 +164,12 @@ def test_a_pdf_is_read_by_pages_and_a_large_image_is_made_smaller(project):
     assert "ends at page 10" in project.refusal("read", path="a.pdf", page=11)
     (image,) = project.call("read", path="a.jpg").images
     assert image.startswith(b"\x89PNG") and 800 <= pymupdf.Pixmap(image).height <= 1600
+
+
+def test_a_model_that_cannot_see_is_told_so(project):
+    project.put({"a.png": b""})
+    project.tools = [Reader(project.workspace, project.outputs, sees_images=lambda: False).tool()]
+    assert "cannot see images" in project.refusal("read", path="a.png")
 
 
 def test_a_notebook_shows_its_cells_and_their_output_but_no_picture(project):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -30,7 +31,8 @@ class ReadArguments(Arguments):
 
 
 class Reader:
-    def __init__(self, workspace: Workspace, outputs: Outputs) -> None:
+    def __init__(self, workspace: Workspace, outputs: Outputs, sees_images: Callable[[], bool] = lambda: True) -> None:
+        self._sees_images = sees_images
         self._workspace = workspace
         self._outputs = outputs
         self._digests: dict[Path, bytes] = {}
@@ -67,6 +69,8 @@ class Reader:
             return Outcome(formats.pdf_text(content, arguments.page), f"from page {arguments.page}")
         if suffix == ".ipynb":
             return _lines(io.BytesIO(formats.notebook_text(content).encode(errors="replace")), arguments)
+        if not self._sees_images():
+            raise ToolError(f"This model cannot see images such as {arguments.path}. Use one that can, with --model.")
         return Outcome(f"The image {arguments.path} is attached.", "an image", images=(formats.as_png(content),))
 
     def _listing(self, path: Path) -> Outcome:
