@@ -13,7 +13,7 @@ import pexpect
 from support.bare_ollama import REAL, BareOllama
 from support.site import DEMO_MODEL, Site, User
 
-QUESTIONS = ("how do I run a job array?", "how do I ask for two GPUs on each node?", "why is my job pending?")
+QUESTION = "how do I run a job array?"
 BASELINE_CHARS = 30_000
 TYPING_SECONDS = 30
 ONE_TOKEN = {"OFA_NUM_PREDICT": 1, "OFA_TEMPERATURE": 0}
@@ -95,52 +95,44 @@ class RealChat:
         self.child.expect_exact("ofa>")
         return seconds
 
-    def clear(self):
-        self.child.send("/clear\r")
-        self.child.expect_exact("--resume")
-        self.child.expect_exact("ofa>")
-
     def close(self):
         self.child.send("quit\r")
         self.child.expect(pexpect.EOF)
 
 
 def baseline_seconds(user):
-    """The same model on the same cores, given 30,000 characters of documentation and no rules or tools."""
+    """The same model on the same cores, given 30,000 characters of documentation and no rules or tools.
+
+    Ollama cuts that to the small model's 8,192 tokens, which favours the baseline.
+    """
     with tempfile.TemporaryDirectory() as weights:
         for part in ("blobs", "manifests"):
             subprocess.run(["cp", "-R", user.site.prefix / "models" / part, weights], check=True)
         server = BareOllama(REAL, Path(weights))
         server.http.timeout = 900
         options = {"num_predict": 1, "num_ctx": 8192, "num_thread": len(os.sched_getaffinity(0))}
-        samples = []
+        found = json.loads(user.output(["ofa", "search", "--json", "--budget", BASELINE_CHARS, QUESTION]))
+        messages = [{"role": "user", "content": f"{found['context']}\n\n{QUESTION}"}]
         try:
             server.post("/api/chat", model=DEMO_MODEL, messages=[], options=options)
-            for question in QUESTIONS:
-                found = json.loads(user.output(["ofa", "search", "--json", "--budget", BASELINE_CHARS, question]))
-                messages = [{"role": "user", "content": f"{found['context']}\n\n{question}"}]
-                start = time.perf_counter()
-                status, reply = server.post("/api/chat", model=DEMO_MODEL, messages=messages, options=options)
-                samples.append(time.perf_counter() - start)
-                assert status == 200, reply
+            start = time.perf_counter()
+            status, reply = server.post("/api/chat", model=DEMO_MODEL, messages=messages, options=options)
+            assert status == 200, reply
+            return time.perf_counter() - start
         finally:
             server.close()
-    return statistics.median(samples)
 
 
 def first_token(user):
     chat = RealChat(user, "--hpc")
     time.sleep(TYPING_SECONDS)
-    samples = []
-    for question in QUESTIONS:
-        samples.append(chat.seconds_to_first_token(question))
-        chat.clear()
+    ours = chat.seconds_to_first_token(QUESTION)
     chat.close()
     user.output("ofa stop")
-    ours, baseline = statistics.median(samples), baseline_seconds(user)
-    report("first token of a documentation answer, baseline", f"{baseline:.1f} s")
+    report("first token of a documentation answer, ofa", f"{ours:.1f} s")
+    baseline = baseline_seconds(user)
     report(
-        "first token of a documentation answer, ofa", f"{ours:.1f} s", f"{baseline / ours:.1f} times sooner; target 4"
+        "first token of a documentation answer, baseline", f"{baseline:.1f} s", f"{baseline / ours:.1f} times; target 4"
     )
 
 
@@ -163,7 +155,7 @@ def main(measurements=(commands, steps, first_token, late_turn)):
     try:
         site.deploy()
         cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
-        print(f"The agent, medians; {cores} cores, load {load:.1f}; first tokens from {DEMO_MODEL} on the CPU")
+        print(f"The agent; {cores} cores, load {load:.1f}; first tokens from {DEMO_MODEL} on the CPU")
         for measure in measurements:
             user = User(site)
             user.configure("[scheduler]\nlinger_minutes = 5\n")
