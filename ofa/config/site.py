@@ -97,8 +97,6 @@ _CHOICES = {
 }
 _TIMES = ("scheduler.walltime", "limits.max_time")
 _ABSOLUTE_PATHS = ("site.protected_roots", "sandbox.read_only", "sandbox.devices")
-# Only their defaults work. Ignoring another value would give a site less than it asked for.
-_NOT_BUILT = ("modules.load", "modules.cuda_rhel8", "modules.cuda_rhel9")
 _OVERRIDES = {
     "OFA_PARTITION": ("scheduler", "partition"),
     "OFA_WALLTIME": ("scheduler", "walltime"),
@@ -111,14 +109,14 @@ _OVERRIDES = {
 def load_settings(paths: Paths, environ: Mapping[str, str]) -> Settings:
     site = Settings()
     if environ.get("OFA_SITE_TOML") or paths.site_toml.exists():
-        site = _overlaid(site, read_toml(paths.site_toml), paths.site_toml)
+        site = overlaid(site, read_toml(paths.site_toml), paths.site_toml)
     settings = site
     user_file = paths.user_config / "settings.toml"
     if user_file.exists():
-        settings = _overlaid(settings, read_toml(user_file), user_file)
+        settings = overlaid(settings, read_toml(user_file), user_file)
     for variable, (table, key) in _OVERRIDES.items():
         if environ.get(variable):
-            settings = _overlaid(settings, {table: {key: environ[variable]}}, variable)
+            settings = overlaid(settings, {table: {key: environ[variable]}}, variable)
     prefixes = environ.get("OFA_PROTECTED_PREFIXES", "").replace(",", ":").split(":")
     protected = (*site.site.protected_roots, *settings.site.protected_roots, *filter(None, prefixes))
     return settings._replace(
@@ -130,14 +128,14 @@ def load_settings(paths: Paths, environ: Mapping[str, str]) -> Settings:
     )
 
 
-def _overlaid(settings: Settings, tables: dict[str, Any], origin: object) -> Settings:
+def overlaid(settings: Settings, tables: dict[str, Any], origin: object) -> Settings:
     tables = checked(tables, {name: {} for name in Settings._fields}, origin)
     changed = settings._asdict()
     servers = {**changed.pop("mcp"), **_mcp_servers(tables.get("mcp", {}), origin)}
     for name, current in changed.items():
         entries = checked(tables.get(name, {}), current._field_defaults, origin, name)
         for key, value in entries.items():
-            if problem := _problem(f"{name}.{key}", value, current._field_defaults[key]):
+            if problem := _problem(f"{name}.{key}", value):
                 raise ConfigError(f"{origin}: {name}.{key} = {value!r} {problem}.")
         changed[name] = current._replace(**entries)
     return Settings(**changed, mcp=servers)
@@ -152,11 +150,9 @@ def _mcp_servers(tables: dict[str, Any], origin: object) -> dict[str, str]:
     return servers
 
 
-def _problem(key: str, value: Any, default: object) -> str | None:
+def _problem(key: str, value: Any) -> str | None:
     if key in _CHOICES and value not in _CHOICES[key]:
         return f"is not valid. Use {' or '.join(map(repr, _CHOICES[key]))}"
-    if key in _NOT_BUILT and value != default:
-        return "is not supported by this version. Remove the key"
     if key in _TIMES and walltime.minutes(value) is None:
         return f"is not a time. Use {walltime.FORMS}"
     if key in _ABSOLUTE_PATHS and not all(map(os.path.isabs, value)):

@@ -13,11 +13,10 @@ from pathlib import Path
 from ofa.config.paths import Paths, within
 from ofa.config.site import load_settings
 from ofa.errors import ConfigError, SandboxError
+from ofa.sandbox.modules import LOADED_MARK, search_paths_with
 from ofa.sandbox.mounts import Mount, link_within
 from ofa.sandbox.view import find_view
 
-# An install holds python/, and libexec/apptainer: a link to the Apptainer that made it.
-INSTALL = Path(sys.prefix).parent
 BINDS_FILE = "binds.json"
 _PATH_VARIABLES = (
     "OFA_ROOT",
@@ -30,7 +29,7 @@ _PATH_VARIABLES = (
     "OLLAMA_MODELS",
     "SLURM_CONF",
 )
-_PREFIX_PARTS = ("bin", "etc", "lib", "libexec", "modulefiles", "prompts", "vectordb")
+_PREFIX_PARTS = ("bin", "etc", "lib", "libexec", "modulefiles", "prompts", "vectordb", "versions")
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
@@ -48,6 +47,9 @@ class Context:
             raise ConfigError("The current folder no longer exists. Change to one that does.") from None
         self.paths = Paths.find(environ)
         self.settings = load_settings(self.paths, environ)
+        # The folder of one version: python/, and libexec/apptainer, a link to the Apptainer that installed it.
+        own = Path(sys.prefix).parent
+        self.install = own if own.parent.name == "versions" else (self.paths.root / "current").resolve()
         named = {name: self.folder / environ[name] for name in _PATH_VARIABLES if environ.get(name)}
         self.protected = self._protected_paths(list(named.values()))
         self.read_only = read_only
@@ -62,12 +64,16 @@ class Context:
         self.environ = {**environ, **{name: self._trusted(environ[name]) for name in _SEARCH_PATHS if name in environ}}
         self.environ.update({name: str(path) for name, path in named.items()})
         self.environ["PATH"] = ":".join(filter(None, [self.environ.get("PATH"), os.defpath]))
+        if self.settings.modules.load and LOADED_MARK not in environ:
+            trusted = {**self.environ, "MODULEPATH": self._trusted(environ.get("MODULEPATH", ""))}
+            loaded = search_paths_with(self.settings.modules.load, trusted)
+            self.environ.update({name: self._trusted(path) for name, path in loaded.items()}, **{LOADED_MARK: "1"})
 
     def _protected_paths(self, named: list[Path]) -> list[Path]:
         paths = self.paths
         prefixes = [paths.root]
-        if (INSTALL / "libexec/apptainer").exists():
-            prefixes += [INSTALL, (INSTALL / "libexec/apptainer").resolve().parents[1]]
+        if (self.install / "libexec/apptainer").exists():
+            prefixes += [self.install.parents[1], (self.install / "libexec/apptainer").resolve().parents[1]]
         own = [prefix / part for prefix in prefixes for part in _PREFIX_PARTS]
         own += [paths.image, paths.models, paths.user_config, Path(sys.prefix), Path(__file__).parents[1]]
         own += [path for path in named if path.resolve() not in (paths.root, paths.scratch)]
@@ -95,7 +101,9 @@ class Context:
 
     def apptainer(self) -> Path:
         named = self.environ.get("OFA_APPTAINER")
-        for candidate in [named] if named else [str(INSTALL / "libexec/apptainer"), "apptainer", "singularity"]:
+        installed, on_path = [str(self.install / "libexec/apptainer")], ["apptainer", "singularity"]
+        usual = on_path + installed if self.settings.modules.load else installed + on_path
+        for candidate in [named] if named else usual:
             if found := self.find_program(candidate):
                 return Path(os.path.realpath(found))
         raise SandboxError(
@@ -105,7 +113,9 @@ class Context:
 
     def image(self) -> Path:
         if not self.paths.image.exists():
-            raise SandboxError(f"There is no image at {self.paths.image}. Run `make image`, or set OFA_IMAGE.")
+            raise SandboxError(
+                f"There is no image at {self.paths.image}. Run `ofa install PREFIX --image SIF`, or `ofa build`."
+            )
         return self.paths.image
 
     def mounts(self, unprotected: Sequence[str] = ()) -> list[Mount]:

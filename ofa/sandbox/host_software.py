@@ -9,32 +9,31 @@ from pathlib import Path
 
 from ofa.config.paths import IMAGE_ROOT, user_name, within
 from ofa.errors import SandboxError
-from ofa.sandbox.context import INSTALL, Context
+from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.own_files import generated_file
 from ofa.sandbox.stubs import STUB_COMMANDS, STUBS
 
-_SYSTEM = ("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64")
+SYSTEM_FOLDERS = ("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64")
 _MOUNT_POINTS = ("dev", "proc", "sys", "tmp", "var/tmp", "empty")
 # Where the module system is and how it is set up. What it has loaded is loaded anew, inside.
 MODULE_VARIABLES = ("MODULESHOME", "MODULEPATH", "MODULERCFILE", "LMOD_*")
-_LOAD_MODULES = 'module try-load $1 >&2; shift; exec "$@"'
 
 
 def root(context: Context) -> Path:
     """Empty, so that only what is bound can be seen."""
     folder = context.paths.state_folder("root")
-    for name in (*_MOUNT_POINTS, *_SYSTEM):
+    for name in (*_MOUNT_POINTS, *SYSTEM_FOLDERS):
         (folder / name.lstrip("/")).mkdir(parents=True, exist_ok=True)
     return folder
 
 
 def mounts(context: Context) -> list[Mount]:
-    python = INSTALL / "python"
+    python = context.install / "python"
     stub = python / STUBS.name / "sbatch"
     if not stub.exists():
         raise SandboxError('sandbox.software = "host" needs a launcher that `ofa install` made. Use that one.')
-    found = [Mount(Path(name).resolve(), Path(name)) for name in _SYSTEM if os.path.isdir(name)]
+    found = [Mount(Path(name).resolve(), Path(name)) for name in SYSTEM_FOLDERS if os.path.isdir(name)]
     trees = [*found, *(folder for folder in context.view.folders if not folder.writable)]
     # Some sites keep homes below /usr or /opt.
     private = [path for path in (context.paths.home, context.paths.scratch) if path.exists()]
@@ -43,14 +42,6 @@ def mounts(context: Context) -> list[Mount]:
     programs = [Path(path).resolve() for path in map(context.find_program, STUB_COMMANDS) if path]
     covers += [Mount(stub.resolve(), target) for target in _seen_at(programs, trees)]
     return [*found, *covers, *_account_files(context), Mount(python.resolve(), IMAGE_ROOT / "python")]
-
-
-def with_loaded_modules(words: Sequence[str], environ: Mapping[str, str]) -> list[str]:
-    """Loading them again gives their variables without any of the user's own."""
-    modules = [name for name in environ.get("LOADEDMODULES", "").split(":") if name.partition("/")[0] != "assistant"]
-    if not any(modules) or "MODULESHOME" not in environ:
-        return list(words)
-    return ["/bin/bash", "--norc", "-c", _LOAD_MODULES, "ofa", " ".join(modules), *words]
 
 
 def environment(environ: Mapping[str, str]) -> dict[str, str]:

@@ -18,6 +18,7 @@ from ofa.sandbox.apptainer import has_network_namespaces, is_setuid
 from ofa.sandbox.container import Container, Streams
 from ofa.sandbox.context import Context
 from ofa.sandbox.gpu import NO_GPUS, Gpus, visible_gpus
+from ofa.sandbox.modules import after_loading, loaded_modules, modules_for_release
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.own_files import hosts_file, temporary_folder
 from ofa.sandbox.stubs import BROKER_SOCKET, STUBS
@@ -93,8 +94,8 @@ def confined(context: Context, command: Command, network: bool = False) -> Comma
 
 def users_command(context: Context, words: Sequence[str], own_terminal: bool = False, network: bool = False) -> Command:
     """In the project, with the user's modules."""
-    if context.settings.sandbox.software == "host":
-        words = host_software.with_loaded_modules(words, context.environ)
+    if context.settings.sandbox.software == "host" and "MODULESHOME" in context.environ:
+        words = after_loading([*loaded_modules(context.environ), *modules_for_release(context.settings.modules)], words)
     folder = str(context.view.project or WORKBENCH_HOME)
     return confined(context, Command(words, workbench_environment(context), folder, own_terminal=own_terminal), network)
 

@@ -16,7 +16,7 @@ from ofa.errors import SlurmError
 from ofa.sandbox.context import Context
 from ofa.slurm.grammar import Grammar, Options, array_size, most_nodes
 from ofa.slurm.ledger import DAY_SECONDS, Ledger, QueuedJob
-from ofa.slurm.limits import check_limits, check_request, gpu_count
+from ofa.slurm.limits import check_limits, check_request, gpu_count, gpus_in_gres
 from ofa.slurm.programs import Slurm
 from ofa.slurm.request import ADMITTED
 
@@ -87,7 +87,7 @@ class Admission:
         if options.get("exclusive", "") is not None:
             return options
         listing = self._slurm.output("sinfo", [f"--partition={','.join(job.partitions)}", "--noheader", "--format=%G"])
-        counts = [gpu_count({"gres": re.sub(r"\(.*?\)", "", line)}, 1) for line in listing.split()]
+        counts = list(map(gpus_in_gres, listing.split()))
         likely = max if gpu_count(options, 1) else min
         nodes = max(job.nodes, most_nodes(options))
         return {"nodes": str(nodes), "gpus": str(max(likely(counts, default=0) * nodes, gpu_count(options, nodes)))}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -55,9 +54,9 @@ class Desk:
 
     @functools.cached_property
     def _temporary_folder(self) -> str:
-        configuration = self.slurm.output("scontrol", ["show", "config"])
-        found = dict(re.findall(r"(?m)^(PMIxCliTmpDirBase|TmpFS) *= (/.*)$", configuration))
-        return str(found.get("PMIxCliTmpDirBase") or found.get("TmpFS", "/tmp"))
+        settings = self.slurm.configuration()
+        folders = (settings.get(name, "") for name in ("PMIxCliTmpDirBase", "TmpFS"))
+        return next((folder for folder in folders if folder.startswith("/")), "/tmp")
 
     def submitted(self, caller: Caller, job_id: str) -> None:
         caller.job_id = job_id

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from ofa.errors import SlurmError, exit_status
+from ofa.sandbox.modules import after_loading, modules_for_release
 from ofa.sandbox.mounts import Mount
 from ofa.slurm.ledger import Ledger, Meter
 from ofa.slurm.limits import check_limits
@@ -55,6 +56,8 @@ def _run_script(runner: Runner) -> int:
     with (runner.spool / SCRIPT).open("rb") as script:
         interpreter = os.fsdecode(script.readline())[2:].strip().split(None, 1)
     words = [*interpreter, str(_SCRIPT_INSIDE), *runner.request.words[1:]]
+    if runner.context.settings.sandbox.software == "host":  # this node's release may not be the login node's
+        words = after_loading(modules_for_release(runner.context.settings.modules), words)
     meter = Meter(runner.context)
     runner.add_service(meter.keep_ticking)
     try:

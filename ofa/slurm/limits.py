@@ -57,11 +57,15 @@ def gpu_count(options: Options, nodes: int) -> int:
     def total(name: str) -> int:
         return sum(int(entry.rpartition(":")[2]) for entry in (options.get(name) or "0").split(","))
 
-    by_gres = 0
-    for entry in (options.get("gres") or "").lower().split(","):
-        if match := re.fullmatch(r"(?:gres:)?gpu(?::.*?)??(?::([0-9]+)([kmgtp]?))?", entry.strip()):
-            by_gres += int(match[1] or 1) * (1024 if match[2] else 1)
+    by_gres = gpus_in_gres(options.get("gres") or "")
     tasks = max(total("ntasks"), total("ntasks-per-node") * nodes, nodes)
     shared = math.ceil(tasks / total("ntasks-per-gpu")) if total("ntasks-per-gpu") else 0
     per_node = max(by_gres, total("gpus-per-node"), total("gpus-per-socket") * total("sockets-per-node"))
     return max(total("gpus"), per_node * nodes, total("gpus-per-task") * tasks, shared)
+
+
+def gpus_in_gres(gres: str) -> int:
+    """As --gres takes it, or as sinfo prints it: gpu:a100:4(S:0-1),tmp:9."""
+    entries = re.sub(r"\(.*?\)", "", gres.lower()).split(",")
+    found = [re.fullmatch(r"(?:gres[:/])?gpu(?::.*?)??(?::([0-9]+)([kmgtp]?))?", entry.strip()) for entry in entries]
+    return sum(int(match[1] or 1) * (1024 if match[2] else 1) for match in found if match)

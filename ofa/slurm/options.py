@@ -43,7 +43,7 @@ _HELP = _all(None, "help usage version/V")
 _RESOURCES = [
     *_all(COUNT, "ntasks/n cpus-per-task/c cpus-per-gpu mincpus threads-per-core cores-per-socket"),
     *_all(COUNT, "ntasks-per-node ntasks-per-core ntasks-per-socket ntasks-per-gpu sockets-per-node"),
-    *_all(COUNT, "core-spec/S thread-spec"),
+    *_all(COUNT, "core-spec/S thread-spec segment"),
     *_all(NODE_COUNT, "nodes/N"),
     *_all(SIZE, "mem mem-per-cpu mem-per-gpu tmp"),
     *_all(DURATION, "time/t time-min"),
@@ -54,6 +54,7 @@ _RESOURCES = [
     *_all(WORDS, "nodelist/w exclude/x switches network mail-type signal acctg-freq"),
     *_all(LINE, "job-name/J comment"),
     *_all(WORDS, "exclusive no-kill/k", optional=True),
+    *_all(COUNT, "oom-kill-step resv-ports", optional=True),
     *_all(SIGNED, "nice", optional=True),
     *_all(None, "oversubscribe/s overcommit/O contiguous spread-job use-min-nodes verbose/v test-only"),
     *_all(LINE, "output/o error/e input/i chdir/D", local=True),
@@ -128,6 +129,8 @@ ALIASES = {
     "cpu_bind": "cpu-bind",
     "job": "jobs",
     "users": "user",
+    "partitions": "partition",
+    "accounts": "account",
     "jobname": "name",
     "fields": "format",
 }

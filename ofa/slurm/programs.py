@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
 
 from ofa.errors import SlurmError
 from ofa.sandbox.context import Context
+from ofa.sandbox.modules import LOADED_MARK
 from ofa.sandbox.view import BIND_VARIABLES
 from ofa.sandbox.workbench import HOST_ONLY_VARIABLES
 
@@ -26,6 +28,7 @@ _KEPT = (
     "SLURM_CONF",
     "SLURM_CONF_SERVER",
     "OFA_APPTAINER",
+    LOADED_MARK,
     "OFA_MODELS_JSON",
     "OFA_PROTECTED_PREFIXES",
     *BIND_VARIABLES,
@@ -70,6 +73,9 @@ class Slurm:
         if "SLURM_CONF" in self.environment or os.path.exists("/etc/slurm/slurm.conf"):
             return True
         return b"configuration source" not in self.run("scontrol", ["ping"]).stderr
+
+    def configuration(self) -> dict[str, str]:
+        return dict(re.findall(r"(?m)^(\w+) *= (.*)$", self.output("scontrol", ["show", "config"])))
 
     def run(self, name: str, arguments: Sequence[str], stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         self._places.acquire()

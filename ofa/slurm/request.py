@@ -111,9 +111,11 @@ def expand_name(pattern: str, environ: Mapping[str, str]) -> str:
     numbers = {
         "A": environ.get("SLURM_ARRAY_JOB_ID", job),
         "a": environ.get("SLURM_ARRAY_TASK_ID", "4294967294"),
+        "b": environ.get("SLURM_ARRAY_TASK_ID", "4")[-1],
         "j": job,
         "J": f"{job}.{step}" if step else job,
         "n": environ.get("SLURM_NODEID", "0"),
+        "r": environ.get("SLURM_RESTART_COUNT", "0"),
         "t": environ.get("SLURM_PROCID", "0"),
         **({"s": step} if step else {}),
     }

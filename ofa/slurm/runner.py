@@ -32,6 +32,7 @@ from ofa.wire import in_background
 _ADMISSION_SECONDS = 120
 # The workbench opens the job's files, so a link among them leads nowhere outside it.
 _REDIRECT = """
+for log in "$2" "$3"; do [[ $log != */* || -d ${log%/*}/ ]] || /bin/mkdir -p -- "${log%/*}"; done
 [[ $4 || -z $2 ]] || : >"$2" || exit 1
 [[ $4 || -z $3 ]] || : >"$3" || exit 1
 [[ -z $1 ]] || exec <"$1" || exit 1

@@ -70,7 +70,6 @@ def test_the_script_is_copied_and_outlives_the_caller(user):
 
 
 def test_arrays_dependencies_and_log_names(user):
-    user.mkdir(user.project / "logs")
     array = submit(user, "sbatch --parsable -a 1-5:2%2 -J my -o logs/%x_%A_%2a.o --wrap 'echo $SLURM_ARRAY_TASK_ID'")
     user.inside(f"sbatch -W -d afterok:{array} -D logs -o all -e err --wrap 'cat my_*; echo oops >&2'")
     assert user.read("logs/all") == "1\n3\n5\n" and user.read("logs/err") == "oops\n"

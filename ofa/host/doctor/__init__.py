@@ -1,0 +1,1 @@
+"""ofa doctor: trying each part of a deployment."""

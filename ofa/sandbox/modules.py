@@ -1,0 +1,50 @@
+"""The site's environment modules: those that ofa itself needs, and those that a workbench starts with."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ofa.config.site import Modules
+from ofa.errors import ConfigError
+
+# Set once modules.load has had its effect, which jobs then inherit.
+LOADED_MARK = "OFA_MODULES_LOADED"
+_TAKEN = ("PATH", "LD_LIBRARY_PATH")
+_LOAD_INSIDE = 'module try-load $1 >&2; shift; exec "$@"'
+_LOAD_ON_HOST = '. "$MODULESHOME/init/bash" && module load "$@" >&2 && printf "%s\\0" "$PATH" "$LD_LIBRARY_PATH"'
+
+
+def search_paths_with(names: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
+    """PATH and LD_LIBRARY_PATH once the modules are loaded. `environ` must lead to no file of a workbench's."""
+    if "MODULESHOME" not in environ:
+        raise ConfigError("modules.load is set, but this shell has no module system. Start ofa from a login shell.")
+    given = {name: environ[name] for name in (*_TAKEN, "HOME", "MODULESHOME", "MODULEPATH") if name in environ}
+    command = ["/bin/bash", "--norc", "-c", _LOAD_ON_HOST, "ofa", *names]
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env=given, check=False)
+    if result.returncode:
+        said = " ".join(result.stderr.decode(errors="replace").split())[:300]
+        raise ConfigError(f"`module load {' '.join(names)}` failed: {said.rstrip('.')}. Correct modules.load.")
+    return dict(zip(_TAKEN, os.fsdecode(result.stdout).split("\0")))
+
+
+def loaded_modules(environ: Mapping[str, str]) -> list[str]:
+    """Loading them again, inside, gives their variables without any of the user's own."""
+    names = environ.get("LOADEDMODULES", "").split(":")
+    return [name for name in names if name and name.partition("/")[0] != "assistant"]
+
+
+def modules_for_release(modules: Modules, release_file: Path = Path("/etc/os-release")) -> list[str]:
+    by_release = {"8": modules.cuda_rhel8, "9": modules.cuda_rhel9}
+    if not any(by_release.values()):
+        return []
+    release = re.search(r'(?m)^PLATFORM_ID="?platform:el([0-9]+)', release_file.read_text())
+    return by_release.get(release[1], "").split() if release else []
+
+
+def after_loading(names: Sequence[str], words: Sequence[str]) -> list[str]:
+    """For a workbench with the host's software."""
+    return ["/bin/bash", "--norc", "-c", _LOAD_INSIDE, "ofa", " ".join(names), *words] if names else list(words)

@@ -1,0 +1,65 @@
+import tomllib
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ofa.config.site import Modules, Settings, overlaid
+from ofa.host.doctor import trials
+from ofa.host.survey import Proposal, survey
+from ofa.host.wizard import filled_in
+from ofa.sandbox.context import Context
+from ofa.sandbox.modules import modules_for_release
+
+SOURCE = Path(__file__).parents[2]
+TEMPLATE = (SOURCE / "site.toml").read_text()
+
+
+@pytest.mark.parametrize("name", ["nvidia-cluster", "cray-amd", "workstation"])
+def test_each_example_site_is_valid(name):
+    tables = tomllib.loads((SOURCE / f"examples/sites/{name}.toml").read_text())
+    assert overlaid(Settings(), tables, name) != Settings()
+
+
+@given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\x7f")))
+def test_whatever_is_typed_stays_one_value(text):
+    written = filled_in(TEMPLATE, [Proposal("site.name", text, ""), Proposal("sandbox.read_only", [text], "")])
+    tables = {name: table for name, table in tomllib.loads(written).items() if table}
+    assert tables == {"site": {"name": text}, "sandbox": {"read_only": [text]}}
+
+
+def with_programs(top, **scripts):
+    for name, script in scripts.items():
+        (top / name).write_text(f"#!/bin/sh\n{script}\n")
+        (top / name).chmod(0o755)
+    return {"HOME": str(top / "home"), "PATH": str(top), "SLURM_CONF": str(top / "none")}
+
+
+def test_the_model_is_kept_from_debug_down_and_cpu_partitions(tmp_path):
+    rows = [
+        "up|short*|2000|(null)|240000|4:00:00",
+        "up|debug|200|gpu:h100:4(S:0-1)|360000|1:00:00",
+        "down|old|900|gpu:v100:2|100000|infinite",
+        "up|gpu|130|gpu:h100:4(S:0-1),tmp:9|360000+|2-00:00:00",
+    ]
+    listing = "echo '{}'".format("\n".join(rows))
+    environ = with_programs(tmp_path, salloc="", scontrol="echo 'ClusterName = big'", sinfo=listing)
+    proposed = {each.key: each.value for each in survey(Context(environ, Path("/")))}
+    assert (proposed["scheduler.partition"], proposed["scheduler.mem"]) == ("gpu", "90000M")
+    assert proposed["limits.max_nodes"] == 16 and "scheduler.account_discovery" not in proposed
+
+
+@pytest.mark.parametrize(
+    ("release", "loaded"), [('PLATFORM_ID="platform:el8"', ["a"]), ("PLATFORM_ID=platform:el9", ["b"]), ("ID=sles", [])]
+)
+def test_the_cuda_module_follows_the_nodes_release(tmp_path, release, loaded):
+    (tmp_path / "os-release").write_text(f"NAME=x\n{release}\n")
+    assert modules_for_release(Modules((), "a", "b"), tmp_path / "os-release") == loaded
+
+
+def test_doctor_gives_up_on_a_runtime_that_hangs(tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "START_SECONDS", 0.2)
+    environ = with_programs(tmp_path, apptainer="/bin/sleep 1000 & wait")
+    with pytest.raises(trials.Failed, match="squashfuse hangs"):
+        trials.Trials({**environ, "OFA_IMAGE": __file__}).fuse()
