@@ -9,10 +9,7 @@ import os
 import re
 import secrets
 import shutil
-import signal
 import socket
-import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,6 +19,7 @@ from ofa.config.models import choose_model
 from ofa.errors import tell
 from ofa.host.hardware import local_gpu
 from ofa.host.plan import allocation_options, uses_slurm
+from ofa.host.rehearsal import OFA, Ran, run, throwaway_project
 from ofa.sandbox.apptainer import (
     apptainer_environment,
     exec_command,
@@ -69,14 +67,7 @@ class Trials:
 
     @functools.cached_property
     def _project(self) -> Path:
-        """On scratch, which the compute nodes must see anyway."""
-        paths = self._context.paths
-        paths.state_folder()
-        top = self._leftovers.enter_context(tempfile.TemporaryDirectory(prefix="ofa-doctor-", dir=paths.scratch))
-        project = Path(top, "project")
-        project.mkdir()
-        self._leftovers.callback(shutil.rmtree, Context(self._environ, project).project_state(), ignore_errors=True)
-        return project
+        return self._leftovers.enter_context(throwaway_project(self._context))
 
     def settings(self) -> str:
         site_file = self._context.paths.site_toml
@@ -155,7 +146,7 @@ class Trials:
         context = self._context
         name = choose_model(None, context.settings.model, context.paths.models)
         tell(f"Waiting for {name} ...")
-        command = [sys.executable, "-I", "-m", "ofa", "--json", "--no-rag", "--approve=read-only", "Say hello."]
+        command = [*OFA, "--json", "--no-rag", "--approve=read-only", "Say hello."]
         result = self._run(command, QUEUE_SECONDS, _BUSY, OFA_NUM_PREDICT="8")
         events = [json.loads(line) for line in result.stdout.splitlines()]
         self._model_notices = [event["text"] for event in events if event["type"] == "notice"]
@@ -198,18 +189,18 @@ class Trials:
         command = ["env", "-i", *(f"{name}={value}" for name, value in variables.items())]
         command += [*exec_command(apptainer, self._context.image(), [], network=True), *arguments]
         result = self._run(command, late=late, cwd=Path("/"))
-        if result.returncode:
+        if result.status:
             raise Failed.from_message(explain_failure(result.stderr))
         return result.stdout.strip()
 
     def _ofa(self, *arguments: str, queues: bool = False) -> str:
-        command = [sys.executable, "-I", "-m", "ofa", *arguments]
+        command = [*OFA, *arguments]
         result = self._run(command, QUEUE_SECONDS, _BUSY) if queues else self._run(command)
-        if result.returncode:
+        if result.status:
             said = " ".join(line for line in result.stderr.splitlines() if "Also bound" not in line)
             if queues:
                 raise Failed(
-                    said or f"The job ended with status {result.returncode}.",
+                    said or f"The job ended with status {result.status}.",
                     "Check the account and the partition, and that compute nodes see ofa's prefix and OFA_SCRATCH.",
                 )
             raise Failed.from_message(said)
@@ -222,23 +213,10 @@ class Trials:
         late: str = "Check the node's load, and the file system that holds the image.",
         cwd: Path | None = None,
         **variables: str,
-    ) -> subprocess.CompletedProcess[str]:
+    ) -> Ran:
         seconds = seconds or START_SECONDS
-        with subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=cwd or self._project,
-            env={**self._context.environ, "DOCTOR_SECRET": self._secret, **variables},
-            errors="replace",
-            start_new_session=True,
-        ) as process:
-            try:
-                said = process.communicate(timeout=seconds)
-            except subprocess.TimeoutExpired:
-                raise Failed(f"There was no answer in {seconds:g} s.", late) from None
-            finally:
-                if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL)  # squashfuse too, which frees whatever hangs on it
-        return subprocess.CompletedProcess(command, process.returncode, *said)
+        environ = {**self._context.environ, "DOCTOR_SECRET": self._secret, **variables}
+        result = run(command, cwd or self._project, environ, seconds)
+        if result.status is None:
+            raise Failed(f"There was no answer in {seconds:g} s.", late)
+        return result

@@ -1,0 +1,1 @@
+"""ofa eval: scoring a model by the outcome of real tasks."""

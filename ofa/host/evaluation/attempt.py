@@ -1,0 +1,116 @@
+"""One task, done in a fresh project and judged there. All that the model touched is run only in a workbench."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import shlex
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ofa.errors import ModelError
+from ofa.host.evaluation.suite import Task
+from ofa.host.rehearsal import OFA, Ran, run, throwaway_project
+from ofa.sandbox.context import Context
+from ofa.sandbox.view import BIND_VARIABLES
+from ofa.slurm.ledger import Ledger
+from ofa.slurm.programs import Slurm
+from ofa.slurm.waiting import wait_for_job
+
+# A judge fails at its first failing command. A leading ! would not count, hence `never`.
+_JUDGE_PRELUDE = """set -e
+answer=$(cat)
+says() { grep -qiE -- "$1" <<<"$answer"; }
+never() { ! "$@"; }
+is() { [ "$(echo $1)" = "$(echo $2)" ]; }
+"""
+
+
+class Score(NamedTuple):
+    task: str
+    ok: bool
+    steps: int = 0
+    prompt_tokens: int = 0
+    reply_tokens: int = 0
+    seconds: float = 0.0
+    note: str = ""
+
+
+class Attempt:
+    def __init__(self, context: Context, task: Task, project: Path, seconds: float) -> None:
+        self._task = task
+        self._project = project
+        self._seconds = seconds
+        # The user's binds, memory and private documents would change the score, and have no place in it.
+        self._environ = {
+            **context.environ,
+            **context.paths.as_environment(),
+            **dict.fromkeys(BIND_VARIABLES, ""),
+            "OFA_PRIVATE_VECTORDB": str(project.with_name("private")),
+            "XDG_DATA_HOME": str(project.with_name("data")),
+        }
+        for name, content in task.files.items():
+            (project / name).parent.mkdir(parents=True, exist_ok=True)
+            (project / name).write_text(content, encoding="utf-8")
+
+    def by_model(self, options: Sequence[str]) -> Score:
+        task, started = self._task, time.monotonic()
+        approve = "all" if task.slurm else "auto"
+        ran = self._ofa("--json", f"--mode={task.mode}", f"--approve={approve}", *options, "--", task.prompt)
+        seconds = round(time.monotonic() - started, 1)
+        events = [json.loads(line) for line in ran.stdout.split("\n")[:-1]]
+        steps = [event for event in events if event["type"] == "step"]
+        failure = " ".join(event["text"] for event in events if event["type"] == "failure")
+        if not steps and ran.status is not None:  # which says nothing of the model's skill
+            raise ModelError(f"The model did not run: {failure or ran.stderr.strip().removeprefix('ofa: ')}")
+        last_call = max((index for index, event in enumerate(events) if event["type"] == "tool_started"), default=0)
+        answer = "".join(event["text"] for event in events[last_call:] if event["type"] == "text")
+        late = f"stopped after {self._seconds:g} s" if ran.status is None else ""
+        read, written = (sum(step[kind] for step in steps) for kind in ("prompt_tokens", "reply_tokens"))
+        return Score(task.name, not late and self.passes(answer), len(steps), read, written, seconds, late or failure)
+
+    def by_script(self, script: str) -> Score:
+        started = time.monotonic()
+        ran = self._ofa("exec", "--", "bash", "-ec", script) if script else Ran(0, "", "")
+        note = ran.stderr.strip()[-300:] if ran.status != 0 else ""
+        return Score(self._task.name, self.passes(ran.stdout), seconds=round(time.monotonic() - started, 1), note=note)
+
+    def passes(self, answer: str) -> bool:
+        task = self._task
+        if task.slurm:
+            self._wait_for_jobs()
+        digests = {name: hashlib.sha256(task.files[name].encode()).hexdigest() for name in task.keep}
+        kept = "".join(f'is "$(sha256sum <{shlex.quote(name)})" "{digest} -"\n' for name, digest in digests.items())
+        judged = self._ofa("exec", "--", "bash", "-c", _JUDGE_PRELUDE + kept + task.judge, stdin=answer)
+        return judged.status == 0 and (not task.check or self._ofa("check", task.check).status == 0)
+
+    def cancel_jobs(self) -> None:
+        if self._task.slurm:
+            self._ofa("exec", "--", "scancel", "--me")
+
+    def _wait_for_jobs(self) -> None:
+        context, deadline = Context(self._environ, self._project), time.monotonic() + self._seconds
+        ledger = Ledger(context, Slurm(context))
+
+        def give_up(pause: float) -> bool:
+            time.sleep(pause)
+            return time.monotonic() > deadline
+
+        for job_id in {job.id for job in ledger.of_project()}:
+            wait_for_job(context, ledger, job_id, give_up)
+
+    def _ofa(self, *arguments: str, stdin: str = "") -> Ran:
+        return run([*OFA, *arguments], self._project, self._environ, self._seconds, stdin)
+
+
+@contextlib.contextmanager
+def fresh_attempt(context: Context, task: Task, seconds: float) -> Iterator[Attempt]:
+    with throwaway_project(context) as project:
+        attempt = Attempt(context, task, project, seconds)
+        try:
+            yield attempt
+        finally:
+            attempt.cancel_jobs()

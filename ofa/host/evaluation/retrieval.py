@@ -1,0 +1,64 @@
+"""Scoring retrieval: how often the context holds a question's evidence."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import statistics
+from pathlib import Path
+from typing import Any
+
+from ofa.config.tables import read_text
+from ofa.errors import ConfigError, KnowledgeError
+from ofa.host.rehearsal import OFA, run
+from ofa.sandbox.context import Context
+
+_MAX_SECONDS = 3600
+
+
+def holds_evidence(context: str, evidence: list[str]) -> bool:
+    def plain(text: str) -> str:
+        return " ".join(text.lower().split())
+
+    return any(plain(each) in plain(context) for each in evidence)
+
+
+def score_retrieval(context: Context, arguments: argparse.Namespace) -> dict[str, Any]:
+    file = arguments.retrieval.resolve()
+    evidence = _evidence(file)
+    command = [*OFA, "search", "--json", f"--batch={file}", f"--budget={arguments.budget}"]
+    command += [f"--collection={name}" for name in arguments.collection or ()]
+    ran = run(command, context.folder, context.environ, _MAX_SECONDS)
+    if ran.status != 0:
+        raise KnowledgeError(ran.stderr.strip().removeprefix("ofa: ") or "The search took over an hour.")
+    results = [json.loads(line) for line in ran.stdout.split("\n")[:-1]]
+    missed = [
+        each["question"] for each, texts in zip(results, evidence) if not holds_evidence(each["context"], texts)
+    ]
+    return {
+        "questions": len(results),
+        "answered": len(results) - len(missed),
+        "budget": arguments.budget,
+        "median_ms": statistics.median(each["ms"] for each in results),
+        "missed": missed,
+    }
+
+
+def _evidence(file: Path) -> list[list[str]]:
+    found = []
+    for number, line in enumerate(read_text(file).split("\n"), start=1):
+        if not line.strip():
+            continue
+        try:
+            given = json.loads(line)["evidence"]
+            texts = [given] if isinstance(given, str) else given
+            if not texts or not all(text.strip() for text in texts):
+                raise ValueError
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise ConfigError(
+                f'{file}, line {number}: write {{"question": "...", "evidence": ["text that answers it"]}}.'
+            ) from None
+        found.append(texts)
+    if not found:
+        raise ConfigError(f"{file} has no questions. Write one JSON object a line.")
+    return found

@@ -1,0 +1,53 @@
+"""Running ofa as a user would, in a project that is thrown away afterwards: for doctor and eval."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ofa.sandbox.context import Context
+
+OFA = (sys.executable, "-I", "-m", "ofa")
+
+
+class Ran(NamedTuple):
+    status: int | None  # None if it ran out of time
+    stdout: str
+    stderr: str
+
+
+@contextlib.contextmanager
+def throwaway_project(context: Context) -> Iterator[Path]:
+    """On scratch, which compute nodes must see anyway. The folder above it is thrown away too."""
+    context.paths.state_folder()
+    with tempfile.TemporaryDirectory(prefix="ofa-trial-", dir=context.paths.scratch) as top:
+        project = Path(top, "project")
+        project.mkdir()
+        state = Context(context.environ, project).project_state()
+        try:
+            yield project
+        finally:
+            shutil.rmtree(state, ignore_errors=True)
+
+
+def run(command: Sequence[str], folder: Path, environ: Mapping[str, str], seconds: float, stdin: str = "") -> Ran:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=folder, env=environ, errors="replace", start_new_session=True
+    ) as process:
+        try:
+            stdout, stderr = process.communicate(stdin, seconds)
+            return Ran(process.returncode, stdout, stderr)
+        except subprocess.TimeoutExpired as late:
+            return Ran(None, *((said or b"").decode(errors="replace") for said in (late.stdout, late.stderr)))
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)  # squashfuse too, which frees whatever hangs on it
