@@ -1,0 +1,27 @@
+"""The VS Code extension's stage of the build."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+from ofa.host.build.workshop import Workshop
+
+_NODE = "nodejs=22"
+_SOURCES = ("src", "test", ".npmrc", "README.md", "biome.json", "package.json", "package-lock.json", "tsconfig.json")
+
+
+def build_extension(workshop: Workshop) -> Path:
+    node = workshop.stage("node", "Installing Node.js", [_NODE], lambda folder: workshop.conda_create(folder, _NODE))
+    sources = [workshop.source / "vscode" / name for name in _SOURCES]
+
+    def package(folder: Path) -> None:
+        folder.mkdir()
+        for path in sources:
+            (shutil.copytree if path.is_dir() else shutil.copyfile)(path, folder / path.name)
+        npm = ["env", f"--chdir={folder}", f"PATH={node}/bin:{os.environ['PATH']}", "npm"]
+        workshop.run(*npm, "ci", "--ignore-scripts")
+        workshop.run(*npm, "run", "package")
+
+    return workshop.stage("vscode", "Packaging the VS Code extension", sources, package) / "ofa.vsix"
