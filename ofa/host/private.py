@@ -44,6 +44,7 @@ def private(arguments: argparse.Namespace) -> int:
     session = {"model": model, "model_socket": str(_MODEL_FOLDER / model_socket.name), "requests": theirs.fileno()}
     mounts.append(Mount(model_socket.parent, _MODEL_FOLDER))
     unused: dict[str, object] = {"parameters": {}, "state": "/nowhere", "project": None, "folders": {}}
+    unused["has_slurm"] = False
     return run_agent(context, argv, mounts, session={**unused, **session}, shared=[theirs])
 
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 Syntax = Literal["markdown", "rst", "latex", "code", "prose"]
 HEADING_SEPARATOR = " > "
-_MARKUP = re.compile(r"[|`*#]+|[-_=:.]{3,}")
 
 
 class Part(NamedTuple):
@@ -33,5 +31,4 @@ class Passage(NamedTuple):
         """The nearest folder and the file's name often say which cluster or class a passage is about."""
         path = PurePosixPath(source)
         place = " ".join([*path.parts[1:-1][-2:], path.stem])
-        # Markup means little to the embedder, and would take a tenth of its time.
-        return _MARKUP.sub(" ", f"{place}: {self.heading}\n{self.lead}\n{self.text}")
+        return f"{place}: {self.heading}\n{self.lead}\n{self.text}"

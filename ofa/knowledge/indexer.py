@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,6 +18,7 @@ from ofa.knowledge.dense import write_dense
 from ofa.knowledge.document import Part
 from ofa.knowledge.embedder import Embedder
 from ofa.knowledge.generations import work_folder
+from ofa.knowledge.gist import gist
 from ofa.knowledge.pdf import PdfReader
 from ofa.knowledge.readers import read_document
 from ofa.knowledge.scan import SECRET, File
@@ -59,8 +60,8 @@ class Indexer:
             files += bool(store.add(file, passages(file.parts)))
             if file.notes:
                 notes[file.name] = file.notes
-        keys = [self._vectors.key(text) for text in store.searched_texts()]
-        embedded = self._embed(keys, store.searched_texts)
+        keys = [self._vectors.key(gist(text)) for text in store.searched_texts()]
+        embedded = self._embed(keys, store.searched_texts())
         if keys:
             self._vectors.write(folder / VECTORS, keys)
             vectors = map_vectors(folder / VECTORS, self._embedder.dimensions)["vector"]
@@ -72,7 +73,7 @@ class Indexer:
         """One job's part of the files, into a journal that the next `build` finds."""
         share = list(self._refresh.scan.files.values())[index::count]
         texts = [each.searched_text(file.name) for file in self._files(share) for each in passages(file.parts)]
-        return self._embed([self._vectors.key(text) for text in texts], lambda: texts)
+        return self._embed([self._vectors.key(gist(text)) for text in texts], texts)
 
     def _files(self, wanted: Sequence[File]) -> Iterator[StoredFile]:
         stamps: Mapping[str, str] = self._stored.stamps() if self._stored else {}
@@ -94,13 +95,13 @@ class Indexer:
             return [], [str(error)]
         return ([], [SECRET]) if any(_PRIVATE_KEY.search(part.text) for part in parts) else (parts, notes)
 
-    def _embed(self, keys: Sequence[bytes], texts: Callable[[], Iterable[str]]) -> int:
+    def _embed(self, keys: Sequence[bytes], texts: Iterable[str]) -> int:
         new = {key: number for number, key in enumerate(keys) if key not in self._vectors}
         if len(new) > _WORTH_A_JOB and "SLURMD_NODENAME" not in os.environ:
             faster = "run this inside a job" if self._options.private else "use `ofa index --slurm 8`"
             tell(f"{len(new)} passages are new. To go faster, press Ctrl-C and {faster}: no work is lost.")
         numbers = set(new.values())
-        wanted = (text for number, text in enumerate(texts()) if number in numbers)
+        wanted = (gist(text) for number, text in enumerate(texts) if number in numbers)
         vectors = self._progress(self._embedder.passages(wanted, self._options.threads), len(new), "embedding")
         self._vectors.add(zip((keys[number] for number in sorted(numbers)), vectors, strict=True))
         return len(new)

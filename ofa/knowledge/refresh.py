@@ -18,7 +18,7 @@ from ofa.knowledge.scan import Scan
 
 _MAX_NAMES_SHOWN = 50
 _READERS = ("pdf", "readers", "webpages")
-_CUTTERS = ("chunking", "dense", "document", "outline", "terms")
+_CUTTERS = ("chunking", "dense", "document", "gist", "outline", "terms")
 
 
 class Options(NamedTuple):
