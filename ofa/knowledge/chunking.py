@@ -16,6 +16,7 @@ _CODE_CHARS = 600
 MAX_CHARS = 2 * _CODE_CHARS
 _SHORT_CHARS = 120
 _LISTING = ("```", "~~~")
+_INTRODUCTION = re.compile(r".*:\**$|(!!!|\?\?\?)\+? ")
 
 # Markup that costs room in the context and tells a model nothing. Code spans come first, to be kept.
 _NOISE = re.compile(
@@ -34,7 +35,7 @@ def passages(parts: Sequence[Part]) -> Iterator[Passage]:
     for part in parts:
         target = _CODE_CHARS if part.syntax == "code" else _PROSE_CHARS
         pieces = (piece for block in _blocks(part) for piece in _cut(block, target))
-        for passage in _joined(pieces, target):
+        for passage in _joined(_introduced(pieces, target), target):
             yield passage._replace(
                 first_line=passage.first_line + offset, last_line=passage.last_line + offset, page=part.page
             )
@@ -99,21 +100,39 @@ def _break_after(text: str, earliest: int, latest: int) -> int:
     return text.rfind(" ", earliest, latest) + 1 or latest
 
 
-def _joined(pieces: Iterable[Passage], target: int) -> Iterator[Passage]:
+def _introduced(pieces: Iterable[Passage], target: int) -> Iterator[Passage]:
+    """An introduction, such as "Run this:" or a note's title, goes with what follows it."""
     current: Passage | None = None
     for piece in pieces:
         if current and current.heading == piece.heading:
-            # An introduction, such as "Run this:", belongs with what follows it.
-            introduces = current.text.endswith(":") or piece.text.startswith(_LISTING)
-            eager = introduces or min(len(current.text), len(piece.text)) < _SHORT_CHARS
-            if len(current.text) + len(piece.text) + 2 <= (2 * target if eager else target):
-                gap = "\n" * min(2, piece.first_line - current.last_line) or " "
-                text = current.text + gap + piece.text
-                current = current._replace(text=text, last_line=piece.last_line, unfinished=piece.unfinished)
-                continue
-            current = current._replace(unfinished=current.unfinished or introduces)
+            last_line = current.text.rpartition("\n")[2]
+            if _INTRODUCTION.match(last_line) or (piece.text.startswith(_LISTING) and last_line not in _LISTING):
+                if len(current.text) + len(piece.text) + 2 <= max(2 * target, _CODE_CHARS + _SHORT_CHARS):
+                    current = _together(current, piece)
+                    continue
+                current = current._replace(unfinished=True)
         if current:
             yield current
         current = piece
     if current:
         yield current
+
+
+def _joined(pieces: Iterable[Passage], target: int) -> Iterator[Passage]:
+    current: Passage | None = None
+    for piece in pieces:
+        if current and current.heading == piece.heading:
+            is_scrap = min(len(current.text), len(piece.text)) < _SHORT_CHARS and not piece.unfinished
+            if len(current.text) + len(piece.text) + 2 <= (target * 3 // 2 if is_scrap else target):
+                current = _together(current, piece)
+                continue
+        if current:
+            yield current
+        current = piece
+    if current:
+        yield current
+
+
+def _together(first: Passage, second: Passage) -> Passage:
+    gap = "\n" * min(2, second.first_line - first.last_line) or " "
+    return first._replace(text=first.text + gap + second.text, last_line=second.last_line, unfinished=second.unfinished)
