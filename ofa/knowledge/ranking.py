@@ -14,6 +14,7 @@ from ofa.knowledge.terms import idf
 
 _CANDIDATES = 50  # from each of the two methods
 _MAX_TERMS = 60
+_EVERYDAY = 0.4
 _CLOSE_MATCH = 0.4
 
 
@@ -52,7 +53,7 @@ class Ranker:
         directions, direction = self._directions(vectors), self._directions(query.vector)
         closeness = directions @ direction
         # Everyday talk, or words that the documents never use, count only with a close match.
-        if query.everydayness + (1 - lexical.shares.sum()) > 0.6 and closeness.max() < _CLOSE_MATCH:
+        if query.everydayness + (1 - lexical.shares.sum()) / 2 > _EVERYDAY and closeness.max() < _CLOSE_MATCH:
             return []
         # The weights are round figures from a plateau: halving any one moves few answers.
         own = (
