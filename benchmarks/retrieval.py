@@ -1,8 +1,10 @@
-"""ofa's retrieval beside the baseline. After `make image`: PYTHONPATH=. build/dev/bin/python THIS --help."""
+"""ofa's retrieval beside the baseline. After `make image`: PYTHONPATH=. build/dev/bin/python THIS [COMMAND]."""
 
 import argparse
 import json
+import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from ofa.errors import KnowledgeError
 from ofa.knowledge.chunking import passages
 from ofa.knowledge.embedder import Embedder
 from ofa.knowledge.generations import work_folder
+from ofa.knowledge.gist import gist
 from ofa.knowledge.readers import read_document
 from ofa.knowledge.vectors import KnownVectors
 
@@ -34,15 +37,9 @@ def copy(source, target):
     shutil.copyfile(source, target)
 
 
-def built_in_corpus(name, folder):
-    if name == "python":
-        for path in (path for module in MODULES.split() for path in LIBRARY.glob(f"{module}.py")):
-            copy(path, folder / path.relative_to(LIBRARY))
-        return folder
-    for page in (BUILD / "cache/base/ofa/docs").glob("*/*.html"):  # as Markdown, since the baseline reads no HTML
-        target = folder / page.parent.name / f"{page.stem}.md"
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(read_document(page, None)[0].text)
+def python_corpus(folder):
+    for path in (path for module in MODULES.split() for path in LIBRARY.glob(f"{module}.py")):
+        copy(path, folder / path.relative_to(LIBRARY))
     return folder
 
 
@@ -76,11 +73,17 @@ def first_result(side, questions):
     return sorted(side.search(questions[:1]) for _ in range(3))[1]
 
 
+def baked(_, work):
+    questions, ofa = load_questions(QUESTIONS / "slurm.jsonl"), Ofa(work, work)
+    shares = [answered(questions, ofa.search(questions, budget, "hpc_docs")) for budget in (2000, 6000, 30_000)]
+    print(f"answered, of {len(questions)}, in 2,000, 6,000 and 30,000 characters: {', '.join(shares)}")
+
+
 def quality(arguments, work):
-    if bool(arguments.set) == bool(arguments.corpus and arguments.questions):
-        raise SystemExit("Give --set, or --corpus with --questions.")
-    corpus = built_in_corpus(arguments.set, work / "docs") if arguments.set else arguments.corpus.resolve()
-    questions = load_questions(arguments.questions or QUESTIONS / f"{arguments.set}.jsonl")
+    if bool(arguments.corpus) != bool(arguments.questions):
+        raise SystemExit("--corpus and --questions go together.")
+    corpus = arguments.corpus.resolve() if arguments.corpus else python_corpus(work / "docs")
+    questions = load_questions(arguments.questions or QUESTIONS / "python.jsonl")
     ofa, baseline = Ofa(work, corpus), Baseline(work / "baseline", corpus)
     if not (work / "baseline").exists():
         compare("indexing", ofa.index(), baseline.index())
@@ -100,9 +103,10 @@ def source_code(folder, count):
         for path in sorted(top.rglob("*.py")):
             name = f"{top.parts[-3]}/{path.relative_to(top)}"
             try:
-                texts += [each.searched_text(f"{folder.name}/{name}") for each in passages(read_document(path, None))]
+                found = passages(read_document(path, None))
             except KnowledgeError:
                 continue
+            texts += [gist(each.searched_text(f"{folder.name}/{name}")) for each in found]
             copy(path, folder / name)
             if len(texts) >= count:
                 return texts
@@ -139,37 +143,41 @@ def scale(arguments, work):
 
 
 def unchanged(arguments, work):
-    for number in range(arguments.files):
-        path = work / f"notes/{number // 100}/{number}.txt"
+    for number in range(arguments.files):  # the embedder skips long numbers, so the first run is short too
+        path = work / f"notes/{number // 100}/{number:05}.txt"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"Run {number} converged.")
+        path.write_text(f"Run {number:05} converged.")
     ofa = Ofa(work, work / "notes")
     ofa.index()
     print(f"refresh of {arguments.files} unchanged files: {sorted(ofa.index() for _ in range(3))[1]}")
 
 
-def main():
+def main(argv=()):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, help="keep the indices here, and use them again")
-    commands = parser.add_subparsers(required=True)
+    commands = parser.add_subparsers(help="default: each of them")
 
     def command(function, summary):
         subparser = commands.add_parser(function.__name__, help=summary)
         subparser.set_defaults(function=function)
         return subparser.add_argument
 
+    command(baked, "answers from the image's own documents")
     add = command(quality, "answers in the context, indexing and queries")
-    add("--set", choices=("slurm", "python"), help="one of ofa's own, model-labelled question sets")
-    add("--corpus", type=Path, help="a folder of text files")
+    add("--corpus", type=Path, help="a folder of text files (default: part of Python's library)")
     add("--questions", type=Path, help='JSON Lines, each with a "question" and a list of "evidence"')
     add = command(scale, "start-up and queries on a large index")
     add("--passages", type=int, default=30_000)
     add("--alone", action="store_true", help="without the baseline")
     command(unchanged, "a refresh with nothing to do")("--files", type=int, default=10_000)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        arguments.function(arguments, (arguments.work or Path(temporary)).resolve())
+    asked = parser.parse_args(argv)
+    runs = [asked] if "function" in asked else [parser.parse_args([*argv, name]) for name in commands.choices]
+    for arguments in runs:
+        name = arguments.function.__name__
+        print(f"Retrieval, {name}; {len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}", flush=True)
+        with tempfile.TemporaryDirectory() as temporary:
+            arguments.function(arguments, (arguments.work or Path(temporary)).resolve() / name)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

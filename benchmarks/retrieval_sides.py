@@ -74,8 +74,8 @@ class Ofa:
     def index(self):
         return measure([BUILD / "bin/ofa", "index", f"--config={self._config}"], **self._variables)
 
-    def search(self, questions, budget=6000):
-        options = ["--collection=docs", "--json", "--batch=-", f"--budget={budget}"]
+    def search(self, questions, budget=6000, collection="docs"):
+        options = [f"--collection={collection}", "--json", "--batch=-", f"--budget={budget}"]
         return measure([BUILD / "bin/ofa", "search", *options], questions, **self._variables)
 
 
