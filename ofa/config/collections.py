@@ -72,7 +72,7 @@ def _source(table: object, origin: Path, label: str, checkouts: Path) -> Source:
     if bool(git) != bool(rev):
         raise ConfigError(f"{origin}: in {label}, git and rev (a branch, a tag or a commit) go together.")
     if entries.get("type", "code") not in ("code", "pdf"):
-        raise ConfigError(f"{origin}: {label}.type must be 'code' or 'pdf'.")
+        raise ConfigError(f"{origin}: {label}.type must be 'code' or 'pdf', not {entries['type']!r}.")
     if "\0" in git + rev + entries.get("path", ""):
         raise ConfigError(f"{origin}: {label} holds a null character. Remove it.")
     place = os.path.abspath(origin.parent / os.path.expanduser(git or entries["path"]))

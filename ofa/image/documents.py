@@ -66,4 +66,6 @@ def _questions(path: Path) -> list[str]:
             raise ConfigError(
                 f'Line {number} of the batch is not like {{"question": "..."}}. Use one such object a line, in UTF-8.'
             ) from None
+    if not questions:
+        raise ConfigError('The batch is empty. Give it one {"question": "..."} a line.')
     return questions

@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 Syntax = Literal["markdown", "rst", "latex", "code", "prose"]
 HEADING_SEPARATOR = " > "
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
+
+
+def plain_text(text: str) -> str:
+    """One spelling of accents and spaces, no terminal colours, and no half characters, which JSON can spell."""
+    text = unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+    return _COLOUR_CODE.sub("", text).replace("\xa0", " ")
 
 
 class Part(NamedTuple):

@@ -22,7 +22,7 @@ def embedder_name(folder: Path) -> str:
 
 
 class Embedder:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, threads_a_text: int = 1) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # on by default, and read when the library loads
         import onnxruntime
         from tokenizers import Tokenizer
@@ -34,7 +34,8 @@ class Embedder:
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(self._description["max_tokens"])
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads = threads_a_text
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # or they spin between texts
         self._session = onnxruntime.InferenceSession(
             folder / "model.onnx",
             options,

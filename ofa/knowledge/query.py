@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ofa.knowledge.corpus import Corpus, Postings
+from ofa.knowledge.document import plain_text
 from ofa.knowledge.embedder import Embedder
 from ofa.knowledge.terms import identifiers, stems, words
 
@@ -24,8 +25,8 @@ these they this those to us ve want was way we were what when where which who wh
 """
 _SMALL_TALK = """
 afternoon again ah ahead alright awesome bye cheers continue cool doing evening fine go good goodbye great
-hello hey hi hmm lot morning much nice no now oh ok okay perfect see sorry sure thank thanks thx today very
-worked works yeah yes
+hello helped helpful helps hey hi hmm lot morning much nice no now oh ok okay perfect really see sorry sure
+thank thanks thx today very worked works yeah yes
 """
 _IGNORED = frozenset(_SMALL_WORDS.split())
 _SAYS_NOTHING = _IGNORED.union(_SMALL_TALK.split())
@@ -87,7 +88,7 @@ def _ends(text: str) -> str:
 
 def _essence(text: str) -> str:
     """Of a long paste: the question at its start or end, and the lines that report trouble, once each."""
-    text = text.encode(errors="replace").decode().strip()
+    text = plain_text(text).strip()
     if len(text) <= _MAX_CHARS:
         return text
     shortened = (_ends(line.strip()) for line in text.splitlines())

@@ -12,12 +12,13 @@ import tempfile
 import warnings
 import zipfile
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 
 from bs4 import UnicodeDammit
 
 from ofa.errors import KnowledgeError
-from ofa.knowledge.document import Part, Syntax
+from ofa.knowledge.document import Part, Syntax, plain_text
 from ofa.knowledge.webpages import html_as_markdown
 
 MAX_FILE_BYTES = 200 << 20
@@ -47,13 +48,13 @@ def read_document(path: Path, read_pdf: Callable[[bytes], list[Part]]) -> list[P
     except Exception as error:
         raise _unreadable(error, "gzip") from None
     if suffix == ".pdf":
-        return read_pdf(content)
+        return [page._replace(text=plain_text(page.text)) for page in read_pdf(content)]
     try:
         part = _as_text(content, suffix)
     except Exception as error:  # parsers of damaged files raise all kinds
         raise _unreadable(error, suffix) from None
     _limit(len(part.text), MAX_TEXT_BYTES)
-    return [part]
+    return [part._replace(text=plain_text(part.text))]
 
 
 def _unreadable(error: Exception, kind: str) -> KnowledgeError:
@@ -104,8 +105,7 @@ def _manual(text: str) -> str:
 
 def _notebook(text: str) -> str:
     cells = [(cell["cell_type"], "".join(cell["source"])) for cell in json.loads(text)["cells"]]
-    joined = "\n\n".join(f"```\n{body}\n```" if kind == "code" else body for kind, body in cells if body)
-    return joined.encode(errors="replace").decode()  # JSON can spell half a character
+    return "\n\n".join(f"```\n{body}\n```" if kind == "code" else body for kind, body in cells if body)
 
 
 def _word(content: bytes) -> str:
@@ -125,10 +125,18 @@ def _workbook(content: bytes) -> str:
         for sheet in openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # some writers record them wrongly
             lines.append(f"\n# {sheet.title}\n")
-            for row in sheet.iter_rows(values_only=True):
-                cells = ["" if value is None else " ".join(str(value).split()) for value in row]
+            for row in sheet.iter_rows():
+                cells = [_as_shown(cell.value, cell.number_format) for cell in row]
                 while cells and not cells[-1]:
                     cells.pop()
                 if cells:  # a lone cell is a title or a note, which must not become the table's header
                     lines.append(f"| {' | '.join(cells)} |" if len(cells) > 1 else f"\n{cells[0]}\n")
     return "\n".join(lines)
+
+
+def _as_shown(value: object, number_format: str | None) -> str:
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, int | float) and (number_format or "").endswith("%"):
+        return f"{value * 100:.12g}%"
+    return "" if value is None else " ".join(str(value).split())

@@ -17,8 +17,8 @@ from ofa.knowledge.generations import FORMAT, Manifest, drop, publish, read_mani
 from ofa.knowledge.scan import Scan
 
 _MAX_NAMES_SHOWN = 50
-_READERS = ("pdf", "readers", "webpages")
-_CUTTERS = ("chunking", "dense", "document", "gist", "outline", "terms")
+_READERS = ("document", "pdf", "readers", "webpages")
+_CUTTERS = ("chunking", "dense", "gist", "outline", "terms")
 
 
 class Options(NamedTuple):

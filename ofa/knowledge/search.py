@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import html
+import os
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ofa.config.cores import usable_cores
 from ofa.errors import KnowledgeError
 from ofa.knowledge.corpus import Corpus
 from ofa.knowledge.embedder import Embedder, embedder_name
@@ -17,6 +19,7 @@ from ofa.knowledge.ranking import Ranker
 from ofa.knowledge.shelves import Shelf, Shelves
 from ofa.knowledge.store import Collection
 
+_QUERY_THREADS = 2
 _CHARS_A_CANDIDATE = 150
 _LEAST_CANDIDATES, _MOST_CANDIDATES = 40, 2000
 
@@ -32,7 +35,7 @@ class Library:
         self._ranking: tuple[Corpus, Ranker] | None = None
         self._cited_from: dict[str, Shelf] = {}
         with ThreadPoolExecutor(1) as pool:
-            loading = pool.submit(Embedder, embedder)
+            loading = pool.submit(Embedder, embedder, min(_QUERY_THREADS, usable_cores(os.environ)))
             self._follow_disk()
         self.embedder = loading.result()
 

@@ -22,7 +22,7 @@ from ofa.knowledge.terms import terms
 class BagOfWords:
     dimensions = 256
 
-    def __init__(self, folder):
+    def __init__(self, folder, threads_a_text=1):
         self.name = embedder_name(folder)
 
     def query(self, text):
