@@ -85,15 +85,19 @@ def quality(arguments, work):
     corpus = arguments.corpus.resolve() if arguments.corpus else python_corpus(work / "docs")
     questions = load_questions(arguments.questions or QUESTIONS / "python.jsonl")
     ofa, baseline = Ofa(work, corpus), Baseline(work / "baseline", corpus)
-    if not (work / "baseline").exists():
-        compare("indexing", ofa.index(), baseline.index())
-    ofa.index()
-    ours, theirs = ofa.search(questions), baseline.search(questions)
+    is_first_run, indexing = not ofa.store.exists(), ofa.index()
+    ours = ofa.search(questions)
     print(f"answered, of {len(questions)}, in 2,000 and 6,000 characters:")
     print(f"  ofa {answered(questions, ofa.search(questions, 2000))}, {answered(questions, ours)}")
+    if arguments.alone:
+        return
+    their_indexing = baseline.index() if not (work / "baseline").exists() else None
+    theirs = baseline.search(questions)
     cut = ", ".join(answered(questions, theirs, limit) for limit in (2000, 6000))
     print(f"  baseline {cut}; {answered(questions, theirs)} in all of its 30,000")
     compare_queries(ours, theirs)
+    if is_first_run and their_indexing:
+        compare("indexing", indexing, their_indexing)
 
 
 def source_code(folder, count):
@@ -166,6 +170,7 @@ def main(argv=()):
     add = command(quality, "answers in the context, indexing and queries")
     add("--corpus", type=Path, help="a folder of text files (default: part of Python's library)")
     add("--questions", type=Path, help='JSON Lines, each with a "question" and a list of "evidence"')
+    add("--alone", action="store_true", help="without the baseline")
     add = command(scale, "start-up and queries on a large index")
     add("--passages", type=int, default=30_000)
     add("--alone", action="store_true", help="without the baseline")

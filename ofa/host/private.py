@@ -43,8 +43,13 @@ def private(arguments: argparse.Namespace) -> int:
     in_background(Services(context, arguments.local).serve, requests)
     session = {"model": model, "model_socket": str(_MODEL_FOLDER / model_socket.name), "requests": theirs.fileno()}
     mounts.append(Mount(model_socket.parent, _MODEL_FOLDER))
-    unused: dict[str, object] = {"parameters": {}, "state": "/nowhere", "project": None, "folders": {}}
-    unused["has_slurm"] = False
+    unused: dict[str, object] = {
+        "parameters": {},
+        "state": "/nowhere",
+        "project": None,
+        "folders": {},
+        "has_slurm": False,
+    }
     return run_agent(context, argv, mounts, session={**unused, **session}, shared=[theirs])
 
 

@@ -33,8 +33,8 @@ def passages(parts: Sequence[Part]) -> Iterator[Passage]:
     """Lines are counted through all parts, as in their texts joined by line ends."""
     offset = 0
     for part in parts:
-        target = _CODE_CHARS if part.syntax == "code" else _PROSE_CHARS
-        pieces = (piece for block in _blocks(part) for piece in _cut(block, target))
+        target = _CODE_CHARS if part.syntax in ("code", "table") else _PROSE_CHARS
+        pieces = (piece for block in _blocks(part) for piece in _cut(block, target, part.syntax == "table"))
         for passage in _joined(_introduced(pieces, target), target):
             yield passage._replace(
                 first_line=passage.first_line + offset, last_line=passage.last_line + offset, page=part.page
@@ -72,12 +72,12 @@ def _without_noise(text: str) -> str:
     return re.sub(r"-{4,}", "---", re.sub(r"(?<=\S)[ \t]{2,}", " ", text)) if "|" in text else text
 
 
-def _cut(block: Passage, target: int) -> Iterator[Passage]:
+def _cut(block: Passage, target: int, is_table: bool) -> Iterator[Passage]:
     is_listing = block.text.startswith(_LISTING)
     target = _CODE_CHARS if is_listing else target
     text, start, line = block.text, 0, block.first_line
     header = text.partition("\n")[0]
-    is_table = header.count("|") > 1 and len(header) < target
+    is_table = (is_table or header.count("|") > 1) and len(header) < target
     while start < len(text):
         end = len(text)
         if end - start > (target * 3 // 2 if start else target * 2):

@@ -7,7 +7,7 @@ import unicodedata
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
-Syntax = Literal["markdown", "rst", "latex", "code", "prose"]
+Syntax = Literal["markdown", "rst", "latex", "code", "prose", "table"]
 HEADING_SEPARATOR = " > "
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ofa.knowledge.refresh import Refresh
 
 _WORTH_A_JOB = 50_000  # passages
+_BLANK_BYTES = 100
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY( BLOCK)?-----(\s|\\n)+([\w-]+: .*\s+){0,5}[A-Za-z0-9+/]{60}")
 
 
@@ -93,6 +94,8 @@ class Indexer:
             parts = read_document(Path(file.path), lambda content: self._pdf.read(content, file.pages, notes))
         except KnowledgeError as error:
             return [], [str(error)]
+        if not notes and not any(part.text.strip() for part in parts) and file.size > _BLANK_BYTES:
+            return [], ["it has no text. If it holds pictures of text, save it as a PDF"]
         return ([], [SECRET]) if any(_PRIVATE_KEY.search(part.text) for part in parts) else (parts, notes)
 
     def _embed(self, keys: Sequence[bytes], texts: Iterable[str]) -> int:

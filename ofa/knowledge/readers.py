@@ -28,6 +28,7 @@ _SYNTAXES: dict[str, Syntax] = {
     **dict.fromkeys([".rst", ".rest"], "rst"),
     **dict.fromkeys([".tex", ".ltx"], "latex"),
     **dict.fromkeys([".txt", ".text"], "prose"),
+    **dict.fromkeys([".csv", ".tsv"], "table"),
 }
 _MANUAL_SUFFIX = re.compile(r"\.([1-9][a-z]*|man)")
 _MANUAL_TITLE = re.compile(rb"^\.(TH|Dd) ", re.MULTILINE)

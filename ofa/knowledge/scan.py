@@ -31,6 +31,7 @@ class File(NamedTuple):
     path: str
     url: str
     pages: tuple[int, int]
+    size: int
     stamp: str  # changes when the file does
 
 
@@ -73,7 +74,7 @@ class Scan:
             url = source.url and f"{source.url.rstrip('/')}/{urllib.parse.quote(os.fsencode(relative))}"
             pages = source.page_ranges[keys[0]] if keys else ALL_PAGES
             stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {pages}"
-            self.files.setdefault(name, File(name, path, url, pages, stamp))
+            self.files.setdefault(name, File(name, path, url, pages, status.st_size, stamp))
         self.notices += [f"page_ranges names {name}, which is not in {top}." for name in sorted(unused)]
 
     def _walk(

@@ -47,6 +47,7 @@ def test_identifiers_typos_and_pasted_logs_find_their_passage_and_small_talk_not
     wanted = {
         "--mem-per-cpu": "Minimum memory required per",
         "sbatch dependancy afterok": "ran to completion with an exit code of zero",
+        "I forgot what my username is": "<doc",
         "heterogenous jbos": "heterogeneous_jobs.html",
         log: "30 seconds after the first task exits",
     }
@@ -95,6 +96,33 @@ def test_index_with_its_flags(admin):
     assert "remove  docs/zap.1" in admin.output("ofa index --config c.toml --dry-run")
     assert "3 passages from 3 files, 3 embedded" in told(admin, "ofa index --config c.toml --incremental --force")
     assert "2 passages" in told(admin, "ofa index --config c.toml --incremental --clear")
+
+
+def test_a_terminal_shows_progress(admin):
+    terminal = admin.terminal("ofa index --config c.toml")
+    assert terminal.finish() == 0 and b"lab: embedding" in terminal.raw and "1 embedded now" in terminal.text
+
+
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        ("ofa index --config none.toml", "name one with --config"),
+        ("ofa search --batch /dev/null", "The batch is empty"),
+        ("sed -i '1i embedder = \"other\"' c.toml; ofa index --config c.toml", "asks for other"),
+    ],
+)
+def test_bad_input_names_its_fix(admin, command, advice):
+    result = admin.run(command)
+    assert result.status == 1 and advice in result.stderr
+
+
+def test_the_image_alone_indexes_and_keeps_private_data(admin):
+    admin.write("notes/laser.md", "The Omega laser needs amber goggles.")
+    admin.environment["PATH"] += f":{admin.site.apptainer.parent}"
+    ofa = f"apptainer run {admin.site.prefix}/ofa.sif"
+    told(admin, f"{ofa} index --config c.toml && {ofa} --add-private notes")
+    context = admin.output(f"{ofa} search Zeta cryostat and Omega laser")
+    assert "Tuesdays" in context and 'source="private:notes/laser.md' in context
 
 
 def test_a_git_source_follows_its_rev_and_survives_an_outage(admin):

@@ -206,3 +206,15 @@ def test_a_key_under_a_harmless_name_is_left_out(site, capsys):
     site.refresh()
     assert "Left out docs/backup.md: it may hold a key" in capsys.readouterr().err
     assert "b3Bl" not in site.find("openssh private key") and "keyfile" in site.find("keyfile")
+
+
+def test_a_file_of_pictures_is_named_and_an_empty_one_is_not(site, capsys):
+    (site.docs / "scan.html").write_text('<img src="page.png">' * 20)
+    site.write(empty="\n")
+    site.refresh()
+    assert "Left out docs/scan.html: it has no text" in capsys.readouterr().err
+
+
+def test_colour_codes_in_a_pasted_log_hide_no_word(site):
+    site.refresh()
+    assert site.find("\x1b[31mwalltime\x1b[0m") == site.find("walltime") != ""

@@ -1,9 +1,12 @@
 """From a file to its passages."""
 
 import gzip
+import io
 import json
 import random
+from datetime import date, datetime
 
+import openpyxl
 import pymupdf
 import pytest
 from hypothesis import given, settings
@@ -15,6 +18,7 @@ from ofa.errors import KnowledgeError
 from ofa.knowledge import readers
 from ofa.knowledge.chunking import MAX_CHARS, passages
 from ofa.knowledge.document import Part
+from ofa.knowledge.gist import gist
 from ofa.knowledge.pdf import PdfReader, is_garbled
 
 GUIDE = "# Café\n\nThe naïve queue, at 20 °C.\n\n## Limits\n\nTwo days.\n"
@@ -95,6 +99,19 @@ def test_how_a_file_was_saved_changes_nothing(read, encoding, ending):
     assert read("Mon résumé.MD", GUIDE.replace("\n", ending).encode(encoding)) == read("a.md", GUIDE)
 
 
+@pytest.mark.parametrize("typed", ["#\xa0Café", "# Cafe\u0301", "\x1b[1;32m# Café\x1b[0m"])
+def test_how_text_was_typed_or_coloured_changes_nothing(read, typed):
+    assert read("a.md", GUIDE.replace("# Café", typed)) == read("a.md", GUIDE)
+
+
+def test_a_workbook_gives_dates_and_percentages_as_they_are_shown(read):
+    workbook = openpyxl.Workbook()
+    workbook.active.append([date(2024, 3, 15), datetime(2024, 3, 15, 9, 30), 0.07, 0.07])
+    workbook.active["C1"].number_format = "0%"
+    workbook.save(file := io.BytesIO())
+    assert read("a.xlsx", file.getvalue())[0].text == "| 2024-03-15 | 2024-03-15 09:30:00 | 7% | 0.07 |"
+
+
 @pytest.mark.parametrize("name", UNREADABLE)
 def test_an_unreadable_file_gives_its_cause(read, name):
     with pytest.raises(KnowledgeError, match=UNREADABLE[name][1]):
@@ -115,9 +132,24 @@ def test_damage_never_crashes_a_reader(read, name):
     assert causes and all("not a readable" in cause for cause in causes)
 
 
-def test_a_long_table_repeats_its_header(read):
-    cut = read("a.md", "| name | days |\n|---|---|\n" + "".join(f"| queue{n} | {n} |\n" for n in range(200)))
-    assert len(cut) > 2 and {passage.lead for passage in cut[1:]} == {"| name | days |"}
+@pytest.mark.parametrize(("name", "row"), [("a.md", "| {} | {} |"), ("a.CSV", "{};{}")])
+def test_a_long_table_repeats_its_header(read, name, row):
+    header = row.format("name", "days")
+    cut = read(name, "\n".join([header, *(row.format(f"queue{n}", n) for n in range(200))]))
+    assert len(cut) > 2 and {passage.lead for passage in cut[1:]} == {header}
+
+
+@pytest.mark.parametrize("introduction", ["Then do this:", '!!! warning "Quota"'])
+def test_an_introduction_goes_with_what_follows_it(read, introduction):
+    before, after = "An earlier topic. " * 15 + "End.", "A later topic. " * 18 + "End."
+    found = read("a.md", f"{before}\n\n{introduction}\n\n{after}")
+    assert [passage.text for passage in found] == [before, f"{introduction}\n\n{after}"]
+
+
+def test_the_embedder_reads_a_bounded_gist_without_noise():
+    text = "Use `gdb4hpc`, at https://a.example/x on x3104c0s1b0n0: go go go go."
+    assert gist(f"jobs jobs: Jobs > Debug\n{text}") == "jobs Debug: Use gdb4hpc at on go go"
+    assert gist("a: B\n" + " ".join(f"the w{n}" for n in range(200))).split()[2:] == [f"w{n}" for n in range(46)]
 
 
 def test_a_heading_with_nothing_under_it_is_not_lost(read):
@@ -173,7 +205,7 @@ TEXTS = st.lists(st.sampled_from([*PIECES, "word ", "x" * 700, "Long one. " * 40
 
 
 @settings(max_examples=200)
-@given(TEXTS, st.sampled_from(["markdown", "rst", "latex", "code", "prose"]))
+@given(TEXTS, st.sampled_from(["markdown", "rst", "latex", "code", "prose", "table"]))
 def test_passages_are_bounded_and_in_order(text, syntax):
     last = 1
     for passage in passages([Part(text, syntax)]):
