@@ -2,6 +2,7 @@
 GPU ?= auto
 TOOLS := build/tools
 DEV := build/dev
+CLIENTS := build/clients
 # Ours come last, so that a site's own Apptainer is the one used.
 BUILD := PATH="$$PATH:$(CURDIR)/$(TOOLS)/bin:$(CURDIR)/$(TOOLS)/env/bin" $(TOOLS)/env/bin/python -m ofa build
 # The test cluster has daemons and users, which takes root.
@@ -18,7 +19,7 @@ image: $(TOOLS)/done
 	$(BUILD) --gpu $(GPU) $(BUILD_ARGS)
 
 test: GPU = cpu
-test: image $(DEV)/done
+test: image $(DEV)/done $(CLIENTS)/done
 	$(AS_ROOT) $(DEV)/bin/python -m pytest $(ARGS)
 
 test-fast: $(DEV)/done
@@ -34,7 +35,7 @@ bench: image $(DEV)/done
 	$(AS_ROOT) env PYTHONPATH=.:tests $(DEV)/bin/python benchmarks/run.py $(ARGS)
 
 clean:
-	rm -rf build/bin build/cache build/dev build/libexec build/modulefiles build/python build/tools build/ofa.sif
+	rm -rf build/bin build/cache build/client $(CLIENTS) build/dev build/libexec build/modulefiles build/python build/tools build/ofa.sif
 
 $(TOOLS)/done: scripts/tools requirements/host.lock
 	scripts/tools $(TOOLS)
@@ -44,4 +45,15 @@ $(DEV)/done: $(TOOLS)/done requirements/dev.lock
 	echo "ofa: Installing the test tools ..." >&2
 	$(TOOLS)/env/bin/python -m venv --clear $(DEV)
 	$(DEV)/bin/python -m pip install --quiet --no-compile --no-deps --require-hashes -r requirements/dev.lock
+	touch $@
+
+# Other people's programs, which the server's tests talk to.
+$(CLIENTS)/done: $(TOOLS)/done requirements/clients.yml requirements/litellm.lock
+	echo "ofa: Installing Python 3.8, llama.cpp, OpenCode and LiteLLM for the tests ..." >&2
+	rm -rf $(CLIENTS)
+	$(TOOLS)/bin/micromamba create --yes --quiet --override-channels --channel conda-forge \
+		--root-prefix "$(CURDIR)/build/cache/conda" --prefix "$(CURDIR)/$(CLIENTS)/env" --file requirements/clients.yml
+	PATH="$(CURDIR)/$(CLIENTS)/env/bin:$$PATH" npm install --silent --prefix $(CLIENTS)/opencode opencode-ai@1.19.5
+	$(TOOLS)/env/bin/python -m venv $(CLIENTS)/litellm
+	$(CLIENTS)/litellm/bin/python -m pip install --quiet --no-compile --no-deps --require-hashes -r requirements/litellm.lock
 	touch $@

@@ -28,8 +28,8 @@ _COMMANDS = {
     "private": ("", "host.private:private", "image.private:private"),
     "serve": ("", "host.serve:serve", "image.serve:serve"),
     "mcp": ("serve the documentation to other agents", "host.serve:mcp", "image.serve:mcp"),
-    "status": ("show the model's allocation", "host.status:status", None),
-    "stop": ("release the model's allocation now", "host.status:stop", None),
+    "status": ("show the model's allocation and the server", "host.status:status", None),
+    "stop": ("end the server and release the model's allocation now", "host.status:stop", None),
     "models": ("get a model", "host.models:models", "image.models:models"),
     "build": ("build the image from a checkout", "host.build.image:build", None),
     "install": ("deploy an image, its launcher and a modulefile", "host.install:install", None),
@@ -47,6 +47,12 @@ class _Parser(argparse.ArgumentParser):
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 65536:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
     return int(text)
 
 
@@ -88,8 +94,8 @@ def _chat_parser() -> _Parser:
     )
     server = parser.add_argument_group("an OpenAI-compatible server").add_argument
     server("--serve", action="store_true", help="serve each mode as a model")
-    server("--serve-port", type=_positive, metavar="N", help="default: one that is stable for you")
-    server("--serve-local-port", type=_positive, metavar="N", help="the laptop's end of the printed tunnel")
+    server("--serve-port", type=_port, metavar="N", help="default: one that is stable for you")
+    server("--serve-local-port", type=_port, metavar="N", help="the laptop's end of the printed tunnel")
     server("--serve-host", metavar="ADDR", help="the address to listen on (default: loopback)")
     server("--serve-api-key-file", type=_path, metavar="PATH", help="default: $OFA_SCRATCH/.ofa_api_key")
     server("--serve-no-auth", action="store_true", help="need no key, and answer only your own processes")
@@ -133,7 +139,7 @@ def _command_parser(command: str) -> _Parser:
         add("--http", action="store_true", help="listen on a port, in place of stdio")
         add("--public", action="store_true", help="need no key, and serve only the shared collections")
         add("--host", metavar="ADDR", help="default: loopback")
-        add("--port", type=_positive, metavar="N")
+        add("--port", type=_port, metavar="N")
     elif command == "status":
         add("--json", action="store_true")
     elif command == "models":
@@ -164,6 +170,15 @@ def _is_about_private_data(arguments: argparse.Namespace) -> bool:
     return asked
 
 
+def _is_about_serving(arguments: argparse.Namespace) -> bool:
+    given = [name for name, value in vars(arguments).items() if name.startswith("serve_") and value]
+    if given and not arguments.serve:
+        raise ConfigError(f"--{given[0].replace('_', '-')} goes with --serve.")
+    if arguments.serve and arguments.question:
+        raise ConfigError(f"{arguments.question[0]!r} is left over. --serve takes its questions over HTTP.")
+    return bool(arguments.serve) and not arguments.list_models
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     if len(argv) and argv[0] in _PLANNED_COMMANDS:
         raise ConfigError(f"This version has no `ofa {argv[0]}`. To ask a question, put it in quotes.")
@@ -171,7 +186,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         command, arguments = argv[0], _command_parser(argv[0]).parse_args(argv[1:])
     else:
         arguments = _chat_parser().parse_args(argv)
-        command = "private" if _is_about_private_data(arguments) else "serve" if arguments.serve else "chat"
+        command = (
+            "private" if _is_about_private_data(arguments) else "serve" if _is_about_serving(arguments) else "chat"
+        )
     arguments.command, arguments.argv = command, list(argv)
     return arguments
 

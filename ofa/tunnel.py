@@ -78,12 +78,25 @@ class Tunnel:
             if self._dial and number > self._last_dialled:
                 self._last_dialled = number
                 self._inboxes[number] = queue.SimpleQueue()
-                in_background(self._pump, number, self._dial(), self._inboxes[number])
+                in_background(self._answer, number, self._dial)
             if inbox := self._inboxes.get(number):
                 inbox.put(base64.b64decode(payload))
         self._ended = True
         for inbox in list(self._inboxes.values()):
             inbox.put(_CLOSE)
+
+    def _answer(self, number: int, dial: Callable[[], socket.socket]) -> None:
+        try:
+            connection = dial()
+        except OSError:  # the server is down, which ends only this stream
+            self._close(number)
+        else:
+            self._pump(number, connection, self._inboxes[number])
+
+    def _close(self, number: int) -> None:
+        with self._writing:
+            self._write(number, _CLOSE)
+        del self._inboxes[number]
 
     def _pump(self, number: int, connection: socket.socket, inbox: queue.SimpleQueue[bytes]) -> None:
         # Each stream has its own writer, so a client that stops reading holds up no other.
@@ -93,9 +106,7 @@ class Tunnel:
                 while data := connection.recv(1 << 16):
                     with self._writing:
                         self._write(number, data)
-            with self._writing:
-                self._write(number, _CLOSE)
-            del self._inboxes[number]
+            self._close(number)
             inbox.put(_CLOSE)
             writer.join()
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ofa.config.paths import within
 from ofa.errors import ConfigError
-from ofa.sandbox.container import Container
+from ofa.sandbox.container import Container, Streams
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 
@@ -46,12 +46,35 @@ def run_agent(
     session: object = None,
     shared: Sequence[socket.socket] = (),
     stdin: int = 0,
+    private: bool = True,
 ) -> int:
-    paths = context.paths
-    if session:  # which can ask for a workbench
+    if session and private:  # it can ask for a workbench
         refuse_visible_private_index(context)
+    agent = start_agent(context, argv, mounts, session, shared, (stdin, 1, 2), private=private)
+    signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # the agent is a process 1, which cannot be suspended
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: agent.signal(received))
+    try:
+        return agent.wait()
+    finally:
+        agent.close()
+
+
+def start_agent(
+    context: Context,
+    argv: Sequence[str],
+    mounts: Sequence[Mount],
+    session: object,
+    shared: Sequence[socket.socket],
+    streams: Streams,
+    *,
+    private: bool,
+    keep_terminal: bool = True,
+) -> Container:
+    """`private` is whether it sees the user's private index."""
+    paths = context.paths
     site_files = [paths.site_toml, paths.user_config / "settings.toml", paths.vectordb]
-    site_files += [paths.root / "prompts", paths.root / "AGENTS.md", paths.private_vectordb]
+    site_files += [paths.root / "prompts", paths.root / "AGENTS.md", *[paths.private_vectordb] * private]
     unbound = [path for path in site_files if not any(within(path, mount.target) for mount in mounts)]
     mounts = [*mounts, *(Mount(path.resolve(), path) for path in unbound if path.exists())]
     environment = {
@@ -72,16 +95,10 @@ def run_agent(
         mounts,
         setup,
         network=True,
-        streams=(stdin, 1, 2),
+        streams=streams,
         shared=shared,
-        keep_terminal=True,
+        keep_terminal=keep_terminal,
     )
     for connection in shared:
         connection.close()
-    signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # the agent is a process 1, which cannot be suspended
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: agent.signal(received))
-    try:
-        return agent.wait()
-    finally:
-        agent.close()
+    return agent

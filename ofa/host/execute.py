@@ -22,15 +22,26 @@ def execute(arguments: argparse.Namespace) -> int:
     command = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
     if not command:
         raise ConfigError("Name a command: `ofa exec -- make test`.")
+    if arguments.model and not arguments.with_model:
+        raise ConfigError("--model goes with --with-model.")
     context = Context(os.environ)
     for notice in (*context.view.notices, *autorun_notices(context)):
         tell(notice)
     interactive = os.isatty(0) and os.isatty(1) and _in_foreground()
     with contextlib.ExitStack() as stack:
+        lent = None
+        if arguments.with_model:
+            from ofa.host.lent_model import lend_model
+
+            lent = stack.enter_context(lend_model(context, arguments.model))
         streams = stack.enter_context(private_terminal()) if interactive else (0, 1, 2)
         bench = stack.enter_context(workbench(context, streams))
         container = bench.container
-        bench.start(users_command(context, command, own_terminal=interactive))
+        chosen = users_command(context, command, own_terminal=interactive)
+        if lent:
+            bench.start(lent.offered_to(chosen), lent.hand_over)
+        else:
+            bench.start(chosen)
         in_background(Broker(context).serve, bench.broker)
         for number in (*_FORWARDED, *([] if interactive else [signal.SIGWINCH])):
             signal.signal(number, lambda received, _: container.signal(received))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-import socket
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from ofa.config.running import run_folder
 from ofa.errors import ConfigError
 from ofa.sandbox.context import Context
 from ofa.slurm.programs import Slurm
@@ -26,9 +26,7 @@ class Plan(NamedTuple):
 
 
 def keeper_folder(context: Context) -> Path:
-    """One keeper a host; a job has its own, since it has its own GPUs and its own end."""
-    job = context.environ.get("SLURM_JOB_ID")
-    return context.paths.state_folder("run", socket.gethostname() + (f"-job{job}" if job else ""))
+    return run_folder(context.paths, context.environ)
 
 
 def uses_slurm(context: Context) -> bool:

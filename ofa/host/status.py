@@ -9,25 +9,32 @@ import time
 from typing import Any
 
 from ofa.config.progress import describe
+from ofa.config.running import ask_servers
 from ofa.host.keeper_client import ask_keeper
 from ofa.host.plan import keeper_folder
 from ofa.sandbox.context import Context
 
 
 def status(arguments: argparse.Namespace) -> int:
-    found = ask_keeper(keeper_folder(Context(os.environ)), "status")
+    folder = keeper_folder(Context(os.environ))
+    found, urls = ask_keeper(folder, "status"), ask_servers(folder, "status")
     report: dict[str, Any] = {
         key: found.get(key) for key in ("state", "job", "node", "reason", "start", "gpus", "chats")
     }
     report["seconds_left"] = max(0, int(found["end"] - time.time())) if found.get("end") else None
-    print(json.dumps(report) if arguments.json else describe(found))
+    report["url"] = urls[0] if urls else None
+    print(json.dumps(report) if arguments.json else "\nServing at ".join([describe(found), *urls]))
     return 0
 
 
 def stop(_: argparse.Namespace) -> int:
-    was = ask_keeper(keeper_folder(Context(os.environ)), "stop")
-    if was["state"] == "stopped":
+    folder = keeper_folder(Context(os.environ))
+    before = ask_keeper(folder, "status")  # a server may take the model with it
+    for url in ask_servers(folder, "stop"):  # first, or its next request would fetch the model again
+        print(f"Stopped the server at {url}.")
+    ask_keeper(folder, "stop")
+    if before["state"] == "stopped":
         print("No model is running.")
     else:
-        print(f"Stopped the model{' of job ' + was['job'] if was['job'] else ''}.")
+        print(f"Stopped the model{' of job ' + before['job'] if before['job'] else ''}.")
     return 0

@@ -33,10 +33,11 @@ def unpack(arguments: argparse.Namespace) -> int:
                 raise ConfigError(f"{prefix}/python is not ofa's. Choose an empty folder as the prefix.")
             (prefix / "python").rename(f"{staging}/old")
         os.rename(f"{staging}/new", prefix / "python")
-    for folder in ("bin", "models", "modulefiles"):
+    for folder in ("bin", "client", "models", "modulefiles"):
         (prefix / folder).mkdir(exist_ok=True)
     (prefix / "bin/ofa").write_text(_LAUNCHER.format(prefix=shlex.quote(str(prefix))))
     (prefix / "bin/ofa").chmod(0o755)
+    shutil.copyfile(IMAGE_ROOT / "client/ofa_client.py", prefix / "client/ofa_client.py")
     modulefile = (IMAGE_ROOT / "modulefiles/assistant.lua").read_text()
     (prefix / "modulefiles/assistant.lua").write_text(modulefile.replace("@PREFIX@", str(prefix)))
     if not (prefix / "site.toml").exists():

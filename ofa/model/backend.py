@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ofa.errors import ModelError
@@ -14,6 +15,10 @@ class ToolCall(NamedTuple):
     name: str
     arguments: Mapping[str, Any]
     id: str = ""
+
+    def as_openai(self) -> dict[str, Any]:
+        function = {"name": self.name, "arguments": json.dumps(self.arguments)}
+        return {"id": self.id, "type": "function", "function": function}
 
 
 class Message(NamedTuple):
@@ -57,6 +62,10 @@ class PassingModelError(ModelError):
     """Asking again may well work: a call did not parse, or the server went away."""
 
 
+class BadRequestError(ModelError):
+    """The fault is in the request itself, such as its schema or an image."""
+
+
 class NoToolSupportError(ModelError):
     """The model cannot make native tool calls."""
 
@@ -66,6 +75,14 @@ class Backend(Protocol):
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
     ) -> Iterator[Delta]:
         """With a schema, the text is JSON that fits it."""
+
+
+def lines(stream: Iterable[bytes]) -> Iterator[bytes]:
+    """Only whole ones. httpx would also break a line at U+0085 or U+2028, which JSON may hold."""
+    rest = b""
+    for data in stream:
+        *whole, rest = (rest + data).split(b"\n")
+        yield from whole
 
 
 def server_error(status: int, message: str) -> ModelError:
@@ -78,5 +95,5 @@ def server_error(status: int, message: str) -> ModelError:
         return ModelError(
             f"The model does not fit: {message}. Lower OFA_NUM_CTX, or use a smaller model or more memory."
         )
-    kind = ModelError if 400 <= status < 500 else PassingModelError
+    kind = BadRequestError if status in (400, 422) else ModelError if 400 <= status < 500 else PassingModelError
     return kind(f"The model's server answered: {message}")

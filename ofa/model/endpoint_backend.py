@@ -19,8 +19,10 @@ from ofa.model.backend import (
     ToolCall,
     ToolSpec,
     Usage,
+    lines,
     server_error,
 )
+from ofa.model.hangup import Hangup
 
 _STANDARD_PARAMETERS = {"temperature": "temperature", "top_p": "top_p", "num_predict": "max_tokens"}
 
@@ -31,7 +33,8 @@ class EndpointBackend:
             base_url=url,
             headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=httpx.Timeout(600, connect=10),
-            transport=httpx.HTTPTransport(),  # direct: a web proxy must not see the prompts
+            # Direct: a web proxy must not see the prompts.
+            transport=httpx.HTTPTransport(limits=httpx.Limits(max_keepalive_connections=0)),
         )
         options = {
             _STANDARD_PARAMETERS[name]: value
@@ -58,16 +61,26 @@ class EndpointBackend:
         except (httpx.TransportError, ValueError, LookupError, TypeError):  # the first request says what is wrong
             return 0
 
+    def sees_images(self) -> bool:
+        """As far as can be known. A service that does not will refuse the request."""
+        return True
+
     def chat(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec] = (),
+        schema: dict[str, Any] | None = None,
+        sampling: Mapping[str, Any] = {},
+        hangup: Hangup | None = None,
     ) -> Iterator[Delta]:
-        body: dict[str, Any] = {**self._request, "messages": [_as_openai(message) for message in messages]}
+        body: dict[str, Any] = {**self._request, **sampling, "messages": [_as_openai(each) for each in messages]}
+        extensions = {"trace": hangup.trace} if hangup else {}
         if tools:
             body["tools"] = [tool.as_function() for tool in tools]
         if schema:
             body["response_format"] = {"type": "json_schema", "json_schema": {"name": "step", "schema": schema}}
         try:
-            with self._client.stream("POST", "chat/completions", json=body) as response:
+            with self._client.stream("POST", "chat/completions", json=body, extensions=extensions) as response:
                 if response.status_code in (401, 403):
                     raise ModelError(f"{self._client.base_url} refused the key. Check OFA_ENDPOINT_KEY.")
                 if response.status_code == 404:
@@ -77,7 +90,7 @@ class EndpointBackend:
                     )
                 if not response.is_success:
                     raise server_error(response.status_code, _reason(response.read()))
-                yield from _deltas(response.iter_lines())
+                yield from _deltas(response.iter_bytes())
         except httpx.TransportError as error:
             raise ModelError(f"Cannot reach {self._client.base_url}: {error}. Check OFA_ENDPOINT.") from None
         except (ValueError, LookupError, TypeError) as error:
@@ -92,15 +105,15 @@ def _reason(body: bytes) -> str:
         return " ".join(body.decode(errors="replace").split())[:500] or "no reason given"
 
 
-def _deltas(lines: Iterable[str]) -> Iterator[Delta]:
+def _deltas(stream: Iterable[bytes]) -> Iterator[Delta]:
     pieces: dict[int, dict[str, str]] = defaultdict(lambda: defaultdict(str))
     finished, usage = False, None
-    for line in lines:
-        if not line.startswith("data:") or line[5:].strip() == "[DONE]":
+    for line in lines(stream):
+        if not line.startswith(b"data:") or line[5:].strip() == b"[DONE]":
             continue
         event = json.loads(line[5:])
         if "error" in event:
-            raise server_error(500, _reason(line[5:].encode()))
+            raise server_error(500, _reason(line[5:]))
         if counts := event.get("usage"):
             usage = Usage(counts["prompt_tokens"], counts["completion_tokens"])
         for choice in event["choices"]:
@@ -126,14 +139,7 @@ def _as_openai(message: Message) -> dict[str, Any]:
     if message.answers:
         entry["tool_call_id"] = message.answers.id
     if message.calls:
-        entry["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
-            }
-            for call in message.calls
-        ]
+        entry["tool_calls"] = [call.as_openai() for call in message.calls]
     return entry
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import json
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import httpx
@@ -20,8 +21,10 @@ from ofa.model.backend import (
     ToolCall,
     ToolSpec,
     Usage,
+    lines,
     server_error,
 )
+from ofa.model.hangup import Hangup
 
 _LEAST_FITTED_CONTEXT = 8192
 _ON_THE_GPU = 0.99
@@ -29,21 +32,13 @@ _ON_THE_GPU = 0.99
 Acquire = Callable[[], Mapping[str, Any]]
 
 
-class _NeverTruncate(httpx.HTTPTransport):
-    """Ollama silently drops the front of a long prompt unless told not to, which its client cannot do."""
-
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        if request.url.path == "/api/chat":
-            body = {**json.loads(request.content), "truncate": False, "shift": False}
-            request = httpx.Request(request.method, request.url, json=body, extensions=request.extensions)
-        return super().handle_request(request)
-
-
 class OllamaBackend:
     def __init__(self, socket_path: str, acquire: Acquire, model: str, parameters: Mapping[str, float]) -> None:
         # An open connection tells the keeper that the model is in use, so none is kept for later.
-        transport = _NeverTruncate(uds=socket_path, verify=False, limits=httpx.Limits(max_keepalive_connections=0))
+        transport = httpx.HTTPTransport(uds=socket_path, verify=False, limits=httpx.Limits(max_keepalive_connections=0))
         self._client = ollama.Client("http://localhost", transport=transport, trust_env=False)
+        # Ollama's client drops the nested parts of a tool's schema, and cannot forbid truncation.
+        self._http = httpx.Client(base_url="http://localhost", transport=transport, trust_env=False, timeout=None)
         self._acquire = acquire
         self._model = model
         self._parameters = parameters
@@ -74,30 +69,43 @@ class OllamaBackend:
             return f"Only {share:.0%} of the model fits the GPU; the rest runs on the CPU."
         return None
 
+    def sees_images(self) -> bool:
+        """Ollama would drop them silently otherwise."""
+        self._acquire()
+        with _translated():
+            return "vision" in (self._show().capabilities or ())
+
     def chat(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec] = (),
+        schema: dict[str, Any] | None = None,
+        sampling: Mapping[str, Any] = {},
+        hangup: Hangup | None = None,
     ) -> Iterator[Delta]:
+        """`sampling` has OpenAI's names, and lies over the model's parameters."""
         worker = self._acquire()
         with _translated():
             if tools and "tools" not in (self._show().capabilities or ()):
                 raise NoToolSupportError(self._model)
-            for part in self._client.chat(
-                self._model,
-                [_as_ollama(message) for message in messages],
-                tools=[tool.as_function() for tool in tools],
-                format=schema,
-                options=self._options(worker, self._window(worker)),
-                stream=True,
-            ):
-                yield Delta(
-                    part.message.content or "", part.message.thinking or "", cut_short=part.done_reason == "length"
-                )
-                for call in part.message.tool_calls or ():
-                    yield Delta(call=ToolCall(call.function.name, call.function.arguments))
-                if part.done:
-                    yield Delta(usage=Usage(part.prompt_eval_count or 0, part.eval_count or 0))
-                    return
-        raise PassingModelError("The model's reply broke off.")
+            chosen = {"num_predict" if name == "max_tokens" else name: value for name, value in sampling.items()}
+            body = {
+                "model": self._model,
+                "messages": [_as_ollama(message) for message in messages],
+                "tools": [tool.as_function() for tool in tools],
+                **({"format": schema} if schema else {}),
+                **({"think": False} if chosen.pop("reasoning_effort", None) == "none" else {}),
+                "options": {**self._options(worker, self._window(worker)), **chosen},
+                "stream": True,
+                # Or Ollama silently drops the front of a long prompt.
+                "truncate": False,
+                "shift": False,
+            }
+            extensions = {"trace": hangup.trace} if hangup else {}
+            with self._http.stream("POST", "/api/chat", content=json.dumps(body), extensions=extensions) as response:
+                if not response.is_success:
+                    raise ollama.ResponseError(response.read().decode(errors="replace"), response.status_code)
+                yield from _deltas(response.iter_bytes())
 
     def _show(self) -> ollama.ShowResponse:
         with self._showing:
@@ -154,12 +162,27 @@ def _translated() -> Iterator[None]:
         raise PassingModelError("The connection to the model was lost. `ofa status` shows its state.") from None
 
 
+def _deltas(stream: Iterable[bytes]) -> Iterator[Delta]:
+    for part in map(json.loads, lines(stream)):
+        if "error" in part:
+            raise server_error(500, part["error"])
+        said = part["message"]
+        yield Delta(said.get("content", ""), said.get("thinking", ""), cut_short=part.get("done_reason") == "length")
+        for call in said.get("tool_calls", ()):
+            yield Delta(call=ToolCall(call["function"]["name"], call["function"]["arguments"] or {}))
+        if part["done"]:
+            yield Delta(usage=Usage(part.get("prompt_eval_count", 0), part.get("eval_count", 0)))
+            return
+    raise PassingModelError("The model's reply broke off.")
+
+
 def _as_ollama(message: Message) -> dict[str, Any]:
-    return {
+    fields = {
         "role": message.role,
         "content": message.content,
         "thinking": message.thinking,
-        "images": list(message.images),
+        "images": [base64.b64encode(image).decode() for image in message.images],
         "tool_calls": [{"function": {"name": call.name, "arguments": call.arguments}} for call in message.calls],
         "tool_name": message.answers and message.answers.name,
     }
+    return {name: value for name, value in fields.items() if value}

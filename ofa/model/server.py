@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import fcntl
 import os
+import signal
 import socket
 import struct
 import subprocess
@@ -58,6 +60,7 @@ class OllamaServer:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=self.environment,
+            process_group=0,
         )
         self._last_lines: collections.deque[bytes] = collections.deque(maxlen=1)
         self._reader = in_background(self._last_lines.extend, self.process.stdout)
@@ -79,6 +82,8 @@ class OllamaServer:
             self.process.wait(3)
         except subprocess.TimeoutExpired:
             self.process.kill()
+        with contextlib.suppress(ProcessLookupError):  # the runners of a killed Ollama would keep the GPU's memory
+            os.killpg(self.process.pid, signal.SIGKILL)
         self._home.cleanup()
 
     def _wait_until_up(self) -> None:

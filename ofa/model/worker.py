@@ -8,6 +8,9 @@ import os
 import signal
 import socket
 import sys
+import threading
+import time
+from collections.abc import Mapping
 
 from ofa.config.cores import physical_cores
 from ofa.errors import ModelError, exit_status
@@ -15,13 +18,46 @@ from ofa.model.server import OllamaServer, enter_private_network
 from ofa.tunnel import Tunnel, send_greeting
 from ofa.wire import in_background
 
+_MAX_RESTARTS, _WITHIN_SECONDS = 3, 300
+
+
+class _Supervisor:
+    """Starts Ollama again when it dies, which spares a new wait in Slurm's queue."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._variables = variables
+        self._server = OllamaServer(variables)
+        self._restarts: list[float] = []
+        self._restarting = threading.Lock()
+
+    def revive(self) -> OllamaServer:
+        with self._restarting:
+            if self._server.process.poll() is not None:
+                now = time.monotonic()
+                self._restarts = [then for then in self._restarts if now - then < _WITHIN_SECONDS]
+                if len(self._restarts) >= _MAX_RESTARTS:
+                    raise ModelError(self._server.last_words())
+                self._restarts.append(now)
+                self._server.close()
+                self._server = OllamaServer(self._variables)
+            return self._server
+
+    def dial(self) -> socket.socket:
+        try:
+            return self.revive().dial()
+        except ModelError as error:
+            raise ConnectionError from error
+
+    def close(self) -> None:
+        self._server.close()
+
 
 def main() -> int:
     variables = json.loads(sys.argv[1])
     if "--private-network" in sys.argv:  # under `apptainer run`, which has the host's
         enter_private_network()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    with contextlib.closing(OllamaServer(variables)) as server:
+    with contextlib.closing(_Supervisor(variables)) as ollama:
         gpus = [value for name, value in variables.items() if name.endswith("_VISIBLE_DEVICES")]
         send_greeting(
             sys.stdout.buffer,
@@ -29,12 +65,11 @@ def main() -> int:
             cores=physical_cores(variables),
             gpus=gpus[0] if gpus else None,
         )
-        tunnel = Tunnel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), server.dial)
+        tunnel = Tunnel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), ollama.dial)
         carrying = in_background(tunnel.run)
-        while carrying.is_alive() and server.process.poll() is None:
+        while carrying.is_alive():
+            ollama.revive()
             carrying.join(timeout=0.5)
-        if server.process.poll() is not None:
-            raise ModelError(server.last_words())
     return 0
 
 

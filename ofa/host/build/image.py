@@ -25,7 +25,7 @@ from ofa.sandbox.mounts import Mount
 
 _PYTHON = "3.12"
 _PACKAGES = f"lib/python{_PYTHON}/site-packages"
-_BAKED = ("ofa", "prompts", "modulefiles", "AGENTS.md", "site.toml", "collections.toml")
+_BAKED = ("ofa", "prompts", "modulefiles", "client", "AGENTS.md", "site.toml", "collections.toml")
 _UNUSED = (
     "include",
     "share",

@@ -1,0 +1,177 @@
+"""ofa --serve and ofa mcp, in the image: with what the launcher hands over, or with no launcher."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+import signal
+import socket
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from ofa.agent.memory import remembered
+from ofa.agent.prompt import system_prompt
+from ofa.config.listening import Door, Serve, serve_api, serve_mcp
+from ofa.config.models import DEMO_MODEL, DEMO_WARNING
+from ofa.config.modes import load_mode
+from ofa.config.paths import IMAGE_ROOT, Paths
+from ofa.config.progress import describe
+from ofa.config.site import Settings, load_settings
+from ofa.errors import ConfigError, ModelError, OfaError, tell
+from ofa.image.documents import open_library
+from ofa.image.once import once
+from ofa.image.surroundings import Surroundings, from_launcher
+from ofa.model.endpoint_backend import EndpointBackend
+from ofa.model.ollama_backend import OllamaBackend
+from ofa.wire import in_background
+
+if TYPE_CHECKING:
+    from ofa.serve.prompts import Persona
+
+
+def serve(arguments: argparse.Namespace) -> int:
+    paths = Paths.find(os.environ)
+    settings = load_settings(paths, os.environ)
+    session = getattr(arguments, "session", None)
+    if session:
+        outside = from_launcher(session)
+    else:
+        from ofa.image.standalone import without_launcher
+
+        _require_visible_scratch(paths)
+        outside = without_launcher(paths, settings, arguments.model, read_only=True)
+    model = _Model(outside, settings)
+    is_lent = bool(session and "handover" in session)
+    if is_lent:
+        _hide_private_index()
+    memory = str if is_lent else functools.partial(remembered, paths)
+    personas = _personas(paths, settings, memory, retrieve=not arguments.no_rag)
+
+    def make_server() -> Serve:
+        from ofa.serve.app import api_routes, run
+
+        library = once(functools.partial(open_library, None))
+        routes = api_routes(personas, model.backend, arguments.serve_enable_tools, library)
+        return functools.partial(run, routes, library, quiet=arguments.serve_quiet)
+
+    def run_server(listener: socket.socket, door: Door) -> int:
+        in_background(_reporting_failure, model.load)
+        in_background(_reporting_failure, personas["ofa-code"].library)
+        return make_server()(listener, door)
+
+    if not session:
+        return serve_api(arguments, paths, settings, _ending_by_signal(run_server))
+    if not is_lent:
+        return run_server(socket.socket(fileno=session["listener"]), Door(*session["door"]))
+    server = once(make_server)
+    in_background(server)
+    model.load()
+    model.say = lambda _: None  # the terminal is the other agent's from here on
+    launcher = socket.socket(fileno=session["handover"])
+    launcher.send(b"%d" % model.backend.window())
+    listeners = socket.recv_fds(launcher, 16, 1)[1]
+    return server()(socket.socket(fileno=listeners[0]), Door(*session["door"])) if listeners else 0
+
+
+def mcp(arguments: argparse.Namespace) -> int:
+    from ofa.serve.app import run
+    from ofa.serve.docs_mcp import docs_server
+
+    if not arguments.http and (arguments.host or arguments.port):
+        raise ConfigError("--host and --port go with --http.")
+    if arguments.public:
+        _hide_private_index()
+    library = once(functools.partial(open_library, None))
+    in_background(_reporting_failure, library)
+    if not arguments.http:
+        docs_server(library).run()
+        return 0
+    run_server = functools.partial(run, [], library, quiet=False)
+    if session := getattr(arguments, "session", None):
+        return run_server(socket.socket(fileno=session["listener"]), Door(*session["door"]))
+    paths = Paths.find(os.environ)
+    return serve_mcp(arguments, paths, load_settings(paths, os.environ), run_server)
+
+
+class _Model:
+    """The back end, and the lines that tell where the model is."""
+
+    def __init__(self, outside: Surroundings, settings: Settings) -> None:
+        self.say: Callable[[str], None] = tell
+        self._outside = outside
+        self._endpoint = settings.model.endpoint
+        self._last_state = ""
+        self.backend = (
+            EndpointBackend(self._endpoint, os.environ.get("OFA_ENDPOINT_KEY", ""), outside.model, outside.parameters)
+            if self._endpoint
+            else OllamaBackend(outside.model_socket, self._acquire, outside.model, outside.parameters)
+        )
+
+    def load(self) -> None:
+        name = self._outside.model
+        if name == DEMO_MODEL:
+            self.say(DEMO_WARNING)
+        if isinstance(self.backend, EndpointBackend):
+            self.say(f"Requests go to {name} at {self._endpoint}.")
+        else:
+            self.say(f"{name} is loaded. {self.backend.load() or ''}".strip())
+
+    def _acquire(self) -> Mapping[str, Any]:
+        for status in self._outside.model_states():
+            state = describe({**status, "end": None})
+            if state != self._last_state:
+                self._last_state = state
+                self.say(state)
+            if status["state"] == "ready":
+                return status
+        raise ModelError("The launcher has gone. Start ofa again.")
+
+
+def _personas(paths: Paths, settings: Settings, memory: Callable[[], str], retrieve: bool) -> dict[str, Persona]:
+    from ofa.serve.prompts import Persona
+
+    layers = [IMAGE_ROOT, paths.root]
+    personas = {}
+    libraries = functools.cache(lambda names: once(functools.partial(open_library, names)))
+    for name in sorted({path.stem for layer in layers for path in (layer / "prompts/modes").glob("*.toml")}):
+        mode = load_mode(name, layers)
+        library = libraries(mode.collections) if retrieve and mode.collections else None
+        personas[f"ofa-{name}"] = Persona(system_prompt(mode, layers, settings, {}, False), memory, library)
+    return personas
+
+
+def _reporting_failure(load: Callable[[], object] | None) -> None:
+    """The server stays up, and the next request tries again."""
+    try:
+        if load:
+            load()
+    except OfaError as error:
+        tell(str(error))
+
+
+def _hide_private_index() -> None:
+    """The launcher does not even bind it, but `apptainer run` binds all of the home folder."""
+    os.environ["OFA_PRIVATE_VECTORDB"] = "/nowhere"
+
+
+def _require_visible_scratch(paths: Paths) -> None:
+    if not os.access(next(folder for folder in (paths.scratch, *paths.scratch.parents) if folder.exists()), os.W_OK):
+        raise ConfigError(
+            f"The key and the port go in {paths.scratch}, which cannot be written from here. "
+            f"Run: apptainer run -B {paths.scratch} {paths.image} --serve"
+        )
+
+
+def _ending_by_signal(serve: Serve) -> Serve:
+    """So that the port's file is removed and the model's worker is ended."""
+
+    def wrapped(listener: socket.socket, door: Door) -> int:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.default_int_handler)
+        try:
+            return serve(listener, door)
+        except KeyboardInterrupt:
+            return 130
+
+    return wrapped

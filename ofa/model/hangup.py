@@ -1,0 +1,31 @@
+"""Ending a request from another thread. A model's server stops working once its caller has gone."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Mapping
+from typing import Any
+
+from ofa.wire import hang_up
+
+_CONNECTED = tuple(f"connection.{step}.complete" for step in ("connect_tcp", "connect_unix_socket", "start_tls"))
+
+
+class Hangup:
+    """Closing a reply is not enough: there is none while the prompt waits its turn or is being read."""
+
+    def __init__(self) -> None:
+        self.happened = False
+        self._connection: socket.socket | None = None
+
+    def now(self) -> None:
+        self.happened = True
+        if self._connection:
+            hang_up(self._connection)
+
+    def trace(self, event: str, details: Mapping[str, Any]) -> None:
+        """For httpx's extension of that name, on a client that keeps no connection for later."""
+        if event in _CONNECTED:
+            self._connection = details["return_value"].get_extra_info("socket")
+            if self.happened:
+                self.now()

@@ -1,0 +1,105 @@
+"""One request's work with the model, on a thread of its own."""
+
+from __future__ import annotations
+
+import json
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ofa.model.backend import (
+    BadRequestError,
+    ContextFullError,
+    Delta,
+    Message,
+    PassingModelError,
+    ToolCall,
+    ToolSpec,
+    Usage,
+)
+from ofa.model.endpoint_backend import EndpointBackend
+from ofa.model.hangup import Hangup
+from ofa.model.ollama_backend import OllamaBackend
+from ofa.model.schema_tools import WithSchemaFallback, call_schema
+from ofa.serve.prompts import Persona
+from ofa.serve.request import ChatRequest
+
+ServedModel = OllamaBackend | EndpointBackend
+_RETRY_PAUSE_SECONDS = 1.0  # the keeper may not have noticed yet that an allocation has ended
+
+
+class Generation:
+    def __init__(self, request: ChatRequest, persona: Persona, model: ServedModel) -> None:
+        self.hangup = Hangup()
+        self.usage = Usage(0, 0)
+        self.calls = 0
+        self._cut_short = False
+        self._has_begun = False
+        self._request = request
+        self._messages = request.conversation()
+        self._tools = request.callable_tools()
+        self._persona = persona
+        self._model = model
+
+    @property
+    def finish_reason(self) -> str:
+        return "length" if self._cut_short else "tool_calls" if self.calls else "stop"
+
+    def run(self, emit: Callable[[Delta], None]) -> None:
+        """Each delta has text, thinking or a call."""
+        try:
+            self._attempt(emit)
+        except PassingModelError:
+            if self._has_begun or self.hangup.happened:
+                raise
+            time.sleep(_RETRY_PAUSE_SECONDS)
+            self._attempt(emit)
+
+    def chat(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
+    ) -> Iterator[Delta]:
+        """The model as a back end, with this request's sampling. A call by schema takes two of these."""
+        for delta in self._model.chat(messages, tools, schema, self._request.sampling(), self.hangup):
+            self.usage = delta.usage or self.usage
+            self._cut_short |= delta.cut_short
+            yield delta
+
+    def _attempt(self, emit: Callable[[Delta], None]) -> None:
+        if any(message.images for message in self._messages) and not self._model.sees_images():
+            raise BadRequestError("The model does not see images. Start the server with one that does (--model).")
+        for prompt in self._persona.prompts(self._messages, self._model.window(), len(json.dumps(self._tools))):
+            try:
+                return self._pass_on(self._reply(prompt), emit)
+            except ContextFullError:
+                if self._has_begun:
+                    break
+            except PassingModelError:
+                if self._cut_short:  # max_tokens ended a call, which finish_reason says
+                    return None
+                raise
+        raise ContextFullError
+
+    def _pass_on(self, deltas: Iterator[Delta], emit: Callable[[Delta], None]) -> None:
+        for delta in deltas:
+            if delta.call and (self._request.parallel_tool_calls or not self.calls):
+                self.calls += 1
+                delta = Delta(call=delta.call._replace(id=f"call_{secrets.token_hex(12)}"))
+            elif delta.call or not (delta.text or delta.thinking):
+                continue
+            self._has_begun = True
+            emit(delta)
+
+    def _reply(self, prompt: list[Message]) -> Iterator[Delta]:
+        if not self._request.must_call():
+            yield from WithSchemaFallback(self).chat(prompt, self._tools, self._request.reply_schema())
+            return
+        # Ollama has no tool_choice, so a grammar leaves the model nothing but a call.
+        demand = Message("user", f"Call one of these tools now: {json.dumps([each._asdict() for each in self._tools])}")
+        text = "".join(delta.text for delta in self.chat([*prompt, demand], schema=call_schema(self._tools)))
+        try:
+            chosen = json.loads(text)
+            call = ToolCall(chosen["action"], chosen["arguments"])
+        except (ValueError, LookupError, TypeError):
+            raise PassingModelError("The model's tool call does not parse.") from None
+        yield Delta(call=call)
