@@ -1,0 +1,145 @@
+"""What `ofa --serve` adds to Ollama, and whether it holds under load. `make bench` runs it."""
+
+import contextlib
+import http.client
+import json
+import os
+import re
+import shutil
+import statistics
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from support.bare_ollama import REAL, BareOllama
+from support.serving import Server, pid_of
+from support.site import DEMO_MODEL, SOURCE, Site, User
+
+from ofa.agent.prompt import system_prompt
+from ofa.config.models import model_parameters
+from ofa.config.modes import load_mode
+from ofa.config.site import Settings
+from ofa.model.backend import Message
+from ofa.serve.prompts import Persona
+
+FIRST_TOKEN_ROUNDS, SPEED_ROUNDS, SPEED_TOKENS = 41, 15, 100
+REQUESTS, STREAMS, REPLIES = 10_000, 32, 97
+WINDOW = 8192
+STORY = "Write a very long story about a lighthouse keeper."
+QUESTIONS = {"1 KB": STORY, "9 KB": "The sea was calm and the lamp was lit. " * 205 + STORY}
+PROCESSES = {
+    "server": "-I -m ofa.image.launched",
+    "launcher": "-m ofa --serve",
+    "keeper": "ofa.host.keeper",
+    "worker": "-I -m ofa.model.worker",
+}
+
+
+def stream(url, path, body, headers=()):
+    """Each event of a reply, with the seconds since the request was sent."""
+    with contextlib.closing(http.client.HTTPConnection(url.removeprefix("http://"))) as connection:
+        connection.connect()
+        start = time.perf_counter()
+        connection.request("POST", path, json.dumps(body).encode(), dict(headers))
+        response = connection.getresponse()
+        lines = [(time.perf_counter() - start, line) for line in response]
+    assert response.status == 200, lines
+    return [(seconds, json.loads(line.removeprefix(b"data: "))) for seconds, line in lines if b"{" in line]
+
+
+def through_ofa(server, messages, tokens):
+    """The times of the pieces of text, the text, and the prompt's tokens."""
+    body = {"model": "ofa-code", "messages": messages, "max_tokens": tokens, "temperature": 0}
+    body.update(stream=True, stream_options={"include_usage": True})
+    *pieces, _, (_, last) = stream(server.url, "/v1/chat/completions", body, server.authorized)
+    text = "".join(event["choices"][0]["delta"]["content"] for _, event in pieces)
+    return [seconds for seconds, _ in pieces], text, last["usage"]["prompt_tokens"]
+
+
+def directly(ollama, messages, tokens, threads):
+    persona = Persona(system_prompt(load_mode("code", [SOURCE]), [SOURCE], Settings(), {}, False), str, None)
+    (prompt,) = persona.prompts([Message(**message) for message in messages], WINDOW)
+    options = {"temperature": 0, "num_predict": tokens, "num_ctx": WINDOW, "num_thread": threads}
+    body = {
+        "model": DEMO_MODEL,
+        "messages": [{"role": message.role, "content": message.content} for message in prompt],
+        "options": {**model_parameters(DEMO_MODEL, {}), **options},
+        "truncate": False,
+        "shift": False,
+    }
+    *pieces, (_, last) = stream(ollama.url, "/api/chat", body)
+    text = "".join(event["message"]["content"] for _, event in pieces)
+    return [seconds for seconds, _ in pieces], text, last["prompt_eval_count"]
+
+
+def in_turns(server, ollama, question, tokens, rounds):
+    """The times of both sides. A first round fills each one's prompt cache."""
+    messages = [{"role": "user", "content": question}]
+    pairs = [(through_ofa(server, messages, tokens), directly(ollama, messages, tokens, 1)) for _ in range(rounds + 1)]
+    assert all(ours[1:] == theirs[1:] for ours, theirs in pairs[1:]), "the two sides were given different prompts"
+    return [(ours[0], theirs[0]) for ours, theirs in pairs[1:]]
+
+
+def compare(user, ollama, label, flags, target_ms):
+    server = Server(user, f"ofa --serve --no-rag --serve-quiet {flags}")
+    for size, question in QUESTIONS.items():
+        firsts = [(ours[0], theirs[0]) for ours, theirs in in_turns(server, ollama, question, 1, FIRST_TOKEN_ROUNDS)]
+        low, added, high = statistics.quantiles(1000 * (ours - theirs) for ours, theirs in firsts)
+        direct = 1000 * statistics.median(theirs for _, theirs in firsts)
+        print(
+            f"  {label}, {size} prompt: first token {added:+.1f} ms (quartiles {low:+.1f} to {high:+.1f}) "
+            f"on {direct:.1f} ms; target +{target_ms} ms",
+            flush=True,
+        )
+    timings = in_turns(server, ollama, STORY, SPEED_TOKENS, SPEED_ROUNDS)
+    rates = [[(len(times) - 1) / (times[-1] - times[0]) for times in pair] for pair in timings]
+    low, share, high = statistics.quantiles(ours / theirs for ours, theirs in rates)
+    direct = statistics.median(theirs for _, theirs in rates)
+    print(f"  {label}: {share:.1%} (quartiles {low:.1%} to {high:.1%}) of {direct:.0f} tokens a second; target 98%")
+    user.output("ofa stop")
+
+
+def megabytes(user):
+    status = {name: Path(f"/proc/{pid_of(user, text)}/status").read_text() for name, text in PROCESSES.items()}
+    return ", ".join(f"{name} {int(re.search(r'VmRSS:\s+(\d+)', text)[1]) / 1024:.1f}" for name, text in status.items())
+
+
+def load(user):
+    """The model is scripted, so that a request's length chooses a reply that the requests around it do not get."""
+    replies = [" ".join([f"reply{number}"] * 8) for number in range(REPLIES)]
+    user.script_model(*({"text": reply} for reply in replies))
+    server = Server(user, "ofa --serve --serve-quiet")
+
+    def is_right(number):
+        messages = [{"role": "user", "content": f"How do I cancel job {number} in Slurm?"}]
+        messages[:0] = [{"role": "assistant", "content": "."}] * (number % REPLIES)
+        return through_ofa(server, messages, 100)[1] == replies[number % REPLIES]
+
+    start, right, done = time.perf_counter(), 0, 0
+    with ThreadPoolExecutor(STREAMS) as pool:
+        for stage in (REQUESTS // 10, REQUESTS // 2, REQUESTS):
+            right, done = right + sum(pool.map(is_right, range(done, stage))), stage
+            print(f"  {STREAMS} streams: {right} of {done} replies right; MB: {megabytes(user)}", flush=True)
+    print(f"  {REQUESTS / (time.perf_counter() - start):.0f} requests a second, with retrieval")
+
+
+def main():
+    with contextlib.ExitStack() as stack:
+        site = Site()
+        if not site.was_up:
+            stack.callback(site.down)
+        site.deploy()
+        user = stack.enter_context(contextlib.closing(User(site)))
+        user.environment["SLURM_CPUS_ON_NODE"] = "1"  # as in the allocation; the client needs a core too
+        weights = shutil.copytree(site.prefix / "models", Path(stack.enter_context(tempfile.TemporaryDirectory()), "w"))
+        cores, busy = len(os.sched_getaffinity(0)), os.getloadavg()[0]
+        print(f"Serving, beside Ollama called directly; {cores} cores, load {busy:.1f}, {DEMO_MODEL} on one of them")
+        with contextlib.closing(BareOllama(REAL, weights)) as ollama:
+            compare(user, ollama, "in place", "--local", target_ms=10)
+            compare(user, ollama, "through Slurm", "", target_ms=60)
+        load(user)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""ofa mcp, and other people's agents in the workbench."""
+
+import asyncio
+import json
+import shutil
+import socket
+
+from mcp import StdioServerParameters
+from support.serving import CLIENTS, SECRET, Server, add_private_note, retrieve
+
+from ofa.agent.approvals import Approvals
+from ofa.agent.tools.remote import remote_tools
+from ofa.config.site import Settings
+
+PRIVATE_QUESTION = "What is the beamline alignment code word?"
+INSIDE = f"""
+import json, os, socket, urllib.request
+body = {{"model": "ofa-code", "messages": [{{"role": "user", "content": "{PRIVATE_QUESTION}"}}]}}
+headers = {{"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}}
+request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps(body).encode(), headers)
+reply = json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
+print(json.dumps({{"reply": reply, "networks": socket.if_nameindex(), **os.environ}}))
+raise SystemExit(7)
+"""
+
+
+def test_mcp_needs_no_model_and_keeps_private_passages_from_the_public(user):
+    add_private_note(user)
+    user.environment["OLLAMA_MODELS"] = str(user.home / "no weights")
+    program, *arguments = user._command(["ofa", "mcp"], {})
+    over_stdio = StdioServerParameters(command=program, args=arguments, cwd=user.project)
+    assert SECRET in asyncio.run(retrieve(over_stdio, PRIVATE_QUESTION))[0]["page_content"]
+
+    own = Server(user, "ofa mcp --http")
+    assert own.http.post("/mcp", json={}).status_code == 401
+    assert SECRET in own.retrieve(PRIVATE_QUESTION)[0]["page_content"]
+
+    bare = f"env PATH={user.site.apptainer.parent}:$PATH apptainer run {user.site.prefix}/ofa.sif"
+    for command in ("ofa", bare):
+        public = Server(user, f"{command} mcp --http --public")
+        assert SECRET not in str(public.retrieve(PRIVATE_QUESTION, k=50))
+        (tool,) = remote_tools(Settings(mcp={"site": f"{public.url}/mcp"}), Approvals("all", None))
+        assert "--array" in tool.run({"query": "sbatch job arrays"}).for_model
+    assert user.queue() == []
+
+
+def test_a_command_gets_the_model_on_its_own_loopback_and_nothing_private(user):
+    user.script_model({"echo": True})
+    add_private_note(user)
+    user.write(user.home / ".config/ofa/memory/prefs.txt", "Call me Ishmael.\n")
+    result = user.run(["ofa", "exec", "--with-model", "--", "python3", "-c", INSIDE])
+    assert result.status == 7, result
+    inside = json.loads(result.stdout)
+    assert PRIVATE_QUESTION in inside["reply"] and "You are ofa" in inside["reply"]
+    assert "heliotrope" not in inside["reply"] and "Ishmael" not in inside["reply"]
+    assert [name for _, name in inside["networks"]] == ["lo"]
+    assert inside["OFA_BYOK_TOKEN"] not in result.stderr and not (user.home / "scratch/.ofa_api_key").exists()
+    user.assert_nothing_is_left()
+
+    refused = user.run("ofa exec --with-model -- touch made", OFA_PARTITION="absent")
+    assert refused.status == 1 and "OFA_PARTITION" in refused.stderr and not (user.project / "made").exists()
+
+
+def test_opencode_reads_the_documentation_and_runs_a_job_through_the_model(user):
+    job = {"command": "srun -t 1 hostname >ran; echo ended $?", "description": "Run a job"}
+    user.script_model(
+        {"calls": [["docs_retrieve_docs", {"query": "sbatch job arrays"}]]},
+        {"expect": "--array", "calls": [["bash", job]]},
+        {"expect": "ended 0", "text": "The job has run."},
+    )
+    tools = user.mkdir(user.home / "tools")
+    shutil.copy(CLIENTS / "opencode/node_modules/.bin/opencode", tools)
+    task = ["ofa", "exec", "--with-model", "--", tools / "opencode", "run", "Run a job."]
+    result = user.run(task, APPTAINER_BIND=f"{tools}:{tools}:ro", timeout=240)
+    assert result.status == 0 and "The job has run." in result.stdout, result
+    assert user.read("ran").strip() == socket.gethostname()
