@@ -17,7 +17,8 @@ INSIDE = f"""
 import json, os, socket, urllib.request
 body = {{"model": "ofa-code", "messages": [{{"role": "user", "content": "{PRIVATE_QUESTION}"}}]}}
 headers = {{"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}}
-request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps(body).encode(), headers)
+url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+request = urllib.request.Request(url, json.dumps(body).encode(), headers)
 reply = json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
 print(json.dumps({{"reply": reply, "networks": socket.if_nameindex(), **os.environ}}))
 raise SystemExit(7)

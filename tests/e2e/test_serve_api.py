@@ -21,7 +21,8 @@ LITELLM = """
 import json, sys, litellm
 call = dict(model="openai/ofa-code", api_base=sys.argv[1], api_key=input(), tools=[json.loads(sys.argv[2])])
 messages = [{"role": "user", "content": "Weather?"}]
-messages.append(litellm.stream_chunk_builder(list(litellm.completion(messages=messages, stream=True, **call))).choices[0].message)
+chunks = list(litellm.completion(messages=messages, stream=True, **call))
+messages.append(litellm.stream_chunk_builder(chunks).choices[0].message)
 for each in messages[-1].tool_calls:
     messages.append({"role": "tool", "tool_call_id": each.id, "content": f"Rain in {each.function.arguments}"})
 print(litellm.completion(messages=messages, **call).choices[0].message.content)

@@ -1,12 +1,15 @@
 """What other OpenAI-compatible servers send and Ollama, in tests/e2e/test_contract.py, does not."""
 
 import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from ofa.errors import ModelError
 from ofa.model.backend import DEFAULT_CONTEXT, Message, PassingModelError, ToolCall, Usage
 from ofa.model.endpoint_backend import EndpointBackend
+from ofa.model.hangup import Hangup
 
 END = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
 
@@ -81,3 +84,14 @@ def test_images_go_as_data_urls_and_the_token_counts_come_last(server):
 def test_the_window_is_the_listed_one_within_the_users_bound(server, listed, parameters, window):
     server.files["/v1/models"] = json.dumps({"data": [{"id": "m", **listed}]}).encode()
     assert EndpointBackend(f"{server.url}/v1", "", "m", parameters).window() == window
+
+
+def test_a_hangup_ends_a_request_that_has_no_reply_yet():
+    hangup = Hangup()
+    with socket.create_server(("127.0.0.1", 0)) as busy, ThreadPoolExecutor() as pool:
+        backend = EndpointBackend("http://{}:{}/v1".format(*busy.getsockname()), "", "m", {})
+        reply = pool.submit(list, backend.chat([Message("user", "Hi.")], hangup=hangup))
+        with busy.accept()[0] as connection:
+            assert connection.recv(4) == b"POST"
+            hangup.now()
+            assert isinstance(reply.exception(timeout=30), ModelError)
