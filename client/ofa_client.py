@@ -134,18 +134,16 @@ def _image_part(image: Image) -> dict[str, Any]:
 
 def _find_server(url: str | None, token: str | None) -> tuple[str, str]:
     url, token = url or os.environ.get("OFA_BYOK_URL"), token or os.environ.get("OFA_BYOK_TOKEN")
+    if url and token:
+        return url, token.strip()
     state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "ofa")  # on a machine with no /scratch
     for folder in filter(None, [os.environ.get("OFA_SCRATCH"), f"/scratch/{getpass.getuser()}", state]):
-        if url and token:
-            break
         with contextlib.suppress(OSError):  # a port and a key count only as a pair
             found_url = url or f"http://127.0.0.1:{_read_own(folder, '.ofa_serve_port')}"
-            url, token = found_url, token or _read_own(folder, ".ofa_api_key")
+            return found_url, (token or _read_own(folder, ".ofa_api_key")).strip()
     if not url:
         raise RuntimeError(f"No ofa server was found. {_START_ONE}")
-    if not token:
-        raise RuntimeError(f"There is no key for {url}. Pass token= or set OFA_BYOK_TOKEN: the server names its file.")
-    return url, token.strip()
+    raise RuntimeError(f"There is no key for {url}. Pass token= or set OFA_BYOK_TOKEN: the server names its file.")
 
 
 def _read_own(folder: PathLike, name: str) -> str:

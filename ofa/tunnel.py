@@ -2,24 +2,38 @@
 
 A frame is a line, because srun passes output on by lines: a stream number, a space, and base64 data.
 A frame with no data closes its stream.
+
+Slurm sends the lines on in small pieces, over TCP with Nagle's algorithm, so each piece after the first
+waits 40 ms for a delayed acknowledgement. Data in the other direction carries one at once. The far end
+therefore answers what it reads with a nudge, and while a reply is due the near end answers that too.
 """
 
 from __future__ import annotations
 
 import base64
 import contextlib
+import io
 import itertools
 import json
 import queue
 import socket
 import threading
-from collections.abc import Callable
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any, cast
 
 from ofa.wire import hang_up, in_background
 
 _CLOSE = b""
+_NUDGE, _NUDGE_BACK = b"?\n", b"\n"
 _GREETING = b"ofa-worker "
+
+
+def lines(stream: Iterable[bytes]) -> Iterator[bytes]:
+    """Only whole ones, and broken only at line feeds: httpx also breaks at U+0085, which JSON may hold."""
+    rest = b""
+    for data in stream:
+        *whole, rest = (rest + data).split(b"\n")
+        yield from whole
 
 
 def send_greeting(outgoing: IO[bytes], **details: object) -> None:
@@ -49,6 +63,7 @@ class Tunnel:
         self._last_dialled = 0
         self._inboxes: dict[int, queue.SimpleQueue[bytes]] = {}
         self._ended = False
+        self._owes_nudge = threading.Event()
 
     @property
     def busy(self) -> bool:
@@ -70,9 +85,10 @@ class Tunnel:
 
     def run(self) -> None:
         """Deliver incoming frames until the far end closes the pipe."""
-        for line in self._incoming:
+        in_background(self._nudge)
+        for line in lines(self._arrivals()):
             label, _, payload = line.partition(b" ")
-            if not label.isdigit() or not line.endswith(b"\n"):
+            if not label.isdigit():
                 continue  # Slurm's task prologs and epilogs share the stream
             number = int(label)
             if self._dial and number > self._last_dialled:
@@ -82,8 +98,22 @@ class Tunnel:
             if inbox := self._inboxes.get(number):
                 inbox.put(base64.b64decode(payload))
         self._ended = True
+        self._owes_nudge.set()
         for inbox in list(self._inboxes.values()):
             inbox.put(_CLOSE)
+
+    def _arrivals(self) -> Iterator[bytes]:
+        while data := cast("io.BufferedReader", self._incoming).read1(1 << 16):
+            if data.strip(_NUDGE_BACK) if self._dial else _NUDGE in data and self.busy:
+                self._owes_nudge.set()
+            yield data
+
+    def _nudge(self) -> None:
+        """Not by the reading thread: with both pipes full, each end would wait for the other."""
+        while self._owes_nudge.wait() and not self._ended:
+            self._owes_nudge.clear()
+            with self._writing:
+                self._send(_NUDGE if self._dial else _NUDGE_BACK)
 
     def _answer(self, number: int, dial: Callable[[], socket.socket]) -> None:
         try:
@@ -111,8 +141,11 @@ class Tunnel:
             writer.join()
 
     def _write(self, number: int, data: bytes) -> None:
+        self._send(b"%d %s\n" % (number, base64.b64encode(data)))
+
+    def _send(self, line: bytes) -> None:
         with contextlib.suppress(OSError, ValueError):  # `run` notices a closed pipe
-            self._outgoing.write(b"%d %s\n" % (number, base64.b64encode(data)))
+            self._outgoing.write(line)
             self._outgoing.flush()
 
 

@@ -22,6 +22,11 @@ def run_folder(paths: Paths, environ: Mapping[str, str]) -> Path:
     return paths.state_folder("run", socket.gethostname() + (f"-job{job}" if job else ""))
 
 
+def ending_signals() -> list[signal.Signals]:
+    """Under nohup, a closed terminal is not one of them."""
+    return [signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+
+
 @contextlib.contextmanager
 def listed_server(folder: Path, url: str) -> Iterator[threading.Event]:
     """`ofa stop` sets the event, sends this process SIGTERM, and waits for the end of this block."""

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ofa.config.paths import within
+from ofa.config.running import ending_signals
 from ofa.errors import ConfigError
 from ofa.sandbox.container import Container, Streams
 from ofa.sandbox.context import Context
@@ -47,12 +48,15 @@ def run_agent(
     shared: Sequence[socket.socket] = (),
     stdin: int = 0,
     private: bool = True,
+    keep_terminal: bool = True,
 ) -> int:
     if session and private:  # it can ask for a workbench
         refuse_visible_private_index(context)
-    agent = start_agent(context, argv, mounts, session, shared, (stdin, 1, 2), private=private)
+    agent = start_agent(
+        context, argv, mounts, session, shared, (stdin, 1, 2), private=private, keep_terminal=keep_terminal
+    )
     signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # the agent is a process 1, which cannot be suspended
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, *ending_signals()):
         signal.signal(number, lambda received, _: agent.signal(received))
     try:
         return agent.wait()
@@ -69,7 +73,7 @@ def start_agent(
     streams: Streams,
     *,
     private: bool,
-    keep_terminal: bool = True,
+    keep_terminal: bool,
 ) -> Container:
     """`private` is whether it sees the user's private index."""
     paths = context.paths

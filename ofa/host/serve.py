@@ -59,19 +59,18 @@ def serve(arguments: argparse.Namespace) -> int:
 
     def in_container(listener: socket.socket, door: Door) -> int:
         session = {**model.session, "listener": listener.fileno(), "door": door}
-        with open(os.devnull, "rb") as nothing:
-            return run_agent(context, arguments.argv, mounts, session, [listener, model.requests], nothing.fileno())
+        return run_agent(context, arguments.argv, mounts, session, [listener, model.requests], keep_terminal=False)
 
     return serve_api(arguments, context.paths, context.settings, in_container)
 
 
 def mcp(arguments: argparse.Namespace) -> int:
-    context = Context(os.environ)
+    context, private = Context(os.environ), not arguments.public
 
     def in_container(listener: socket.socket, door: Door) -> int:
         session = {"listener": listener.fileno(), "door": door}
-        return run_agent(context, arguments.argv, [], session, [listener], private=not arguments.public)
+        return run_agent(context, arguments.argv, [], session, [listener], private=private, keep_terminal=False)
 
     if arguments.http:
         return serve_mcp(arguments, context.paths, context.settings, in_container)
-    return run_agent(context, arguments.argv, [], private=not arguments.public)
+    return run_agent(context, arguments.argv, [], private=private)

@@ -17,6 +17,7 @@ from ofa.config.models import DEMO_MODEL, DEMO_WARNING
 from ofa.config.modes import load_mode
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.config.progress import describe
+from ofa.config.running import ending_signals
 from ofa.config.site import Settings, load_settings
 from ofa.errors import ConfigError, ModelError, OfaError, tell
 from ofa.image.documents import open_library
@@ -167,7 +168,7 @@ def _ending_by_signal(serve: Serve) -> Serve:
     """So that the port's file is removed and the model's worker is ended."""
 
     def wrapped(listener: socket.socket, door: Door) -> int:
-        for number in (signal.SIGTERM, signal.SIGHUP):
+        for number in ending_signals():
             signal.signal(number, signal.default_int_handler)
         try:
             return serve(listener, door)

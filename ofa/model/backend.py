@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ofa.errors import ModelError
@@ -75,14 +75,6 @@ class Backend(Protocol):
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
     ) -> Iterator[Delta]:
         """With a schema, the text is JSON that fits it."""
-
-
-def lines(stream: Iterable[bytes]) -> Iterator[bytes]:
-    """Only whole ones. httpx would also break a line at U+0085 or U+2028, which JSON may hold."""
-    rest = b""
-    for data in stream:
-        *whole, rest = (rest + data).split(b"\n")
-        yield from whole
 
 
 def server_error(status: int, message: str) -> ModelError:

@@ -19,10 +19,10 @@ from ofa.model.backend import (
     ToolCall,
     ToolSpec,
     Usage,
-    lines,
     server_error,
 )
 from ofa.model.hangup import Hangup
+from ofa.tunnel import lines
 
 _STANDARD_PARAMETERS = {"temperature": "temperature", "top_p": "top_p", "num_predict": "max_tokens"}
 

@@ -21,10 +21,10 @@ from ofa.model.backend import (
     ToolCall,
     ToolSpec,
     Usage,
-    lines,
     server_error,
 )
 from ofa.model.hangup import Hangup
+from ofa.tunnel import lines
 
 _LEAST_FITTED_CONTEXT = 8192
 _ON_THE_GPU = 0.99
@@ -45,13 +45,16 @@ class OllamaBackend:
         self._shown: ollama.ShowResponse | None = None
         self._showing = threading.Lock()
         self._windows: dict[tuple[object, ...], int] = {}  # by the GPUs that each was fitted to
+        self._last_window = 0
         self._fitting = threading.Lock()
 
     def window(self) -> int:
         """The context of each request, in tokens. The first call waits until the model is loaded."""
-        worker = self._acquire()
-        with _translated():
-            return self._window(worker)
+        if not self._last_window:
+            worker = self._acquire()
+            with _translated():
+                self._window(worker)
+        return self._last_window
 
     def load(self) -> str | None:
         """Load the weights ahead of the first question. Returns a warning if they missed the GPU."""
@@ -120,7 +123,8 @@ class OllamaBackend:
         with self._fitting:
             if place not in self._windows:
                 self._windows[place] = self._fit(worker)
-            return self._windows[place]
+            self._last_window = self._windows[place]
+            return self._last_window
 
     def _fit(self, worker: Mapping[str, Any]) -> int:
         """Ollama makes room for a context that is too large by moving layers to the CPU, so try smaller ones."""

@@ -48,7 +48,8 @@ def status_for(user, url):
 def test_the_server_outlives_ollama_and_its_allocation_until_ofa_stop(user):
     user.script_model({"text": "word " * 10000, "pause": 0.05})
     user.configure('[site]\nlogin_host = "login.example.org"\n')
-    server = Server(user, f"{SERVE} --serve-local-port 8123")
+    server = Server(user, f"nohup {SERVE} --serve-local-port 8123")
+    os.killpg(server.running.process.pid, signal.SIGHUP)
     tunnel = (
         f"ssh -N -L 8123:127.0.0.1:{server.port} -J {user.name}@login.example.org {user.name}@{socket.gethostname()}"
     )
@@ -152,6 +153,11 @@ def test_the_bare_image_serves_the_real_model(user):
     assert unseen.status == 1 and "apptainer run -B /projects/me" in unseen.stderr, unseen
     server = Server(user, f"{run} --no-rag --serve-enable-tools")
     check_real_model(server)
+    runner, stream = pid_of(user, "ollama runner"), server.chat(STORY, stream=True, temperature=0)
+    os.kill(pid_of(user, "ollama serve"), signal.SIGKILL)
+    with pytest.raises(openai.APIError, match="connection to the model was lost"):
+        list(stream)
+    assert server.text(max_tokens=3) and runner not in user.processes()
     picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw=="}}
     with pytest.raises(openai.BadRequestError, match="does not see images"):
         server.chat([{"role": "user", "content": [picture]}])

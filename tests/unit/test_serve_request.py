@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ofa.model.backend import Message, lines
+from ofa.model.backend import Message
 from ofa.serve.errors import ApiError, parsed
 from ofa.serve.prompts import Persona
 from ofa.serve.request import ChatRequest
@@ -82,12 +82,6 @@ def test_a_refusal_names_the_field(change, param):
     with pytest.raises(ApiError) as refusal:
         understood({**FULL, **change})
     assert refusal.value.body["error"]["param"] == param
-
-
-@given(st.lists(st.text().map(lambda text: text.replace("\n", "").encode())), st.integers(1, 9))
-def test_lines_break_only_at_line_feeds_however_they_arrive(wanted, size):
-    data = b"".join(line + b"\n" for line in wanted) + b"unfinished"
-    assert list(lines(data[start : start + size] for start in range(0, len(data), size))) == wanted
 
 
 def test_a_long_conversation_fits_the_window_and_seldom_changes_its_beginning():

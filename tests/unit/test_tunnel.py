@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ofa import wire
-from ofa.tunnel import Tunnel, read_greeting, send_greeting
+from ofa.tunnel import Tunnel, lines, read_greeting, send_greeting
 from ofa.wire import Channel, in_background
 
 
@@ -100,6 +100,20 @@ def test_a_lost_far_end_closes_open_and_later_connections(link):
 def test_lines_from_a_prolog_are_passed_over(link):
     link.far_out.write(b"Welcome to node1\n\n")
     link.far_out.flush()
+    with link.connect() as connection:
+        assert echoed(connection, b"x") == b"x"
+
+
+@given(st.lists(st.text().map(lambda text: text.replace("\n", "").encode())), st.integers(1, 9))
+def test_lines_break_only_at_line_feeds_however_they_arrive(wanted, size):
+    data = b"".join(line + b"\n" for line in wanted) + b"unfinished"
+    assert list(lines(data[start : start + size] for start in range(0, len(data), size))) == wanted
+
+
+def test_a_server_that_is_down_ends_only_that_stream(link, monkeypatch):
+    with monkeypatch.context() as patch, link.connect() as refused:
+        patch.setattr(link.far, "_dial", lambda: wire.connect("/dev/null"))
+        assert echoed(refused, b"x") == b""
     with link.connect() as connection:
         assert echoed(connection, b"x") == b"x"
 
