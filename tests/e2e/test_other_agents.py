@@ -66,12 +66,14 @@ def test_opencode_reads_the_documentation_and_runs_a_job_through_the_model(user)
     job = {"command": "srun -t 1 hostname >ran; echo ended $?", "description": "Run a job"}
     user.script_model(
         {"calls": [["docs_retrieve_docs", {"query": "sbatch job arrays"}]]},
-        {"expect": "--array", "calls": [["bash", job]]},
+        {"expect": "--array", "calls": [["grep", {"pattern": "needle"}]]},
+        {"expect": "haystack.c", "calls": [["bash", job]]},
         {"expect": "ended 0", "text": "The job has run."},
     )
-    tools = user.mkdir(user.home / "tools")
-    shutil.copy(CLIENTS / "opencode/node_modules/.bin/opencode", tools)
-    task = ["ofa", "exec", "--with-model", "--", tools / "opencode", "run", "Run a job."]
-    result = user.run(task, APPTAINER_BIND=f"{tools}:{tools}:ro", timeout=240)
+    user.write("haystack.c", "int needle;\n")
+    installed = user.mkdir(user.home / ".opencode/bin")
+    shutil.copy(CLIENTS / "opencode/node_modules/.bin/opencode", installed)
+    task = "ofa exec --with-model -- opencode run 'Run a job.'"
+    result = user.run(task, APPTAINER_BIND=f"{installed}:/usr/local/bin:ro", timeout=240)
     assert result.status == 0 and "The job has run." in result.stdout, result
     assert user.read("ran").strip() == socket.gethostname()
