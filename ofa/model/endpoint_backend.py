@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,7 +11,18 @@ from typing import Any
 import httpx
 
 from ofa.errors import ModelError
-from ofa.model.backend import Delta, Message, PassingModelError, ToolCall, ToolSpec, server_error
+from ofa.model.backend import (
+    DEFAULT_CONTEXT,
+    Delta,
+    Message,
+    PassingModelError,
+    ToolCall,
+    ToolSpec,
+    Usage,
+    server_error,
+)
+from ofa.model.hangup import Hangup
+from ofa.tunnel import lines
 
 _STANDARD_PARAMETERS = {"temperature": "temperature", "top_p": "top_p", "num_predict": "max_tokens"}
 
@@ -21,25 +33,54 @@ class EndpointBackend:
             base_url=url,
             headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=httpx.Timeout(600, connect=10),
-            transport=httpx.HTTPTransport(),  # direct: a web proxy must not see the prompts
+            # Direct: a web proxy must not see the prompts.
+            transport=httpx.HTTPTransport(limits=httpx.Limits(max_keepalive_connections=0)),
         )
         options = {
             _STANDARD_PARAMETERS[name]: value
             for name, value in parameters.items()
             if name in _STANDARD_PARAMETERS and value >= 0  # here, no limit is said by leaving it out
         }
-        self._request = {"model": model, "stream": True, **options}
+        self._request = {"model": model, "stream": True, "stream_options": {"include_usage": True}, **options}
+        self._model = model
+        self._largest_window = int(parameters.get("num_ctx", 0))
+        self._window = 0
+
+    def window(self) -> int:
+        """The context in tokens: what the service lists for the model, within OFA_NUM_CTX."""
+        if not self._window:
+            self._window = min(filter(None, [self._listed_window(), self._largest_window]), default=DEFAULT_CONTEXT)
+        return self._window
+
+    def _listed_window(self) -> int:
+        """OpenAI's list has no such field, so each server has its own: vLLM's, llama.cpp's, and gateways'."""
+        try:
+            (entry,) = [each for each in self._client.get("models").json()["data"] if each["id"] == self._model]
+            facts = {**entry, **(entry.get("meta") or {})}
+            return int(facts.get("max_model_len") or facts.get("n_ctx") or facts.get("context_length") or 0)
+        except (httpx.TransportError, ValueError, LookupError, TypeError):  # the first request says what is wrong
+            return 0
+
+    def sees_images(self) -> bool:
+        """As far as can be known. A service that does not will refuse the request."""
+        return True
 
     def chat(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec] = (),
+        schema: dict[str, Any] | None = None,
+        sampling: Mapping[str, Any] = {},
+        hangup: Hangup | None = None,
     ) -> Iterator[Delta]:
-        body: dict[str, Any] = {**self._request, "messages": [_as_openai(message) for message in messages]}
+        body: dict[str, Any] = {**self._request, **sampling, "messages": [_as_openai(each) for each in messages]}
+        extensions = {"trace": hangup.trace} if hangup else {}
         if tools:
             body["tools"] = [tool.as_function() for tool in tools]
         if schema:
             body["response_format"] = {"type": "json_schema", "json_schema": {"name": "step", "schema": schema}}
         try:
-            with self._client.stream("POST", "chat/completions", json=body) as response:
+            with self._client.stream("POST", "chat/completions", json=body, extensions=extensions) as response:
                 if response.status_code in (401, 403):
                     raise ModelError(f"{self._client.base_url} refused the key. Check OFA_ENDPOINT_KEY.")
                 if response.status_code == 404:
@@ -49,7 +90,7 @@ class EndpointBackend:
                     )
                 if not response.is_success:
                     raise server_error(response.status_code, _reason(response.read()))
-                yield from _deltas(response.iter_lines())
+                yield from _deltas(response.iter_bytes())
         except httpx.TransportError as error:
             raise ModelError(f"Cannot reach {self._client.base_url}: {error}. Check OFA_ENDPOINT.") from None
         except (ValueError, LookupError, TypeError) as error:
@@ -64,15 +105,17 @@ def _reason(body: bytes) -> str:
         return " ".join(body.decode(errors="replace").split())[:500] or "no reason given"
 
 
-def _deltas(lines: Iterable[str]) -> Iterator[Delta]:
+def _deltas(stream: Iterable[bytes]) -> Iterator[Delta]:
     pieces: dict[int, dict[str, str]] = defaultdict(lambda: defaultdict(str))
-    finished = False
-    for line in lines:
-        if not line.startswith("data:") or line[5:].strip() == "[DONE]":
+    finished, usage = False, None
+    for line in lines(stream):
+        if not line.startswith(b"data:") or line[5:].strip() == b"[DONE]":
             continue
         event = json.loads(line[5:])
         if "error" in event:
-            raise server_error(500, _reason(line[5:].encode()))
+            raise server_error(500, _reason(line[5:]))
+        if counts := event.get("usage"):
+            usage = Usage(counts["prompt_tokens"], counts["completion_tokens"])
         for choice in event["choices"]:
             delta, reason = choice["delta"], choice.get("finish_reason")
             thinking = delta.get("reasoning") or delta.get("reasoning_content") or ""
@@ -85,19 +128,21 @@ def _deltas(lines: Iterable[str]) -> Iterator[Delta]:
         raise PassingModelError("The model's reply broke off.")
     for call in pieces.values():
         yield Delta(call=ToolCall(call["name"], dict(json.loads(call["arguments"] or "{}")), call["id"]))
+    if usage:
+        yield Delta(usage=usage)
 
 
 def _as_openai(message: Message) -> dict[str, Any]:
     entry: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.images:
+        entry["content"] = [{"type": "text", "text": message.content}, *map(_as_image_part, message.images)]
     if message.answers:
         entry["tool_call_id"] = message.answers.id
     if message.calls:
-        entry["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
-            }
-            for call in message.calls
-        ]
+        entry["tool_calls"] = [call.as_openai() for call in message.calls]
     return entry
+
+
+def _as_image_part(image: bytes) -> dict[str, Any]:
+    kind = "png" if image.startswith(b"\x89PNG") else "jpeg"
+    return {"type": "image_url", "image_url": {"url": f"data:image/{kind};base64,{base64.b64encode(image).decode()}"}}

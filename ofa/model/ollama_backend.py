@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import json
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import httpx
 import ollama
 
 from ofa.model.backend import (
+    DEFAULT_CONTEXT,
     Delta,
     Message,
     NoToolSupportError,
@@ -21,42 +23,44 @@ from ofa.model.backend import (
     Usage,
     server_error,
 )
+from ofa.model.hangup import Hangup
+from ofa.tunnel import lines
 
-DEFAULT_CONTEXT = 32768
+_LEAST_FITTED_CONTEXT = 8192
+_ON_THE_GPU = 0.99
 # Waits until Ollama is up, and returns what its worker reported.
 Acquire = Callable[[], Mapping[str, Any]]
-
-
-class _NeverTruncate(httpx.HTTPTransport):
-    """Ollama silently drops the front of a long prompt unless told not to, which its client cannot do."""
-
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        if request.url.path == "/api/chat":
-            body = {**json.loads(request.content), "truncate": False, "shift": False}
-            request = httpx.Request(request.method, request.url, json=body, extensions=request.extensions)
-        return super().handle_request(request)
 
 
 class OllamaBackend:
     def __init__(self, socket_path: str, acquire: Acquire, model: str, parameters: Mapping[str, float]) -> None:
         # An open connection tells the keeper that the model is in use, so none is kept for later.
-        transport = _NeverTruncate(uds=socket_path, verify=False, limits=httpx.Limits(max_keepalive_connections=0))
+        transport = httpx.HTTPTransport(uds=socket_path, verify=False, limits=httpx.Limits(max_keepalive_connections=0))
         self._client = ollama.Client("http://localhost", transport=transport, trust_env=False)
+        # Ollama's client drops the nested parts of a tool's schema, and cannot forbid truncation.
+        self._http = httpx.Client(base_url="http://localhost", transport=transport, trust_env=False, timeout=None)
         self._acquire = acquire
         self._model = model
         self._parameters = parameters
         self._shown: ollama.ShowResponse | None = None
         self._showing = threading.Lock()
+        self._windows: dict[tuple[object, ...], int] = {}  # by the GPUs that each was fitted to
+        self._last_window = 0
+        self._fitting = threading.Lock()
+
+    def window(self) -> int:
+        """The context of each request, in tokens. The first call waits until the model is loaded."""
+        if not self._last_window:
+            worker = self._acquire()
+            with _translated():
+                self._window(worker)
+        return self._last_window
 
     def load(self) -> str | None:
         """Load the weights ahead of the first question. Returns a warning if they missed the GPU."""
         worker = self._acquire()
         with _translated():
-            self._client.chat(self._model, [], options=self._options(worker))
-            loaded = [
-                model for model in self._client.ps().models if model.model in (self._model, f"{self._model}:latest")
-            ]
-        share = min(((model.size_vram or 0) / (model.size or 1) for model in loaded), default=1)
+            share = self._load(worker, self._window(worker))
         if share == 0:
             hint = (
                 " Check the node's driver, and that the image was built with GPU=cuda or rocm."
@@ -64,43 +68,92 @@ class OllamaBackend:
                 else ""
             )
             return f"The model is running on the CPU.{hint}"
-        return f"Only {share:.0%} of the model fits the GPU; the rest runs on the CPU." if share < 0.99 else None
+        if share < _ON_THE_GPU:
+            return f"Only {share:.0%} of the model fits the GPU; the rest runs on the CPU."
+        return None
+
+    def sees_images(self) -> bool:
+        """Ollama would drop them silently otherwise."""
+        self._acquire()
+        with _translated():
+            return "vision" in (self._show().capabilities or ())
 
     def chat(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec] = (),
+        schema: dict[str, Any] | None = None,
+        sampling: Mapping[str, Any] = {},
+        hangup: Hangup | None = None,
     ) -> Iterator[Delta]:
+        """`sampling` has OpenAI's names, and lies over the model's parameters."""
         worker = self._acquire()
         with _translated():
             if tools and "tools" not in (self._show().capabilities or ()):
                 raise NoToolSupportError(self._model)
-            for part in self._client.chat(
-                self._model,
-                [_as_ollama(message) for message in messages],
-                tools=[tool.as_function() for tool in tools],
-                format=schema,
-                options=self._options(worker),
-                stream=True,
-            ):
-                yield Delta(
-                    part.message.content or "", part.message.thinking or "", cut_short=part.done_reason == "length"
-                )
-                for call in part.message.tool_calls or ():
-                    yield Delta(call=ToolCall(call.function.name, call.function.arguments))
-                if part.done:
-                    yield Delta(usage=Usage(part.prompt_eval_count or 0, part.eval_count or 0))
-                    return
-        raise PassingModelError("The model's reply broke off.")
+            chosen = {"num_predict" if name == "max_tokens" else name: value for name, value in sampling.items()}
+            body = {
+                "model": self._model,
+                "messages": [_as_ollama(message) for message in messages],
+                "tools": [tool.as_function() for tool in tools],
+                **({"format": schema} if schema else {}),
+                **({"think": False} if chosen.pop("reasoning_effort", None) == "none" else {}),
+                "options": {**self._options(worker, self._window(worker)), **chosen},
+                "stream": True,
+                # Or Ollama silently drops the front of a long prompt.
+                "truncate": False,
+                "shift": False,
+            }
+            extensions = {"trace": hangup.trace} if hangup else {}
+            with self._http.stream("POST", "/api/chat", content=json.dumps(body), extensions=extensions) as response:
+                if not response.is_success:
+                    raise ollama.ResponseError(response.read().decode(errors="replace"), response.status_code)
+                yield from _deltas(response.iter_bytes())
 
     def _show(self) -> ollama.ShowResponse:
         with self._showing:
             self._shown = self._shown or self._client.show(self._model)
             return self._shown
 
-    def _options(self, worker: Mapping[str, Any]) -> dict[str, float]:
+    def _options(self, worker: Mapping[str, Any], window: int) -> dict[str, float]:
+        return {**self._parameters, "num_ctx": window, "num_thread": worker["cores"]}
+
+    def _window(self, worker: Mapping[str, Any]) -> int:
+        place = (worker.get("node"), worker["gpus"])
+        with self._fitting:
+            if place not in self._windows:
+                self._windows[place] = self._fit(worker)
+            self._last_window = self._windows[place]
+            return self._last_window
+
+    def _fit(self, worker: Mapping[str, Any]) -> int:
+        """Ollama makes room for a context that is too large by moving layers to the CPU, so try smaller ones."""
         facts = self._show().modelinfo or {}
         trained = facts.get(f"{facts.get('general.architecture')}.context_length", DEFAULT_CONTEXT)
-        window = min(self._parameters.get("num_ctx", DEFAULT_CONTEXT), trained)
-        return {**self._parameters, "num_ctx": window, "num_thread": worker["cores"]}
+        sizes = _context_sizes(int(min(self._parameters.get("num_ctx", DEFAULT_CONTEXT), trained)))
+        if "num_gpu" in self._parameters:  # the user has divided the layers
+            return sizes[0]
+        if (loaded := self._loaded()) and loaded.context_length in sizes:  # another chat has done this
+            sizes = sizes[sizes.index(loaded.context_length) :]
+        return next((size for size in sizes[:-1] if not 0 < self._load(worker, size) < _ON_THE_GPU), sizes[-1])
+
+    def _load(self, worker: Mapping[str, Any], window: int) -> float:
+        """The share of the model that is then on the GPU."""
+        self._client.chat(self._model, [], options=self._options(worker, window))
+        loaded = self._loaded()
+        return (loaded.size_vram or 0) / (loaded.size or 1) if loaded else 1
+
+    def _loaded(self) -> ollama.ProcessResponse.Model | None:
+        names = (self._model, f"{self._model}:latest")
+        return next((model for model in self._client.ps().models if model.model in names), None)
+
+
+def _context_sizes(largest: int) -> list[int]:
+    """No smaller one is a round number, so a fitted size is never mistaken for one that somebody asked for."""
+    sizes = [largest]
+    while (smaller := sizes[-1] * 5 // 8 // 512 * 512 + 256) >= _LEAST_FITTED_CONTEXT:
+        sizes.append(smaller)
+    return sizes
 
 
 @contextlib.contextmanager
@@ -113,12 +166,27 @@ def _translated() -> Iterator[None]:
         raise PassingModelError("The connection to the model was lost. `ofa status` shows its state.") from None
 
 
+def _deltas(stream: Iterable[bytes]) -> Iterator[Delta]:
+    for part in map(json.loads, lines(stream)):
+        if "error" in part:
+            raise server_error(500, part["error"])
+        said = part["message"]
+        yield Delta(said.get("content", ""), said.get("thinking", ""), cut_short=part.get("done_reason") == "length")
+        for call in said.get("tool_calls", ()):
+            yield Delta(call=ToolCall(call["function"]["name"], call["function"]["arguments"] or {}))
+        if part["done"]:
+            yield Delta(usage=Usage(part.get("prompt_eval_count", 0), part.get("eval_count", 0)))
+            return
+    raise PassingModelError("The model's reply broke off.")
+
+
 def _as_ollama(message: Message) -> dict[str, Any]:
-    return {
+    fields = {
         "role": message.role,
         "content": message.content,
         "thinking": message.thinking,
-        "images": list(message.images),
+        "images": [base64.b64encode(image).decode() for image in message.images],
         "tool_calls": [{"function": {"name": call.name, "arguments": call.arguments}} for call in message.calls],
         "tool_name": message.answers and message.answers.name,
     }
+    return {name: value for name, value in fields.items() if value}
