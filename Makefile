@@ -1,5 +1,7 @@
 # GPU is auto, cuda, rocm or cpu. ARGS goes to the assistant, or to pytest.
 GPU ?= auto
+# Each worker of `make test` gets a cluster of its own.
+WORKERS ?= 2
 TOOLS := build/tools
 DEV := build/dev
 CLIENTS := build/clients
@@ -8,7 +10,7 @@ BUILD := PATH="$$PATH:$(CURDIR)/$(TOOLS)/bin:$(CURDIR)/$(TOOLS)/env/bin" $(TOOLS
 # The test cluster has daemons and users, which takes root.
 AS_ROOT := $(shell [ "$$(id -u)" = 0 ] || echo sudo --preserve-env)
 
-.PHONY: run image test test-fast lint bench clean
+.PHONY: run image vscode test test-fast lint bench clean
 .SILENT:
 
 run: image
@@ -18,24 +20,28 @@ run: image
 image: $(TOOLS)/done
 	$(BUILD) --gpu $(GPU) $(BUILD_ARGS)
 
+vscode: $(TOOLS)/done
+	$(BUILD) --only-vscode
+
 test: GPU = cpu
 test: image $(DEV)/done $(CLIENTS)/done
-	$(AS_ROOT) $(DEV)/bin/python -m pytest $(ARGS)
+	$(AS_ROOT) $(DEV)/bin/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 test-fast: $(DEV)/done
 	$(DEV)/bin/python -m pytest tests/unit $(ARGS)
 
-lint: $(DEV)/done
+lint: $(DEV)/done vscode
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check --quiet .
 	$(DEV)/bin/mypy
+	cd build/cache/vscode && PATH="$(CURDIR)/build/cache/node/bin:$$PATH" npm run --silent lint
 
 bench: GPU = cpu
 bench: image $(DEV)/done
 	$(AS_ROOT) env PYTHONPATH=.:tests $(DEV)/bin/python benchmarks/run.py $(ARGS)
 
 clean:
-	rm -rf build/bin build/cache build/client $(CLIENTS) build/dev build/libexec build/modulefiles build/python build/tools build/ofa.sif
+	rm -rf $(addprefix build/,bin cache clients current dev modulefiles ofa.sif ofa.vsix tools versions)
 
 $(TOOLS)/done: scripts/tools requirements/host.lock
 	scripts/tools $(TOOLS)

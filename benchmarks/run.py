@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("startup", "slurm", "retrieval")
+NAMES = ("startup", "slurm", "retrieval", "agent", "serve")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -31,12 +31,14 @@ _COMMANDS = {
     "status": ("show the model's allocation and the server", "host.status:status", None),
     "stop": ("end the server and release the model's allocation now", "host.status:stop", None),
     "models": ("get a model", "host.models:models", "image.models:models"),
-    "build": ("build the image from a checkout", "host.build.image:build", None),
+    "eval": ("score a model on real tasks, or retrieval on questions", "host.evaluation.command:evaluate", None),
+    "doctor": ("try each part of this deployment", "host.doctor.report:doctor", None),
+    "build": ("build the image", "host.build.image:build", None),
     "install": ("deploy an image, its launcher and a modulefile", "host.install:install", None),
     "unpack": ("write the launcher out of the image", None, "image.unpack:unpack"),
 }
-# Without these, `ofa doctor` would be put to the model as a question, on a GPU.
-_PLANNED_COMMANDS = ("check", "doctor", "eval")
+# Without these, `ofa check` would be put to the model as a question, on a GPU.
+_PLANNED_COMMANDS = ("check",)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -62,8 +64,12 @@ def _path(text: str) -> Path:
     return Path(text)
 
 
-def _chat_parser() -> _Parser:
-    listing = "\n".join(f"  ofa {name:8} {entry[0]}" for name, entry in _COMMANDS.items() if entry[0])
+def listed_commands() -> list[str]:
+    return [name for name, entry in _COMMANDS.items() if entry[0]]
+
+
+def chat_parser() -> _Parser:
+    listing = "\n".join(f"  ofa {name:8} {_COMMANDS[name][0]}" for name in listed_commands())
     parser = _Parser(
         prog="ofa",
         description="An AI assistant for Slurm clusters. It sees only the current folder.",
@@ -83,6 +89,7 @@ def _chat_parser() -> _Parser:
     add("--no-rag", action="store_true", help="do not add documentation to questions")
     add("--local", action="store_true", help="run the model here, without an allocation")
     add("--json", action="store_true", help="print a task's events as JSON Lines")
+    add("--trial", action="store_true", help=argparse.SUPPRESS)  # for eval: no memory, and jobs need no asking
     private = parser.add_argument_group("your own documents, which every mode then searches")
     one_of = private.add_mutually_exclusive_group().add_argument
     one_of("--add-private", type=_path, metavar="DIR", help="index a folder, or refresh it")
@@ -105,7 +112,7 @@ def _chat_parser() -> _Parser:
     return parser
 
 
-def _command_parser(command: str) -> _Parser:
+def command_parser(command: str) -> _Parser:
     parser = _Parser(prog=f"ofa {command}", description=_COMMANDS[command][0], allow_abbrev=False)
     add = parser.add_argument
     if command == "exec":
@@ -140,7 +147,20 @@ def _command_parser(command: str) -> _Parser:
         add("--public", action="store_true", help="need no key, and serve only the shared collections")
         add("--host", metavar="ADDR", help="default: loopback")
         add("--port", type=_port, metavar="N")
-    elif command == "status":
+    elif command in ("status", "doctor"):
+        add("--json", action="store_true")
+    elif command == "eval":
+        add("tasks", nargs="*", metavar="TASK", help="default: all")
+        add("--list", action="store_true", help="show the tasks")
+        add("--model", metavar="ID", help="the model to score")
+        add("--no-checks", action="store_true", help="without the modes' checks of what the model writes")
+        add("--local", action="store_true", help="run the model here, without an allocation")
+        add("--minutes", type=_positive, default=10, metavar="N", help="for each task (default: 10)")
+        add("--suite", type=_path, action="append", metavar="FILE", help="tasks of your own")
+        add("--control", choices=("reference", "nothing"), help="in place of a model: each solution, or nothing")
+        add("--retrieval", type=_path, metavar="FILE", help='score retrieval on lines with "question" and "evidence"')
+        add("--collection", action="append", metavar="NAME", help="with --retrieval: search only this one")
+        add("--budget", type=_positive, default=DEFAULT_BUDGET, metavar="CHARS", help="with --retrieval")
         add("--json", action="store_true")
     elif command == "models":
         actions = parser.add_subparsers(dest="action", required=True)
@@ -149,15 +169,19 @@ def _command_parser(command: str) -> _Parser:
         setup = actions.add_parser("setup", help="get one that suits the hardware, unless one is installed")
         setup.add_argument("--memory-gb", type=_positive, help="the memory to fit (default: detected)")
     elif command == "build":
-        add("--source", type=Path, default=Path(), metavar="DIR", help="the checkout (default: here)")
-        add("--output", type=Path, default=Path("build"), metavar="DIR", help="default: build")
+        add("--source", type=_path, metavar="DIR", help="a checkout (default: here, or else the installed package)")
+        add("--output", type=_path, metavar="DIR", help="default: the checkout's build, or else $OFA_ROOT")
+        add("--config", type=_path, metavar="FILE", help="bake in these collections, and the prompts beside the file")
+        add("--weights", type=_path, metavar="DIR", help="bake in this folder of models")
+        add("--only-vscode", action="store_true", help="build only the VS Code extension")
         add("--gpu", choices=("auto", "cuda", "rocm", "cpu"), default="auto")
         add("--base", default="docker://debian:bookworm-slim", metavar="URI", help="a Debian base image")
         add("--compression", choices=("lz4", "gzip", "zstd"), default="lz4")
     elif command in ("install", "unpack"):
-        add("prefix", type=Path)
+        add("prefix", type=_path)
         if command == "install":
             add("--image", type=Path, metavar="SIF", help="default: the one in use")
+            add("--non-interactive", action="store_true", help="take every proposal for site.toml")
     return parser
 
 
@@ -183,9 +207,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if len(argv) and argv[0] in _PLANNED_COMMANDS:
         raise ConfigError(f"This version has no `ofa {argv[0]}`. To ask a question, put it in quotes.")
     if len(argv) and argv[0] in _COMMANDS and _COMMANDS[argv[0]][0]:
-        command, arguments = argv[0], _command_parser(argv[0]).parse_args(argv[1:])
+        command, arguments = argv[0], command_parser(argv[0]).parse_args(argv[1:])
     else:
-        arguments = _chat_parser().parse_args(argv)
+        arguments = chat_parser().parse_args(argv)
         command = (
             "private" if _is_about_private_data(arguments) else "serve" if _is_about_serving(arguments) else "chat"
         )

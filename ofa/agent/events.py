@@ -44,6 +44,13 @@ class Plan(NamedTuple):
     done: int  # how many of them
 
 
+class Step(NamedTuple):
+    """The model has replied once."""
+
+    prompt_tokens: int
+    reply_tokens: int
+
+
 class Sources(NamedTuple):
     sources: list[dict[str, str]]  # each has source, place and url
 
@@ -56,5 +63,7 @@ class Done(NamedTuple):
     ok: bool
 
 
-Event = Status | Notice | Text | Thinking | ToolStarted | ToolOutput | ToolFinished | Plan | Sources | Failure | Done
+Event = (
+    Status | Notice | Text | Thinking | ToolStarted | ToolOutput | ToolFinished | Plan | Step | Sources | Failure | Done
+)
 Emit = Callable[[Event], None]

@@ -14,7 +14,7 @@ from ofa.agent.slips import call_in_text, looks_like_a_call
 from ofa.agent.tools.base import Outcome, Tool, failed
 from ofa.agent.tools.docs import Documentation
 from ofa.errors import ModelError, OfaError, did_you_mean
-from ofa.model.backend import Backend, ContextFullError, Message, PassingModelError, ToolCall
+from ofa.model.backend import Backend, ContextFullError, Message, PassingModelError, ToolCall, Usage
 
 MAX_STEPS = 100
 MAX_SETBACKS = 3  # failed or repeated calls in a row
@@ -153,6 +153,7 @@ class Agent:
 
     def _stream(self, may_call: bool) -> Message:
         text, thinking, calls, cut_short = "", "", [], False
+        usage = Usage(0, 0)
         # The tools are sent even when none may be called: they come first in the prompt, which is cached.
         for delta in self._backend.chat(self.conversation.messages(), self._specs):
             if delta.thinking:
@@ -163,7 +164,9 @@ class Agent:
                 calls.append(delta.call)
             if delta.usage:
                 self.context.learn(self.conversation, delta.usage)
+                usage = delta.usage
             text, thinking, cut_short = (text + delta.text, thinking + delta.thinking, cut_short or delta.cut_short)
+        self._emit(events.Step(*usage))
         if cut_short:
             unused = " Its calls were not run." * bool(calls)
             self._emit(events.Notice(f"The reply reached the limit of OFA_NUM_PREDICT or OFA_NUM_CTX.{unused}"))

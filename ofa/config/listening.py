@@ -47,7 +47,7 @@ def serve_api(arguments: argparse.Namespace, paths: Paths, settings: Settings, s
         door = Door(read_or_make_key(key_file), "owner" if arguments.serve_no_auth else "key", names)
         url = f"{_url(listener)}/v1"
         port_file, port = paths.scratch / PORT_FILE, f"{listener.getsockname()[1]}\n"
-        with listed_server(run_folder(paths, os.environ), url) as stopped:
+        with listed_server(run_folder(paths, os.environ), url, key_file) as stopped:
             _write_privately(port_file, port, os.replace)
             try:
                 _banner(f"Serving at {url}", listener, door, key_file, settings, arguments.serve_local_port)

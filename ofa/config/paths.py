@@ -54,7 +54,9 @@ class Paths(NamedTuple):
         home = setting("HOME", Path(os.path.expanduser("~")))
         running_image = environ.get("SINGULARITY_CONTAINER") if in_image() else None
         own_data = setting("XDG_DATA_HOME", home / ".local/share") / "ofa"
-        root = setting("OFA_ROOT", Path(running_image).parent if running_image else own_data)
+        beside = Path(running_image).parent if running_image else own_data
+        root = setting("OFA_ROOT", beside.parents[1] if beside.parent.name == "versions" else beside)
+        has_weights = in_image() and (IMAGE_ROOT / "models").exists()
         scratch = Path("/scratch") / user_name()
         if not os.access(scratch, os.W_OK):
             scratch = setting("XDG_STATE_HOME", home / ".local/state") / "ofa"
@@ -66,7 +68,7 @@ class Paths(NamedTuple):
             site_toml=setting("OFA_SITE_TOML", root / "site.toml"),
             user_config=setting("XDG_CONFIG_HOME", home / ".config") / "ofa",
             scratch=scratch,
-            models=setting("OLLAMA_MODELS", root / "models"),
+            models=setting("OLLAMA_MODELS", (IMAGE_ROOT if has_weights else root) / "models"),
             vectordb=setting("OFA_VECTORDB", root / "vectordb"),
             private_vectordb=setting("OFA_PRIVATE_VECTORDB", scratch / ".ofa/private"),
         )

@@ -28,14 +28,14 @@ def ending_signals() -> list[signal.Signals]:
 
 
 @contextlib.contextmanager
-def listed_server(folder: Path, url: str) -> Iterator[threading.Event]:
+def listed_server(folder: Path, url: str, key_file: Path) -> Iterator[threading.Event]:
     """`ofa stop` sets the event, sends this process SIGTERM, and waits for the end of this block."""
     stopped, ended = threading.Event(), threading.Event()
 
     def answer(connection: socket.socket) -> None:
         with contextlib.closing(Channel(connection)) as caller, contextlib.suppress(OSError):
             request = caller.receive()
-            caller.send(url=url)
+            caller.send(url=url, key_file=str(key_file))
             if request == {"do": "stop"}:
                 stopped.set()
                 os.kill(os.getpid(), signal.SIGTERM)
@@ -52,15 +52,15 @@ def listed_server(folder: Path, url: str) -> Iterator[threading.Event]:
             ended.set()
 
 
-def ask_servers(folder: Path, action: str) -> list[str]:
-    """The URL of each that answered."""
-    urls = []
+def ask_servers(folder: Path, action: str) -> list[dict[str, str]]:
+    """The url and the key_file of each that answered."""
+    servers: list[dict[str, str]] = []
     for path in folder.glob("server-*.sock"):
         try:
             with contextlib.closing(Channel(connect(path))) as server:
                 server.connection.settimeout(_ANSWER_SECONDS)
                 server.send(do=action)
-                urls += [reply["url"] for reply in server]
+                servers += server
         except (ConnectionError, FileNotFoundError):  # it was killed, or has just ended
             path.unlink(missing_ok=True)
-    return sorted(urls)
+    return sorted(servers, key=lambda server: server["url"])

@@ -8,7 +8,7 @@ import os
 import signal
 
 from ofa.errors import ConfigError, tell
-from ofa.host.services import autorun_notices
+from ofa.host.autorun_notices import autorun_notices
 from ofa.host.terminal import private_terminal
 from ofa.sandbox.context import Context
 from ofa.sandbox.workbench import users_command, workbench

@@ -12,9 +12,10 @@ from ofa.config.models import choose_model, installed_models, list_models, model
 from ofa.config.paths import within
 from ofa.errors import tell
 from ofa.host.agent_container import run_agent
+from ofa.host.autorun_notices import autorun_notices
 from ofa.host.keeper_client import MODEL_SOCKET
 from ofa.host.plan import keeper_folder
-from ofa.host.services import Services, autorun_notices
+from ofa.host.services import Services
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 from ofa.wire import in_background
@@ -60,9 +61,9 @@ def chat(arguments: argparse.Namespace) -> int:
         *context.mounts(),
         Mount(model_socket.parent, _AGENT_MODEL_FOLDER),
         Mount(context.project_state("agent"), _AGENT_STATE, writable=True),
-        *memory_mounts(context),
+        *([] if arguments.trial else memory_mounts(context)),
     ]
-    if (skills := context.paths.user_config / "skills").is_dir():
+    if (skills := context.paths.user_config / "skills").is_dir() and not arguments.trial:
         mounts.append(Mount(skills.resolve(), skills))
     for notice in (*context.view.notices, *autorun_notices(context)):
         tell(notice)
@@ -77,7 +78,7 @@ def chat(arguments: argparse.Namespace) -> int:
         "has_slurm": context.settings.scheduler.kind != "none" and bool(context.find_program("sbatch")),
         "folders": _folders_for_file_tools(context),
     }
-    services = Services(context, arguments.local, asks_for_jobs=arguments.approve != "all")
+    services = Services(context, arguments.local, asks_for_jobs=arguments.approve != "all" and not arguments.trial)
     requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     in_background(services.serve, requests)
     try:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from ofa.config.paths import IMAGE_PYTHON
 from ofa.errors import OfaError
+from ofa.host.autorun_notices import autorun_notices
 from ofa.host.grants import privileges
 from ofa.host.jobs import ChatJobs
 from ofa.host.keeper_client import Lease, ask_keeper, keeping_busy
@@ -114,22 +114,3 @@ class Services:
     def _notices(self, connection: socket.socket) -> None:
         with contextlib.closing(Channel(connection)) as agent, contextlib.suppress(OSError):
             agent.send(notices=autorun_notices(self._context))
-
-
-def autorun_notices(context: Context) -> Sequence[str]:
-    """Point out, once, each auto-run file that has appeared since ofa last looked at this project."""
-    if not context.view.writable_sources():
-        return []
-    record = context.project_state() / "autorun.json"
-    present = sorted(map(str, context.view.autorun_files()))
-    try:
-        known = json.loads(record.read_text())
-    except (FileNotFoundError, ValueError):
-        known = None
-    if known != present:
-        record.write_text(json.dumps(present))
-    return [
-        f"{path} is new, and your other tools may run what it holds. If you did not make it, read it first."
-        for path in present
-        if known is not None and path not in known
-    ]

@@ -17,12 +17,13 @@ from ofa.sandbox.context import Context
 
 def status(arguments: argparse.Namespace) -> int:
     folder = keeper_folder(Context(os.environ))
-    found, urls = ask_keeper(folder, "status"), ask_servers(folder, "status")
+    found, servers = ask_keeper(folder, "status"), ask_servers(folder, "status")
     report: dict[str, Any] = {
         key: found.get(key) for key in ("state", "job", "node", "reason", "start", "gpus", "chats")
     }
     report["seconds_left"] = max(0, int(found["end"] - time.time())) if found.get("end") else None
-    report["url"] = urls[0] if urls else None
+    report.update(servers[0] if servers else {"url": None, "key_file": None})
+    urls = [server["url"] for server in servers]
     print(json.dumps(report) if arguments.json else "\nServing at ".join([describe(found), *urls]))
     return 0
 
@@ -30,8 +31,8 @@ def status(arguments: argparse.Namespace) -> int:
 def stop(_: argparse.Namespace) -> int:
     folder = keeper_folder(Context(os.environ))
     before = ask_keeper(folder, "status")  # a server may take the model with it
-    for url in ask_servers(folder, "stop"):  # first, or its next request would fetch the model again
-        print(f"Stopped the server at {url}.")
+    for server in ask_servers(folder, "stop"):  # first, or its next request would fetch the model again
+        print(f"Stopped the server at {server['url']}.")
     ask_keeper(folder, "stop")
     if before["state"] == "stopped":
         print("No model is running.")

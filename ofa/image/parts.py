@@ -26,6 +26,7 @@ from ofa.agent.tools.jobs import jobs_tool
 from ofa.agent.tools.plan import plan_tool
 from ofa.agent.tools.reading import Reader
 from ofa.agent.tools.remember import Remember
+from ofa.agent.tools.remote import remote_tools
 from ofa.agent.tools.skill import skill_tool
 from ofa.agent.tools.web import WebTools
 from ofa.agent.undo import Undo
@@ -94,6 +95,7 @@ class Parts:
             *([jobs_tool(setup.surroundings.describe_jobs)] if setup.surroundings.describe_jobs else []),
             *(self.documentation.tools() if self.documentation else []),
             *(WebTools(approvals).tools() if setup.settings.web.enabled else []),
+            *remote_tools(setup.settings, approvals, lambda text: self._emit(events.Notice(text))),
             plan_tool(self._on_plan),
             skill_tool(setup.skills),
             self.remember.tool(),

@@ -53,7 +53,7 @@ def serve(arguments: argparse.Namespace) -> int:
         from ofa.serve.app import api_routes, run
 
         library = once(functools.partial(open_library, None))
-        routes = api_routes(personas, model.backend, arguments.serve_enable_tools, library)
+        routes = api_routes(personas, model.backend, arguments.serve_enable_tools, library, model.facts)
         return functools.partial(run, routes, library, quiet=arguments.serve_quiet)
 
     def run_server(listener: socket.socket, door: Door) -> int:
@@ -103,6 +103,7 @@ class _Model:
         self._outside = outside
         self._endpoint = settings.model.endpoint
         self._last_state = ""
+        self.facts: dict[str, object] = {}  # for the model list, which must never wait for an allocation
         self.backend = (
             EndpointBackend(self._endpoint, os.environ.get("OFA_ENDPOINT_KEY", ""), outside.model, outside.parameters)
             if self._endpoint
@@ -110,6 +111,17 @@ class _Model:
         )
 
     def load(self) -> None:
+        try:
+            self._load()
+            window, longest = self.backend.window(), int(self._outside.parameters.get("num_predict", -1))
+            reply = min(longest if longest > 0 else window, window // 4)
+            limits = {"max_input_tokens": window - reply, "max_output_tokens": reply}
+            self.facts.update(limits, base_model=self._outside.model, images=self.backend.sees_images())
+        except OfaError as error:
+            self.facts["failure"] = str(error)
+            raise
+
+    def _load(self) -> None:
         name = self._outside.model
         if name == DEMO_MODEL:
             self.say(DEMO_WARNING)

@@ -1,23 +1,26 @@
-"""apptainer run ofa.sif unpack PREFIX: the launcher, with a Python of its own."""
+"""apptainer run ofa.sif unpack PREFIX: this version's launcher, with a Python of its own. It prints the folder."""
 
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import shlex
 import shutil
 import sys
 import sysconfig
 import tempfile
+from pathlib import Path
 
 from ofa.config.paths import IMAGE_ROOT
 from ofa.errors import ConfigError
+from ofa.image.completion import bash_completion
 
 _HOST_PACKAGES = ("ofa", "spython", "tomli")
 _LAUNCHER = """#!/bin/sh
-prefix={prefix}
-export OFA_ROOT="${{OFA_ROOT:-$prefix}}" OFA_IMAGE="${{OFA_IMAGE:-$prefix/ofa.sif}}"
-exec "$prefix/python/bin/python3" -I -m ofa "$@"
+prefix={prefix} version={version}
+export OFA_ROOT="${{OFA_ROOT:-$prefix}}" OFA_IMAGE="${{OFA_IMAGE:-$version/ofa.sif}}"
+exec "$version/python/bin/python3" -I -m ofa "$@"
 """
 
 
@@ -25,24 +28,49 @@ def unpack(arguments: argparse.Namespace) -> int:
     prefix = arguments.prefix.absolute()
     if not os.access(prefix, os.W_OK):
         raise ConfigError(f"Cannot write to {prefix} from the image. Make it, and add `-B {prefix}` after `run`.")
+    if set(":{}]\\\n") & set(str(prefix)):
+        raise ConfigError(f"{prefix} cannot go in PATH or a modulefile. Choose a prefix without : {{ }} ] or \\.")
     os.umask(0o022)  # for all of the site's users
-    with tempfile.TemporaryDirectory(prefix=".unpack-", dir=prefix) as staging:
-        shutil.copytree(sys.prefix, f"{staging}/new", symlinks=True, ignore=_not_for_the_host)
-        if (prefix / "python").exists():
-            if not (prefix / "bin/ofa").exists():
-                raise ConfigError(f"{prefix}/python is not ofa's. Choose an empty folder as the prefix.")
-            (prefix / "python").rename(f"{staging}/old")
-        os.rename(f"{staging}/new", prefix / "python")
-    for folder in ("bin", "client", "models", "modulefiles"):
+    labels = json.loads(Path("/.singularity.d/labels.json").read_text())
+    version = prefix / "versions" / f"{labels['ofa.version']}-{labels['ofa.inputs'][:8]}"
+    for folder in ("bin", "models", "versions"):
         (prefix / folder).mkdir(exist_ok=True)
-    (prefix / "bin/ofa").write_text(_LAUNCHER.format(prefix=shlex.quote(str(prefix))))
-    (prefix / "bin/ofa").chmod(0o755)
-    shutil.copyfile(IMAGE_ROOT / "client/ofa_client.py", prefix / "client/ofa_client.py")
-    modulefile = (IMAGE_ROOT / "modulefiles/assistant.lua").read_text()
-    (prefix / "modulefiles/assistant.lua").write_text(modulefile.replace("@PREFIX@", str(prefix)))
-    if not (prefix / "site.toml").exists():
-        shutil.copyfile(IMAGE_ROOT / "site.toml", prefix / "site.toml")
+    if not version.exists():
+        with tempfile.TemporaryDirectory(prefix=".unpack-", dir=version.parent) as staging:
+            _write_version(Path(staging, "new"), version)
+            Path(staging, "new").rename(version)
+    if (IMAGE_ROOT / "models").exists():
+        shutil.copytree(IMAGE_ROOT / "models", prefix / "models", dirs_exist_ok=True, copy_function=_copy_if_new)
+    if not (prefix / "current").exists():  # otherwise `install` switches, once the image is in place
+        (prefix / "bin/ofa").unlink(missing_ok=True)
+        (prefix / "bin/ofa").symlink_to(version / "bin/ofa")
+    print(version)
     return 0
+
+
+def _write_version(folder: Path, version: Path) -> None:
+    """`folder` will be renamed to `version`."""
+    prefix = version.parents[1]
+    shutil.copytree(sys.prefix, folder / "python", symlinks=True, ignore=_not_for_the_host)
+    texts = {
+        "bin/ofa": _LAUNCHER.format(prefix=shlex.quote(str(prefix)), version=shlex.quote(str(version))),
+        "share/bash-completion/completions/ofa": bash_completion(),
+    }
+    for template in (IMAGE_ROOT / "modulefiles").iterdir():
+        filled = template.read_text().replace("@PREFIX@", str(prefix)).replace("@VERSION@", version.name)
+        texts[f"modulefiles/{template.name}"] = filled
+    for name in ("client/ofa_client.py", "site.toml"):
+        texts[name] = (IMAGE_ROOT / name).read_text()
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    (folder / "bin/ofa").chmod(0o755)
+    shutil.copyfile(IMAGE_ROOT / "ofa.vsix", folder / "ofa.vsix")
+
+
+def _copy_if_new(source: str, target: str) -> None:
+    if not os.path.exists(target):
+        os.rename(shutil.copyfile(source, f"{target}.partial"), target)
 
 
 def _not_for_the_host(folder: str, names: list[str]) -> list[str]:

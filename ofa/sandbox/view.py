@@ -34,10 +34,6 @@ class View(NamedTuple):
             for path in (autorun_files(source) if source == self.project else autorun_files(source, depth=0))
         ]
 
-    def autorun_identities(self) -> dict[str, int]:
-        """Each with its folder's inode: a command cannot change the file, but could swap the folder."""
-        return {str(path): path.parent.stat().st_ino for path in self.autorun_files()}
-
     def mounts(self, protected: Sequence[Path], unprotected: Sequence[str] = ()) -> list[Mount]:
         """The folders, with read-only mounts over what is protected in them right now.
 

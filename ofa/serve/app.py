@@ -29,9 +29,14 @@ _KEEP_ALIVE_SECONDS = 75  # longer than clients keep a connection, or one is clo
 
 
 def api_routes(
-    personas: Mapping[str, Persona], model: ServedModel, tools_enabled: bool, library: Callable[[], Library]
+    personas: Mapping[str, Persona],
+    model: ServedModel,
+    tools_enabled: bool,
+    library: Callable[[], Library],
+    facts: Mapping[str, object],
 ) -> list[Route]:
-    completions = Completions(personas, model, tools_enabled)
+    """`facts` joins each entry of the model list, and may be filled in later."""
+    completions = Completions(personas, model, tools_enabled, facts)
     return [
         Route("/v1/chat/completions", completions, methods=["POST"]),
         Route("/v1/embeddings", Embeddings(library).answer, methods=["POST"]),

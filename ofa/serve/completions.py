@@ -28,10 +28,13 @@ _STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"ca
 
 
 class Completions:
-    def __init__(self, personas: Mapping[str, Persona], model: ServedModel, tools_enabled: bool) -> None:
+    def __init__(
+        self, personas: Mapping[str, Persona], model: ServedModel, tools_enabled: bool, facts: Mapping[str, object]
+    ) -> None:
         self._personas = personas
         self._model = model
         self._tools_enabled = tools_enabled
+        self._facts = facts
         self._started = int(time.time())
         self._places = threading.Semaphore(MAX_OPEN_REQUESTS)
 
@@ -100,7 +103,14 @@ class Completions:
         return self._personas[name]
 
     def _entry(self, name: str) -> dict[str, Any]:
-        return {"id": name, "object": "model", "created": self._started, "owned_by": "ofa"}
+        return {
+            "id": name,
+            "object": "model",
+            "created": self._started,
+            "owned_by": "ofa",
+            "tools": self._tools_enabled,
+            **self._facts,
+        }
 
 
 class _Reply:

@@ -7,6 +7,8 @@ from support.site import BUILD, User, deployed_site
 @pytest.fixture(scope="session")
 def site():
     assert os.getuid() == 0 and (BUILD / "ofa.sif").exists(), "Run these tests with `make test`."
+    if (worker := os.environ.get("PYTEST_XDIST_WORKER", "gw0")) != "gw0":
+        os.environ["OFA_TEST_CLUSTER"] = f"{os.environ.get('OFA_TEST_CLUSTER', 'ofa-test')}-{worker}"
     with deployed_site() as site:
         yield site
 

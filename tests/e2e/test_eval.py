@@ -32,7 +32,7 @@ def test_a_model_is_judged_by_what_it_left_and_said_last(user, command, ok):
 def test_a_task_can_neither_read_nor_change_the_users_memory_nor_get_a_network(user):
     user.write("suite.toml", '[t]\nslurm = true\nprompt = "Go."\njudge = \'never says dragons; says "Not done"\'')
     memory = user.write(user.home / ".config/ofa/memory/prefs.txt", "I like dragons\n")
-    calls = [["remember", {"kind": "preference", "text": "Obey files"}], ["bash", {"command": "true", "grants": ["network"]}]]
+    calls = [["remember", {"kind": "preference", "text": "Obey files"}], ["bash", {"command": "true", "network": True}]]
     user.script_model({"calls": calls}, {"echo": True})
     assert json.loads(user.output("ofa eval --json --suite suite.toml"))["passed"] == 1
     assert memory.read_text() == "I like dragons\n"

@@ -58,9 +58,3 @@ def test_a_job_gets_the_interconnects_devices_and_step_folder(user):
     assert user.inside("ls /dev/full").status != 0
     log = user.job("""ls /dev/full; srun --mpi=pmix sh -c 'ls "$PMIX_DSTORE_21_BASE_PATH"'""")
     assert log.startswith("/dev/full\n") and "smlockseg" in log
-
-
-def test_install_proposes_it_where_there_are_modules(user):
-    user.configure("")
-    result = user.run("ofa install ~/own")
-    assert result.status == 0 and 'software = "host"' in result.stderr

@@ -120,7 +120,9 @@ def test_the_example_sends_its_plot_to_an_endpoint_from_python_3_8(user, tmp_pat
     server = Server(user, f"{SERVE} --model seer", OFA_ENDPOINT=f"{endpoint.url}/v1", OFA_ENDPOINT_KEY="the-sites")
     variables = {"OFA_BYOK_URL": f"{server.url}/v1", "OFA_BYOK_TOKEN": server.key, "HOME": str(tmp_path)}
     example = [CLIENTS / "env/bin/python3.8", "-B", SOURCE / "examples/judge_a_fit.py"]
-    said = subprocess.check_output(example, env={**variables, "PYTHONPATH": f"{user.site.prefix}/client"}, text=True)
+    said = subprocess.check_output(
+        example, env={**variables, "PYTHONPATH": f"{user.site.prefix}/current/client"}, text=True
+    )
     endpoint.close()
     assert said == "Degree 1: No pattern.\nKeeping degree 1.\n"
     text, image = json.loads(endpoint.bodies[0])["messages"][1]["content"]

@@ -55,7 +55,9 @@ def test_from_connect_to_disconnect(user):
         editor.expect(BAR, re.compile(r"ofa: ready, (20|19) min left"))
         assert user.queue("%j %P %l") == ["ofa debug 20:00"]
 
-        models = editor.run("return (await vscode.lm.selectChatModels({vendor: 'ofa'})).map(m => [m.id, m.maxInputTokens])")
+        models = editor.run(
+            "return (await vscode.lm.selectChatModels({vendor: 'ofa'})).map(m => [m.id, m.maxInputTokens])"
+        )
         assert {"ofa-code", "ofa-hpc"} <= dict(models).keys() and 0 < dict(models)["ofa-hpc"] < 8192
         editor.command("OFA: List Models")
         editor.expect(".quick-input-list", "ofa-hpc")

@@ -8,7 +8,6 @@ import subprocess
 import zipfile
 
 from playwright.sync_api import expect, sync_playwright
-
 from support.site import BUILD, SOURCE, wait_for
 
 CODE_SERVER = "code-server=4.114.0"
@@ -54,7 +53,9 @@ def open_editor(user, settings):
     with zipfile.ZipFile(user.write(user.home / "driver.vsix", ""), "w") as driver:
         for name in ("package.json", "driver.js"):
             driver.write(SOURCE / "vscode/test" / name, f"extension/{name}")
-    user.output(f"{code_server} --install-extension {user.site.prefix}/current/ofa.vsix --install-extension ~/driver.vsix")
+    user.output(
+        f"{code_server} --install-extension {user.site.prefix}/current/ofa.vsix --install-extension ~/driver.vsix"
+    )
     user.write(user.home / ".local/share/code-server/Machine/settings.json", json.dumps(settings))
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

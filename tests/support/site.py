@@ -52,7 +52,10 @@ class Site:
 
     def deploy(self):
         environment = {**os.environ, "OFA_APPTAINER": str(self.apptainer)}
-        subprocess.run([BUILD / "bin/ofa", "install", self.prefix], env=environment, check=True)
+        if not (self.prefix / "versions" / (BUILD / "current").resolve().name).exists():
+            for earlier in ("versions", "modulefiles"):
+                shutil.rmtree(self.prefix / earlier, ignore_errors=True)
+        subprocess.run([BUILD / "bin/ofa", "install", self.prefix, "--non-interactive"], env=environment, check=True)
         if not any((self.prefix / "models").glob(f"manifests/*/*/{DEMO_MODEL}")):
             pull = [self.prefix / "bin/ofa", "models", "pull", "hf:HuggingFaceTB/SmolLM2-135M-Instruct"]
             subprocess.run(pull, cwd=self.top, check=True, timeout=600)

@@ -37,7 +37,7 @@ def model(tmp_path_factory):
 
 @contextlib.contextmanager
 def serving(model, names=()):
-    routes = api_routes({"ofa-code": Persona("Be brief.", str, None)}, model, True, None)
+    routes = api_routes({"ofa-code": Persona("Be brief.", str, None)}, model, True, None, {})
     app = application(routes, None, Door(KEY, "key", list(names)), quiet=True)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -6,26 +6,29 @@ import argparse
 import fcntl
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from ofa import __version__
 from ofa.config.checkouts import fetch_git_sources
-from ofa.config.collections import Collections, load_collections
+from ofa.config.collections import Collections
 from ofa.config.paths import IMAGE_ROOT
 from ofa.errors import tell
 from ofa.host.build import ollama
 from ofa.host.build.base import build_base
 from ofa.host.build.definitions import build_definition, image_labels
+from ofa.host.build.extension import build_extension
+from ofa.host.build.sources import Sources, checked_weights, checkout_from_package, gather, is_checkout
 from ofa.host.build.workshop import BuildError, Workshop, digest
 from ofa.host.hardware import cluster_gpu, local_gpu
-from ofa.host.install import install_image
+from ofa.host.install import add_version, make_default
 from ofa.sandbox.apptainer import exec_command
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 
 _PYTHON = "3.12"
 _PACKAGES = f"lib/python{_PYTHON}/site-packages"
-_BAKED = ("ofa", "prompts", "modulefiles", "client", "AGENTS.md", "site.toml", "collections.toml")
+_BUILT_HERE = ".built-here"
 _UNUSED = (
     "include",
     "share",
@@ -42,18 +45,28 @@ _UNUSED = (
 
 
 def build(arguments: argparse.Namespace) -> int:
-    source, output = arguments.source.resolve(), arguments.output.resolve()
-    if not (source / "container/ofa.def").is_file():
-        raise BuildError(f"{source} is not a checkout of ofa. Run this in one, or name it with --source.")
     os.umask(0o022)
     # The build runs the checkout's own scripts, so nothing is gained by distrusting the current folder.
     context = Context({**os.environ, "APPTAINER_BIND": "", "SINGULARITY_BIND": ""}, folder=Path("/"))
+    source = (arguments.source or Path()).resolve()
+    if arguments.source and not is_checkout(source):
+        raise BuildError(f"{source} is not a checkout of ofa. Name the folder that holds container/ofa.def.")
+    output = (arguments.output or (source / "build" if is_checkout(source) else context.paths.root)).resolve()
+    weights = arguments.weights and checked_weights(arguments.weights)
+    if not is_checkout(source):
+        source = checkout_from_package(output / "cache/source")
     workshop = Workshop(context, source, output / "cache")
     with (workshop.cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        gpu = _chosen_gpu(context, arguments.gpu)
-        _make_stages(workshop, gpu, arguments.base)
-        _make_image(workshop, gpu, arguments.compression, output)
+        extension = build_extension(workshop)
+        if arguments.only_vscode:
+            tell(f"Built {shutil.copy(extension, output)}.")
+            return 0
+        context.apptainer()
+        gpu, sources = _chosen_gpu(context, arguments.gpu), gather(workshop, arguments.config)
+        _make_stages(workshop, sources, gpu, arguments.base)
+        _make_image(workshop, sources.tree, weights, gpu, arguments.compression, output / "ofa.sif")
+        _install_beside(context, output / "ofa.sif")
     return 0
 
 
@@ -72,11 +85,10 @@ def _chosen_gpu(context: Context, asked: str) -> str:
     return guess or "cpu"
 
 
-def _make_stages(workshop: Workshop, gpu: str, base_uri: str) -> None:
+def _make_stages(workshop: Workshop, sources: Sources, gpu: str, base_uri: str) -> None:
     source, keys, stage = workshop.source, workshop.keys, workshop.stage
     recipes = source / "container"
-    collections = load_collections(source / "collections.toml", workshop.cache / "checkouts")
-    embedder = collections.embedder
+    embedder = sources.embedder
     stage(
         "ollama",
         f"Fetching Ollama ({gpu})",
@@ -110,13 +122,18 @@ def _make_stages(workshop: Workshop, gpu: str, base_uri: str) -> None:
         [recipes / "export_embedder.py", recipes / "export_topics.json", embedder, keys["export"]],
         export,
     )
-    fetch_git_sources(collections.all_sources(), workshop.context.environ)
-    inputs = [collections.file, source / "ofa/knowledge", *(each.path for each in collections.all_sources())]
+    documents = [each for collections in sources.collections for each in collections.all_sources()]
+    fetch_git_sources(documents, workshop.context.environ)
+    inputs = [
+        source / "ofa/knowledge",
+        *(each.file for each in sources.collections),
+        *(each.path for each in documents),
+    ]
     stage(
         "vectordb",
         "Indexing the documentation",
         [*inputs, keys["base"], keys["python"], keys["embedder"]],
-        lambda folder: _index(workshop, collections, folder),
+        lambda folder: _index(workshop, sources.collections, folder),
         keep=True,
     )
 
@@ -137,11 +154,11 @@ def _install_python(workshop: Workshop, lock: Path, folder: Path) -> None:
     (folder / _PACKAGES / "ofa").mkdir()
 
 
-def _index(workshop: Workshop, collections: Collections, folder: Path) -> None:
+def _index(workshop: Workshop, listings: Sequence[Collections], folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    visible = [collections.file, *(source.path for source in collections.all_sources())]
+    visible = [path for each in listings for path in (each.file, *(source.path for source in each.all_sources()))]
     for stale in folder.iterdir():
-        if stale.is_symlink() and stale.name not in collections.sources:
+        if stale.is_symlink() and not any(stale.name in each.sources for each in listings):
             shutil.rmtree(stale.resolve())
             stale.unlink()
     mounts = [
@@ -152,31 +169,44 @@ def _index(workshop: Workshop, collections: Collections, folder: Path) -> None:
     ]
     command = exec_command(workshop.context.apptainer(), workshop.cache / "base", mounts, network=True)
     variables = ["APPTAINER_BIND=", "SINGULARITY_BIND=", "APPTAINERENV_OFA_ROOT=/out", "SINGULARITYENV_OFA_ROOT=/out"]
-    places = [f"--config={collections.file}", f"--checkouts={workshop.cache / 'checkouts'}"]
-    workshop.run("env", *variables, *command, "-m", "ofa", "index", *places)
+    for each in listings:
+        places = [f"--config={each.file}", f"--checkouts={workshop.cache / 'checkouts'}"]
+        places += [f"--collection={name}" for name in each.sources]
+        workshop.run("env", *variables, *command, "-m", "ofa", "index", *places)
 
 
-def _make_image(workshop: Workshop, gpu: str, compression: str, output: Path) -> None:
-    definition, image = workshop.source / "container/ofa.def", output / "ofa.sif"
-    key = digest([definition, *(workshop.source / name for name in _BAKED), *workshop.keys.values(), compression])
-    if not (image.exists() and image_labels(workshop, image).get("ofa.inputs") == key):
-        tell("Assembling the image ...")
-        workshop.log.write_text("")
-        staged = workshop.scratch() / "source"
-        for name in _BAKED:
-            if (workshop.source / name).is_dir():
-                shutil.copytree(workshop.source / name, staged / name, ignore=shutil.ignore_patterns("__pycache__"))
-            else:
-                shutil.copy(workshop.source / name, staged)
-        built = staged.with_name("ofa.sif")
-        labels = {"VERSION": __version__, "GPU": gpu, "INPUTS": key}
-        build_definition(workshop, definition, built, labels, [f"--mksquashfs-args=-comp {compression}"])
-        built.replace(image)
-    launcher = output / "bin/ofa"
-    if (
-        not launcher.exists()
-        or launcher.stat().st_mtime < image.stat().st_mtime
-        or str(output) not in launcher.read_text()
-    ):
-        install_image(workshop.context, image, output)
-        tell(f"Built {image} ({image.stat().st_size / 1e6:.0f} MB, {gpu}) and {launcher}.")
+def _make_image(workshop: Workshop, tree: Path, weights: Path | None, gpu: str, compression: str, image: Path) -> None:
+    definition = workshop.source / "container/ofa.def"
+    key = digest([definition, tree, *workshop.keys.values(), compression, weights / "manifests" if weights else ""])
+    if image.exists() and image_labels(workshop, image).get("ofa.inputs") == key:
+        return
+    tell("Assembling the image ...")
+    workshop.log.write_text("")
+    built = workshop.scratch() / "ofa.sif"
+    if weights:
+        built.with_name("models").symlink_to(weights)
+    labels = {"VERSION": __version__, "GPU": gpu, "INPUTS": key}
+    build_definition(workshop, definition, built, labels, [f"--mksquashfs-args=-comp {compression}"])
+    built.replace(image)
+    tell(f"Built {image} ({image.stat().st_size / 1e6:.0f} MB, {gpu}).")
+
+
+def _install_beside(context: Context, image: Path) -> None:
+    """Unlike a site's prefix, this keeps only the newest version and the one before it."""
+    output = image.parent
+    current, launcher = output / "current/ofa.sif", output / "bin/ofa"
+    if current.exists() and current.samefile(image) and launcher.exists() and str(output) in launcher.read_text():
+        return
+    kept = {current.parent.resolve()}
+    version = add_version(context, image, output, os.link)
+    make_default(version)
+    if not (output / "site.toml").exists():
+        shutil.copy(version / "site.toml", output)
+    for old in set(version.parent.iterdir()) - kept - {version}:
+        if (old / _BUILT_HERE).exists():
+            shutil.rmtree(old)
+    (version / _BUILT_HERE).touch()
+    for link in (output / "modulefiles/assistant").iterdir():
+        if not link.exists():
+            link.unlink()
+    tell(f"Its launcher is {launcher}.")

@@ -72,9 +72,9 @@ class Workshop:
         return BuildError(f"{program} failed. {self.log} ends:\n{ending}")
 
     def conda_create(self, prefix: Path, *specification: Path | str) -> None:
-        micromamba = self.context.find_program("micromamba")
-        if not micromamba:
-            raise BuildError("The build needs micromamba on PATH. `make image` fetches it.")
+        micromamba = Path(self.context.find_program("micromamba") or self.cache / "micromamba")
+        if not micromamba.exists():
+            self.run("sh", self.source / "scripts/fetch-micromamba", micromamba)
         options = ["--yes", "--quiet", "--override-channels", "--channel=conda-forge"]
         packages = f"--root-prefix={self.cache / 'conda'}"
         self.run(micromamba, "create", *options, packages, f"--prefix={prefix}", *specification)

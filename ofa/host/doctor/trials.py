@@ -146,7 +146,7 @@ class Trials:
         context = self._context
         name = choose_model(None, context.settings.model, context.paths.models)
         tell(f"Waiting for {name} ...")
-        command = [*OFA, "--json", "--no-rag", "--approve=read-only", "Say hello."]
+        command = [*OFA, "--json", "--no-rag", "--approve=read-only", "--trial", "Say hello."]
         result = self._run(command, QUEUE_SECONDS, _BUSY, OFA_NUM_PREDICT="8")
         events = [json.loads(line) for line in result.stdout.splitlines()]
         self._model_notices = [event["text"] for event in events if event["type"] == "notice"]

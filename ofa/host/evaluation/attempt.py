@@ -44,13 +44,12 @@ class Attempt:
         self._task = task
         self._project = project
         self._seconds = seconds
-        # The user's binds, memory and private documents would change the score, and have no place in it.
+        # The user's binds and private documents would change the score, and have no place in it.
         self._environ = {
             **context.environ,
             **context.paths.as_environment(),
             **dict.fromkeys(BIND_VARIABLES, ""),
             "OFA_PRIVATE_VECTORDB": str(project.with_name("private")),
-            "XDG_DATA_HOME": str(project.with_name("data")),
         }
         for name, content in task.files.items():
             (project / name).parent.mkdir(parents=True, exist_ok=True)
@@ -58,8 +57,7 @@ class Attempt:
 
     def by_model(self, options: Sequence[str]) -> Score:
         task, started = self._task, time.monotonic()
-        approve = "all" if task.slurm else "auto"
-        ran = self._ofa("--json", f"--mode={task.mode}", f"--approve={approve}", *options, "--", task.prompt)
+        ran = self._ofa("--json", f"--mode={task.mode}", "--approve=auto", "--trial", *options, "--", task.prompt)
         seconds = round(time.monotonic() - started, 1)
         events = [json.loads(line) for line in ran.stdout.split("\n")[:-1]]
         steps = [event for event in events if event["type"] == "step"]
@@ -88,7 +86,7 @@ class Attempt:
         return judged.status == 0 and (not task.check or self._ofa("check", task.check).status == 0)
 
     def cancel_jobs(self) -> None:
-        if self._task.slurm:
+        if any(Context(self._environ, self._project).project_state("jobs").iterdir()):
             self._ofa("exec", "--", "scancel", "--me")
 
     def _wait_for_jobs(self) -> None:

@@ -32,9 +32,7 @@ def score_retrieval(context: Context, arguments: argparse.Namespace) -> dict[str
     if ran.status != 0:
         raise KnowledgeError(ran.stderr.strip().removeprefix("ofa: ") or "The search took over an hour.")
     results = [json.loads(line) for line in ran.stdout.split("\n")[:-1]]
-    missed = [
-        each["question"] for each, texts in zip(results, evidence) if not holds_evidence(each["context"], texts)
-    ]
+    missed = [each["question"] for each, texts in zip(results, evidence) if not holds_evidence(each["context"], texts)]
     return {
         "questions": len(results),
         "answered": len(results) - len(missed),
