@@ -92,12 +92,21 @@ def compare(user, ollama, label, flags, target_ms):
             f"on {direct:.1f} ms; target +{target_ms} ms",
             flush=True,
         )
+    before = cpu_seconds(user)
     timings = in_turns(server, ollama, STORY, SPEED_TOKENS, SPEED_ROUNDS)
+    spent = (cpu_seconds(user) - before) / (len(timings[0][0]) * (SPEED_ROUNDS + 1))
     rates = [[(len(times) - 1) / (times[-1] - times[0]) for times in pair] for pair in timings]
     low, share, high = statistics.quantiles(ours / theirs for ours, theirs in rates)
     direct = statistics.median(theirs for _, theirs in rates)
     print(f"  {label}: {share:.1%} (quartiles {low:.1%} to {high:.1%}) of {direct:.0f} tokens a second; target 98%")
+    print(f"  {label}: ofa's own processes take {1000 * spent:.2f} ms of CPU a token", flush=True)
     user.output("ofa stop")
+
+
+def cpu_seconds(user):
+    """Which, unlike a rate, hardly depends on what else the machine is doing."""
+    rows = [Path(f"/proc/{pid_of(user, text)}/stat").read_text().split() for text in PROCESSES.values()]
+    return sum(int(row[13]) + int(row[14]) for row in rows) / os.sysconf("SC_CLK_TCK")
 
 
 def megabytes(user):
