@@ -1,13 +1,16 @@
 # GPU is auto, cuda, rocm or cpu. ARGS goes to the assistant, or to pytest.
 GPU ?= auto
+# Each worker of `make test` gets a cluster of its own.
+WORKERS ?= 2
 TOOLS := build/tools
 DEV := build/dev
+CLIENTS := build/clients
 # Ours come last, so that a site's own Apptainer is the one used.
 BUILD := PATH="$$PATH:$(CURDIR)/$(TOOLS)/bin:$(CURDIR)/$(TOOLS)/env/bin" $(TOOLS)/env/bin/python -m ofa build
 # The test cluster has daemons and users, which takes root.
 AS_ROOT := $(shell [ "$$(id -u)" = 0 ] || echo sudo --preserve-env)
 
-.PHONY: run image test test-fast lint bench clean
+.PHONY: run image vscode test test-fast lint bench clean
 .SILENT:
 
 run: image
@@ -17,24 +20,28 @@ run: image
 image: $(TOOLS)/done
 	$(BUILD) --gpu $(GPU) $(BUILD_ARGS)
 
+vscode: $(TOOLS)/done
+	$(BUILD) --only-vscode
+
 test: GPU = cpu
-test: image $(DEV)/done
-	$(AS_ROOT) $(DEV)/bin/python -m pytest $(ARGS)
+test: image $(DEV)/done $(CLIENTS)/done
+	$(AS_ROOT) $(DEV)/bin/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 test-fast: $(DEV)/done
 	$(DEV)/bin/python -m pytest tests/unit $(ARGS)
 
-lint: $(DEV)/done
+lint: $(DEV)/done vscode
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check --quiet .
 	$(DEV)/bin/mypy
+	cd build/cache/vscode && PATH="$(CURDIR)/build/cache/node/bin:$$PATH" npm run --silent lint
 
 bench: GPU = cpu
 bench: image $(DEV)/done
 	$(AS_ROOT) env PYTHONPATH=.:tests $(DEV)/bin/python benchmarks/run.py $(ARGS)
 
 clean:
-	rm -rf build/bin build/cache build/dev build/libexec build/modulefiles build/python build/tools build/ofa.sif
+	rm -rf $(addprefix build/,bin cache clients current dev modulefiles ofa.sif ofa.vsix tools versions)
 
 $(TOOLS)/done: scripts/tools requirements/host.lock
 	scripts/tools $(TOOLS)
@@ -44,4 +51,15 @@ $(DEV)/done: $(TOOLS)/done requirements/dev.lock
 	echo "ofa: Installing the test tools ..." >&2
 	$(TOOLS)/env/bin/python -m venv --clear $(DEV)
 	$(DEV)/bin/python -m pip install --quiet --no-compile --no-deps --require-hashes -r requirements/dev.lock
+	touch $@
+
+# Other people's programs, which the server's tests talk to.
+$(CLIENTS)/done: $(TOOLS)/done requirements/clients.yml requirements/litellm.lock
+	echo "ofa: Installing Python 3.8, llama.cpp, OpenCode and LiteLLM for the tests ..." >&2
+	rm -rf $(CLIENTS)
+	$(TOOLS)/bin/micromamba create --yes --quiet --override-channels --channel conda-forge \
+		--root-prefix "$(CURDIR)/build/cache/conda" --prefix "$(CURDIR)/$(CLIENTS)/env" --file requirements/clients.yml
+	PATH="$(CURDIR)/$(CLIENTS)/env/bin:$$PATH" npm install --silent --prefix $(CLIENTS)/opencode opencode-ai@1.19.5
+	$(TOOLS)/env/bin/python -m venv $(CLIENTS)/litellm
+	$(CLIENTS)/litellm/bin/python -m pip install --quiet --no-compile --no-deps --require-hashes -r requirements/litellm.lock
 	touch $@
