@@ -37,6 +37,9 @@ class KeptModel:
             self._loading.join()
         return self._loaded
 
+    def sees_images(self) -> bool:
+        return self._when_loaded().sees_images()
+
     def window(self) -> int:
         return self._when_loaded().window()
 

@@ -53,9 +53,11 @@ class Parts:
         outside = setup.surroundings
         self._setup = setup
         self._emit = emit
+        key = os.environ.get("OFA_ENDPOINT_KEY", "")
+        source = model or EndpointBackend(setup.settings.model.endpoint, key, outside.model, outside.parameters)
         self.workspace = Workspace(outside.folders, outside.project or Path("/"))
         self._outputs = Outputs(setup.state)
-        self.reader = Reader(self.workspace, self._outputs)
+        self.reader = Reader(self.workspace, self._outputs, source.sees_images)
         self.undo = Undo(self.workspace, outside.project, lambda: self.journal.folder / "undo", emit)
         self.remember = Remember(setup.paths, approvals)
         self.documentation = Documentation(library) if library else None
@@ -63,8 +65,6 @@ class Parts:
         if outside.open_workbench:
             shell = Shell(outside.open_workbench)
             self.bash = BashTool(shell, self.workspace, self._outputs, self.undo, approvals, emit, setup.settings)
-        key = os.environ.get("OFA_ENDPOINT_KEY", "")
-        source = model or EndpointBackend(setup.settings.model.endpoint, key, outside.model, outside.parameters)
         backend = WithSchemaFallback(WithFoldedThinking(source))
         conversation = self._conversation(setup.start)
         self.agent = Agent(backend, source.window, conversation, self._tools(approvals), self.documentation, emit)

@@ -229,6 +229,12 @@ def test_memory_skills_and_the_projects_notes_reach_the_model_and_outlast_scratc
     assert system.endswith("- Load cuda first.\n- Use the debug partition.")
 
 
+def test_an_image_is_not_given_to_a_model_that_cannot_see(user):
+    user.write("plot.png", b"")
+    user.script_model(ECHO)
+    assert "Not attached: This model cannot see images" in user.run("ofa --no-rag 'what is @plot.png?'").stderr
+
+
 def test_the_other_commands(user):
     user.script_model({"text": "Save as `run.sh`:\n```bash\nls\n```\n" + "word " * 100}, {"text": "Second."})
     chat = open_chat(user)
