@@ -70,6 +70,9 @@ def test_opencode_reads_the_documentation_and_runs_a_job_through_the_model(user)
         {"expect": "haystack.c", "calls": [["bash", job]]},
         {"expect": "ended 0", "text": "The job has run."},
     )
+    # OpenCode's own prompt nearly fills 8,192 tokens, and it would summarise at once.
+    (manifest,) = user.home.glob("weights/manifests/*/*/scripted/latest")
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "tokens": 32768}))
     user.write("haystack.c", "int needle;\n")
     installed = user.mkdir(user.home / ".opencode/bin")
     shutil.copy(CLIENTS / "opencode/node_modules/.bin/opencode", installed)

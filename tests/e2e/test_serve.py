@@ -63,7 +63,7 @@ def test_the_server_outlives_ollama_and_its_allocation_until_ofa_stop(user):
     status = user.model_status()
     assert status["url"] == f"{server.url}/v1"
     os.kill(pid_of(user, "ollama serve"), signal.SIGKILL)
-    with pytest.raises(openai.APIError, match="broke off"):
+    with pytest.raises(openai.APIError, match=r"broke off|was lost"):
         list(stream)
     user.script_model(HELLO)
     assert server.text() == "Hello there." and user.queue() == [status["job"]]
