@@ -14,7 +14,7 @@ from ofa.errors import ConfigError
 IMAGE_ROOT = Path("/ofa")
 IMAGE_PYTHON = IMAGE_ROOT / "python/bin/python3"
 # What the user's other tools run unasked.
-AUTORUN_NAMES = (".git", ".vscode", ".envrc")
+AUTORUN_NAMES = (".git", ".vscode", ".envrc", ".opencode", "opencode.json")
 
 
 def in_image() -> bool:

@@ -102,4 +102,4 @@ def _as_plain(message: Message) -> Message:
     if message.answers:
         return Message("user", f"Result of {message.answers.name}:\n{message.content}")
     calls = [json.dumps({"action": call.name, "arguments": call.arguments}) for call in message.calls]
-    return Message(message.role, "\n".join(filter(None, [message.content, *calls])))
+    return Message(message.role, "\n".join(filter(None, [message.content, *calls])), images=message.images)

@@ -41,6 +41,8 @@ def job_records(slurm: Slurm, job_id: str | None = None) -> list[JobRecord]:
     """Of the last week, or of one job or array."""
     records = {record.id: record for record in _from_accounting(slurm, job_id)}
     live = _from_queue(slurm, job_id)
+    if job_id and len(live) == 1:
+        live = [_with_exit_code(slurm, live[0])]
     # Accounting lags, and names a range of waiting array tasks in its own way.
     records = {key: record for key, record in records.items() if "[" not in key}
     for record in live:
@@ -69,6 +71,13 @@ def _from_queue(slurm: Slurm, job_id: str | None) -> list[JobRecord]:
             size = (_number(cpus), _number(nodes))
             records.append(JobRecord(shown, own_id, name, state, Path(folder), elapsed, limit, *size, reason, start))
     return records
+
+
+def _with_exit_code(slurm: Slurm, record: JobRecord) -> JobRecord:
+    if record.state != "FAILED":
+        return record
+    found = re.search(rb"\bExitCode=([0-9]+:[0-9]+)", slurm.run("scontrol", ["show", "job", record.own_id]).stdout)
+    return record._replace(exit_code=found[1].decode()) if found else record
 
 
 def _from_accounting(slurm: Slurm, job_id: str | None) -> list[JobRecord]:

@@ -8,7 +8,11 @@ import tomllib
 import pytest
 from support.site import BUILD, LMOD, User, wait_for
 
-ENVIRONMENT_MODULES = "/usr/share/modules/init/bash"
+
+@pytest.fixture(scope="module")
+def environment_modules(site):
+    """Debian's package would remove Lmod."""
+    return next(site.from_conda("environment-modules", "5").glob("**/init/bash"))
 
 
 @pytest.fixture(scope="module")
@@ -57,13 +61,13 @@ def test_the_wizard_proposes_what_slurm_and_the_modules_show(admin):
     assert written["limits"] == {"max_nodes": 1, "max_time": "24:00:00"}
 
 
-def test_two_users_work_at_once_under_lmod_and_environment_modules(admin, user, other_user):
+def test_two_users_work_at_once_under_lmod_and_environment_modules(admin, user, other_user, environment_modules):
     work = """
         module help assistant; touch $OFA_ROOT/site.toml || echo read-only
         /usr/bin/python3 -c 'import ofa_client; print("client")'
-        OFA_NUM_PREDICT=5 ofa --hpc 'how do I run a job array?' </dev/null && ofa stop && ofa exec -- srun id -un
+        ofa search 'job arrays' && OFA_NUM_PREDICT=3 ofa --no-rag 'Say hello.' </dev/null && ofa stop && ofa exec -- srun id -un
     """
-    users = {user: LMOD, other_user: ENVIRONMENT_MODULES}
+    users = {user: LMOD, other_user: environment_modules}
     running = {each: each.start(with_module(each, admin, init) + work) for each, init in users.items()}
     for each, run in running.items():
         assert run.finish().status == 0, run
@@ -106,7 +110,7 @@ def another_build(admin):
     return "newer.sif"
 
 
-def test_an_upgrade_keeps_the_sites_edits_and_its_jobs(admin, user):
+def test_an_upgrade_keeps_the_sites_edits_and_its_jobs(admin, user, environment_modules):
     load = with_module(user, admin)
     submit = (
         "ofa exec -- sbatch --parsable -o {0} {1} --wrap 'touch up; until [ -e go ]; do sleep .1; done; srun echo {0}'"
@@ -117,7 +121,7 @@ def test_an_upgrade_keeps_the_sites_edits_and_its_jobs(admin, user):
     admin.output(f"$PREFIX/bin/ofa install $PREFIX --image {another_build(admin)}")
     (new,) = set((admin.prefix / "versions").iterdir()) - {old}
     assert (admin.prefix / "site.toml").read_text() == before
-    for init in (LMOD, ENVIRONMENT_MODULES):
+    for init in (LMOD, environment_modules):
         assert user.output(with_module(user, admin, init) + "command -v ofa") == f"{new}/bin/ofa\n"
     assert user.output(f"{load}module load assistant/{old.name}; command -v ofa") == f"{old}/bin/ofa\n"
     user.output(f"{load}touch go; ofa exec -- scontrol release {queued}")

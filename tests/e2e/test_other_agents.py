@@ -80,3 +80,12 @@ def test_opencode_reads_the_documentation_and_runs_a_job_through_the_model(user)
     result = user.run(task, APPTAINER_BIND=f"{installed}:/usr/local/bin:ro", timeout=240)
     assert result.status == 0 and "The job has run." in result.stdout, result
     assert user.read("ran").strip() == socket.gethostname()
+
+
+def test_the_chat_uses_a_remote_servers_tool_only_with_approval(user):
+    docs = Server(user, "ofa mcp --http --public")
+    user.configure(f'[scheduler]\nlinger_minutes = 0\n[mcp.site]\nurl = "{docs.url}/mcp"\n')
+    call = {"calls": [["site__retrieve_docs", {"query": "sbatch job arrays"}]]}
+    for mode, result in [("auto", "needs approval"), ("all", "--array")]:
+        user.script_model(call, {"expect": result, "text": "Done."})
+        assert user.output(f"ofa --no-rag --approve {mode} hi") == "Done.\n"

@@ -4,13 +4,11 @@ import contextlib
 import json
 import shutil
 import socket
-import subprocess
 import zipfile
 
 from playwright.sync_api import expect, sync_playwright
-from support.site import BUILD, SOURCE, wait_for
+from support.site import SOURCE, wait_for
 
-CODE_SERVER = "code-server=4.114.0"
 _NO_OTHER_HOST = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 
@@ -37,26 +35,17 @@ class Editor:
         return json.loads(answer.read_text())
 
 
-def _code_server(site):
-    """Where the test users can reach it."""
-    prefix = site.top / "code-server"
-    if not (prefix / "bin/code-server").exists():
-        options = ["--yes", "--quiet", "--always-copy", "--override-channels", "--channel=conda-forge"]
-        places = [f"--root-prefix={BUILD}/cache/conda", f"--prefix={prefix}"]
-        subprocess.run([BUILD / "tools/bin/micromamba", "create", *options, *places, CODE_SERVER], check=True)
-    return f"PATH={prefix}/bin:$PATH code-server"
-
-
 @contextlib.contextmanager
 def open_editor(user, settings):
-    code_server = _code_server(user.site)
+    programs = user.site.from_conda("code-server", "4.114.0") / "bin"
+    code_server = f"PATH={programs}:$PATH code-server --extensions-dir ~/extensions --user-data-dir ~/editor"
     with zipfile.ZipFile(user.write(user.home / "driver.vsix", ""), "w") as driver:
         for name in ("package.json", "driver.js"):
             driver.write(SOURCE / "vscode/test" / name, f"extension/{name}")
     user.output(
         f"{code_server} --install-extension {user.site.prefix}/current/ofa.vsix --install-extension ~/driver.vsix"
     )
-    user.write(user.home / ".local/share/code-server/Machine/settings.json", json.dumps(settings))
+    user.write(user.home / "editor/Machine/settings.json", json.dumps(settings))
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     quiet = "--disable-telemetry --disable-update-check --disable-workspace-trust"

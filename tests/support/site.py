@@ -90,6 +90,15 @@ class Site:
             modulefile.write_text(f'prepend_path("PATH", "{folder}")\n{settings}')
         subprocess.run(["chmod", "-R", "a+rx", self.software], check=True)
 
+    def from_conda(self, package, version):
+        """Where the test users can reach it."""
+        prefix = self.top / package
+        if not (prefix / "conda-meta/history").exists():
+            options = ["--yes", "--quiet", "--always-copy", "--override-channels", "--channel=conda-forge"]
+            options += [f"--root-prefix={BUILD}/cache/conda", f"--prefix={prefix}"]
+            subprocess.run([BUILD / "tools/bin/micromamba", "create", *options, f"{package}={version}"], check=True)
+        return prefix
+
     def down(self):
         subprocess.run([SOURCE / "tests/cluster", "down"], check=True)
 
