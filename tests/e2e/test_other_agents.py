@@ -70,6 +70,9 @@ def test_opencode_reads_the_documentation_and_runs_a_job_through_the_model(user)
         {"expect": "haystack.c", "calls": [["bash", job]]},
         {"expect": "ended 0", "text": "The job has run."},
     )
+    # OpenCode's own prompt nearly fills 8,192 tokens, and it would summarise at once.
+    (manifest,) = user.home.glob("weights/manifests/*/*/scripted/latest")
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "tokens": 32768}))
     user.write("haystack.c", "int needle;\n")
     installed = user.mkdir(user.home / ".opencode/bin")
     shutil.copy(CLIENTS / "opencode/node_modules/.bin/opencode", installed)
@@ -77,3 +80,12 @@ def test_opencode_reads_the_documentation_and_runs_a_job_through_the_model(user)
     result = user.run(task, APPTAINER_BIND=f"{installed}:/usr/local/bin:ro", timeout=240)
     assert result.status == 0 and "The job has run." in result.stdout, result
     assert user.read("ran").strip() == socket.gethostname()
+
+
+def test_the_chat_uses_a_remote_servers_tool_only_with_approval(user):
+    docs = Server(user, "ofa mcp --http --public")
+    user.configure(f'[scheduler]\nlinger_minutes = 0\n[mcp.site]\nurl = "{docs.url}/mcp"\n')
+    call = {"calls": [["site__retrieve_docs", {"query": "sbatch job arrays"}]]}
+    for mode, result in [("auto", "needs approval"), ("all", "--array")]:
+        user.script_model(call, {"expect": result, "text": "Done."})
+        assert user.output(f"ofa --no-rag --approve {mode} hi") == "Done.\n"
