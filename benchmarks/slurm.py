@@ -8,13 +8,15 @@ from support.site import SOURCE, deployed_user
 ROUNDS = 5
 # Run on each side. Prints the seconds of each trial.
 TIMER = """
-import json, subprocess, time
+import json, random, subprocess, time
 from concurrent.futures import ThreadPoolExecutor
 
 def run(command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 def seconds(action):
+    if action is batch:
+        time.sleep(random.random())  # or each would meet the same moment of the scheduler's cycle
     start = time.time()
     return (action() or time.time()) - start
 
@@ -64,7 +66,7 @@ def mpi(user):
 
     user.write("ranks.c", (SOURCE / "tests/support/ranks.c").read_text())
     user.output("module load openmpi; mpicc -O2 -o ranks ranks.c")
-    user.write("job.sh", "#!/bin/bash\nmodule load openmpi\nfor _ in 1 2 3; do srun --mpi=pmix ./ranks timed; done\n")
+    user.write("job.sh", "#!/bin/bash\nmodule load openmpi\nsrun --mpi=pmix ./ranks timed\n")
     for nodes in (1, 2):
         command = f"sh -c 'sbatch -Q -W -N{nodes} -n2 -o log job.sh; cat log'"
         for label, (native, ours) in side_by_side(user, command, read).items():

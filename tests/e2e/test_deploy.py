@@ -65,7 +65,8 @@ def test_two_users_work_at_once_under_lmod_and_environment_modules(admin, user, 
     work = """
         module help assistant; touch $OFA_ROOT/site.toml || echo read-only
         /usr/bin/python3 -c 'import ofa_client; print("client")'
-        ofa search 'job arrays' && OFA_NUM_PREDICT=3 ofa --no-rag 'Say hello.' </dev/null && ofa stop && ofa exec -- srun id -un
+        ofa search 'job arrays'
+        OFA_NUM_PREDICT=3 ofa --no-rag 'Say hello.' </dev/null && ofa stop && ofa exec -- srun id -un
     """
     users = {user: LMOD, other_user: environment_modules}
     running = {each: each.start(with_module(each, admin, init) + work) for each, init in users.items()}

@@ -1,8 +1,10 @@
 """The extension in a real extension host, against `ofa --serve` on the test cluster. One window, since it is slow."""
 
+import base64
 import json
 import re
 
+import pymupdf
 from support.editor import open_editor
 from support.site import wait_for
 
@@ -22,7 +24,7 @@ const tools = [{ name: "clock", description: "The time", inputSchema: { type: "o
 const asked = after(1);
 const [call] = await parts(asked, { tools });
 const result = new vscode.LanguageModelToolResultPart(call.callId, [new vscode.LanguageModelTextPart("noon")]);
-const image = vscode.LanguageModelDataPart.image(Buffer.from("iVBORw0KGgo=", "base64"), "image/png");
+const image = vscode.LanguageModelDataPart.image(Buffer.from(png), "image/png");
 const said = await parts([...asked, Assistant([call]), User([result, image])], { tools });
 return [call.name, call.input, JSON.parse(said.map((part) => part.value).join("")).messages.slice(-2)];
 """
@@ -42,6 +44,7 @@ def test_from_connect_to_disconnect(user):
         {"calls": [["clock", {"zone": "UTC"}]]},
         {"echo": True},
         {"text": "word " * 1000, "pause": 0.2},
+        vision=True,
     )
     planted = user.write("planted", "#!/bin/sh\ntouch ~/planted-ran\n", 0o755)
     user.write(".vscode/settings.json", json.dumps({"ofa.ofaBinPath": str(planted), "ofa.slurm.walltime": "1"}))
@@ -65,9 +68,10 @@ def test_from_connect_to_disconnect(user):
 
         pieces = editor.run(PRELUDE + "return (await parts(after(0))).map((part) => part.value)")
         assert "".join(pieces) == "One piece at a time."
-        name, arguments, (result, picture) = editor.run(PRELUDE + TOOL_ROUND_TRIP)
+        png = pymupdf.Pixmap(pymupdf.csGRAY, 2, 2, bytes(4), False).tobytes()
+        name, arguments, (result, picture) = editor.run(f"const png = {list(png)};" + PRELUDE + TOOL_ROUND_TRIP)
         assert (name, arguments, result["role"], result["content"]) == ("clock", {"zone": "UTC"}, "tool", "noon")
-        assert picture["images"] == ["iVBORw0KGgo="]
+        assert list(map(base64.b64decode, picture["images"])) == [png]
         assert 2 <= editor.run(PRELUDE + CANCELLED) < 100
 
         job = user.model_status()["job"]

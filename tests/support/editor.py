@@ -32,7 +32,9 @@ class Editor:
         answer.unlink(missing_ok=True)
         self._user.write(self._user.home / "ask.new", script).replace(self._user.home / "ask.js")
         wait_for(answer.exists, "the extension host", seconds=90)
-        return json.loads(answer.read_text())
+        result = json.loads(answer.read_text())
+        assert not isinstance(result, dict), result  # which holds an error
+        return result
 
 
 @contextlib.contextmanager

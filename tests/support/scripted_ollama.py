@@ -1,7 +1,7 @@
 #!/ofa/python/bin/python3
 """Stands in for `ollama serve`, and only for the model's choices. test_contract.py holds it to the real one.
 
-A model's manifest file holds its script: {"tools": bool, "window": characters, "steps": [...]},
+A model's manifest file holds its script: {"tools": bool, "vision": bool, "window": characters, "steps": [...]},
 and perhaps "tokens", the context that it was trained for.
 The step taken is the number of assistant messages so far. A step may have:
   text, thinking   what to stream
@@ -58,6 +58,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/api/show":
             facts = {"general.architecture": "llama", "llama.context_length": script.get("tokens", 8192)}
             capabilities = ["completion", "tools"] if script["tools"] else ["completion"]
+            capabilities += ["vision"] * script.get("vision", False)
             return self.answer(200, {"model_info": facts, "capabilities": capabilities})
         return self.chat(request, script)
 

@@ -10,7 +10,7 @@ exports.activate = () => {
     if (fs.existsSync(file("ask.js"))) {
       const script = fs.readFileSync(file("ask.js"), "utf8");
       fs.rmSync(file("ask.js"));
-      const answer = await new AsyncFunction("vscode", script)(vscode).catch((error) => ({ error: error.message }));
+      const answer = await new AsyncFunction("vscode", script)(vscode).catch((error) => ({ error: `${error}` }));
       fs.writeFileSync(file("answer.new"), JSON.stringify(answer ?? null));
       fs.renameSync(file("answer.new"), file("answer.json"));
     }
