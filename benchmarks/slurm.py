@@ -5,7 +5,6 @@ import statistics
 
 from support.site import SOURCE, deployed_user
 
-ROUNDS = 5
 # Run on each side. Prints the seconds of each trial.
 TIMER = """
 import json, random, subprocess, time
@@ -43,10 +42,10 @@ print(json.dumps({
 """
 
 
-def side_by_side(user, command, read):
+def side_by_side(user, command, read, rounds):
     """Medians of each figure that `read` finds in the command's output: natively, and through ofa."""
     samples = {}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for side, prefix in enumerate(("", "ofa exec -- ")):
             for label, values in read(user.output(prefix + command, timeout=600)).items():
                 samples.setdefault(label, ([], []))[side].extend(values)
@@ -55,7 +54,7 @@ def side_by_side(user, command, read):
 
 def commands(user):
     user.write("timer.py", TIMER)
-    for label, (native, ours) in side_by_side(user, "python3 timer.py", json.loads).items():
+    for label, (native, ours) in side_by_side(user, "python3 timer.py", json.loads, rounds=5).items():
         print(f"  {label:36} {native * 1000:7.1f} ms {ours * 1000:7.1f} ms  {(ours - native) * 1000:+.1f} ms")
 
 
@@ -69,7 +68,7 @@ def mpi(user):
     user.write("job.sh", "#!/bin/bash\nmodule load openmpi\nsrun --mpi=pmix ./ranks timed\n")
     for nodes in (1, 2):
         command = f"sh -c 'sbatch -Q -W -N{nodes} -n2 -o log job.sh; cat log'"
-        for label, (native, ours) in side_by_side(user, command, read).items():
+        for label, (native, ours) in side_by_side(user, command, read, rounds=15).items():
             print(f"  {f'MPI on {nodes}, {label}':36} {native:10.2f} {ours:10.2f}  {ours / native - 1:+.1%}")
 
 

@@ -18,7 +18,7 @@ from ofa.config.paths import Paths
 from ofa.config.site import Sandbox, Settings
 from ofa.errors import ConfigError, ModelError, tell
 from ofa.image.surroundings import Surroundings
-from ofa.sandbox.context import _key
+from ofa.sandbox.context import project_key
 from ofa.sandbox.gpu import gpu_flag, worker_variables
 from ofa.sandbox.view import find_view
 from ofa.tunnel import Tunnel, read_greeting
@@ -58,7 +58,7 @@ def without_launcher(paths: Paths, settings: Settings, requested_model: str | No
 def own_state(paths: Paths, project: Path | None) -> Path:
     """The folder that the launcher would bind, so that a chat can be resumed either way."""
     try:
-        return paths.state_folder("projects", _key(project), "agent")
+        return paths.state_folder("projects", project_key(project), "agent")
     except ConfigError:
         tell(f"This chat is not saved, since {paths.scratch} cannot be written. Add: -B {paths.scratch}")
     folder = tempfile.TemporaryDirectory(prefix="ofa-")

@@ -124,17 +124,17 @@ class Context:
         return self.view.mounts(self.protected, unprotected)
 
     def project_state(self, *names: str) -> Path:
-        return self.paths.state_folder("projects", _key(self.view.project), *names)
+        return self.paths.state_folder("projects", project_key(self.view.project), *names)
 
 
 def remembered_binds(paths: Paths, project: Path) -> list[Mount]:
     """Those of `ofa bind`."""
     try:
-        entries = json.loads((paths.state / "projects" / _key(project) / BINDS_FILE).read_text())
+        entries = json.loads((paths.state / "projects" / project_key(project) / BINDS_FILE).read_text())
     except (FileNotFoundError, NotADirectoryError):
         return []
     return [Mount.in_place(Path(path), writable) for path, writable in entries.items()]
 
 
-def _key(project: Path | None) -> str:
+def project_key(project: Path | None) -> str:
     return hashlib.sha256(os.fsencode(project or "")).hexdigest()[:16]

@@ -8,12 +8,11 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-import ofa
 from ofa.config.collections import Collections, load_collections
 from ofa.config.models import installed_models
 from ofa.host.build.workshop import BuildError, Workshop
 
-_PACKAGE = Path(ofa.__file__).parent
+_PACKAGE = Path(__file__).parents[2]
 _BAKED = ("ofa", "prompts", "modulefiles", "client", "AGENTS.md", "site.toml", "collections.toml")
 _SITES_OWN = ("prompts", "AGENTS.md")
 _ALWAYS_INDEXED = "hpc_docs"
