@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
-Syntax = Literal["markdown", "rst", "latex", "code", "prose"]
+Syntax = Literal["markdown", "rst", "latex", "code", "prose", "table"]
 HEADING_SEPARATOR = " > "
-_MARKUP = re.compile(r"[|`*#]+|[-_=:.]{3,}")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
+
+
+def plain_text(text: str) -> str:
+    """One spelling of accents and spaces, no terminal colours, and no half characters, which JSON can spell."""
+    text = unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+    return _COLOUR_CODE.sub("", text).replace("\xa0", " ")
 
 
 class Part(NamedTuple):
@@ -33,5 +40,4 @@ class Passage(NamedTuple):
         """The nearest folder and the file's name often say which cluster or class a passage is about."""
         path = PurePosixPath(source)
         place = " ".join([*path.parts[1:-1][-2:], path.stem])
-        # Markup means little to the embedder, and would take a tenth of its time.
-        return _MARKUP.sub(" ", f"{place}: {self.heading}\n{self.lead}\n{self.text}")
+        return f"{place}: {self.heading}\n{self.lead}\n{self.text}"
