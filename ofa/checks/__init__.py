@@ -1,0 +1,1 @@
+"""Verifiers of job scripts, cases, input files and code."""

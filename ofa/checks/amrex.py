@@ -1,0 +1,89 @@
+"""The inputs files of AMReX programs, MARBLES among them, read by ParmParse's rules."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ofa.checks.bench import Bench, text_of
+from ofa.checks.results import Finding, Result, attempt
+
+_TOKEN = re.compile(r'#[^\n]*|\\\n|\n|=|"[^"]*"|"|\((?:[^()]|\([^()]*\))*\)|[^\s=]+')
+_NAMELIST = re.compile(r"(?ms)^[ \t]*&.*?^[ \t]*/[^\n]*")
+_WHOLE_NUMBERS = ("max_step", "amr.n_cell", "amr.max_level", "amr.blocking_factor", "geometry.is_periodic")
+_MARBLES_BOUNDARIES = {0, 1, 2, 3, 5, 6, 7, 8}
+
+
+class Definition(NamedTuple):
+    line: int
+    values: list[str]
+
+    def numbers(self) -> list[float]:
+        """Empty if any is an expression, which AMReX works out itself."""
+        try:
+            return [float(value) for value in self.values]
+        except ValueError:
+            return []
+
+
+def is_inputs(path: Path, text: str) -> bool:
+    named_so = re.search(r"^inputs?\b|^inputs_|\.(inp|inputs)$", path.name)
+    is_other = path.suffix in (".py", ".md", ".rst", ".sh", ".cpp")
+    return bool(named_so and not is_other and re.search(r"(?m)^\s*((amr|amrex|geometry|lbm)\.\w+|n_cell)\s*=", text))
+
+
+def check_inputs(path: Path, bench: Bench) -> Iterator[Result]:
+    yield attempt("AMReX inputs", path, _findings(path, bench))
+
+
+def _findings(path: Path, bench: Bench) -> Iterator[Finding]:
+    text = _NAMELIST.sub(lambda match: "\n" * match[0].count("\n"), text_of(path, bench))
+    table: dict[str, Definition] = {}
+    for line, words in _statements(text):
+        names = [index - 1 for index, word in enumerate(words) if word == "="]
+        if '"' in words:
+            yield Finding(path, line, "A quote is not closed.")
+        elif names[:1] != [0]:
+            yield Finding(path, line, "Write name = value. To go on over a line's end, end that line with \\.")
+        else:
+            for start, end in zip(names, [*names[1:], len(words)], strict=True):
+                table[words[start]] = Definition(line, words[start + 2 : end])
+                if end <= start + 2:
+                    yield Finding(path, line, f"{words[start]} has no value.")
+    if not re.search(r"(?m)^\s*#\s*if\b", text):  # or else definitions for several dimensions are mixed
+        for name, problem in _disagreements(table):
+            yield Finding(path, table[name].line, f"{name} {problem}")
+
+
+def _statements(text: str) -> Iterator[tuple[int, list[str]]]:
+    line, start, words = 1, 1, list[str]()
+    for token in _TOKEN.findall(f"{text}\n\n"):
+        if token == "\n" and words:
+            yield start, words
+            words = []
+        elif token[0] != "#" and token not in ("\n", "\\\n"):
+            start = start if words else line
+            words.append(token)
+        line += token.count("\n")
+
+
+def _disagreements(table: dict[str, Definition]) -> Iterator[tuple[str, str]]:
+    def numbers(name: str) -> list[float]:
+        return table[name].numbers() if name in table else []
+
+    for name in _WHOLE_NUMBERS:
+        if not all(number.is_integer() for number in numbers(name)):
+            yield name, "takes whole numbers."
+    if any(low >= high for low, high in zip(numbers("geometry.prob_lo"), numbers("geometry.prob_hi"), strict=False)):
+        yield "geometry.prob_hi", "must be above geometry.prob_lo in each direction."
+    for factor in numbers("amr.blocking_factor")[:1]:
+        if factor >= 1 and any(cells > 1 and cells % factor for cells in numbers("amr.n_cell")):
+            yield "amr.n_cell", f"must be divisible by amr.blocking_factor, {factor:g}."
+    for name in ("lbm.bc_lo", "lbm.bc_hi"):
+        if not set(numbers(name)) <= _MARBLES_BOUNDARIES:
+            yield name, f"takes the codes {sorted(_MARBLES_BOUNDARIES)}."
+        sides = zip(numbers(name), numbers("geometry.is_periodic"), strict=False)
+        if any((code == 0) != bool(is_periodic) for code, is_periodic in sides):
+            yield name, "must be 0 in just those directions in which geometry.is_periodic is 1."

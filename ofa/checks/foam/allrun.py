@@ -1,0 +1,61 @@
+"""What a case's Allrun does before the solver starts. A check cannot hold the case to what comes later."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ofa.checks.bench import Bench, text_of
+
+_STEP = re.compile(
+    r"\brun(?:Application|Parallel)(?: +-(?:s|np|decomposeParDict) +\S+| +-\S+| +\$decomp\w+)* +(\S+)(.*)"
+    r"|(?:^|&&|\()[ \t]*\\?(\.{1,2}/[^\s)]+|\w+/All\S+|cp|mv|ln|m4|sed|cloneCase|foamDictionary|foamGet"
+    r"|[a-z]\w*(?:Mesh|Foam|Patch)\w*)(?=[\s)])(.*)",
+    re.MULTILINE,
+)
+_SOLVER = re.compile(r"\W*(getApplication|application|foamRun|foamMultiRun)\W*")
+_CHANGES_NOTHING = re.compile(r"(checkMesh|renumberMesh|decomposePar|redistributePar|reconstructPar\w*|foamTo\w+) .*")
+_RESTORES_FIELDS = re.compile(r"(cp|mv) (-\w+ )*0(\S*)\.orig 0\3 *")
+_COPIES_A_SURFACE = re.compile(r"cp .*(triSurface|geometry)\S* *")
+_KEEPS_PATCHES = re.compile(r"set\w+|topoSet|createZones|refine\w*Mesh|potentialFoam|transformPoints|\w+Initialise")
+_WRITES_ONLY_THE_MESH = re.compile(r"\w*(Mesh|Patch|Baffles|Couples|Edges|Set|Zones)\b.*|surface\w+|set(?!up)\w+")
+_SCRIPT_DEPTH = 2
+
+
+def preparations(folder: Path, solver: str, bench: Bench) -> list[str]:
+    """Besides a plain blockMesh."""
+    if "Allrun" in bench.names(folder):
+        steps = []
+        for step in _steps(folder / "Allrun", bench, _SCRIPT_DEPTH):
+            if step == solver or _SOLVER.fullmatch(step):
+                break
+            steps.append(step)
+        return list(dict.fromkeys(steps))
+    return [  # one of several cases that a script above them puts together
+        f"{above.name}/Allrun"
+        for above in folder.parents[:2]
+        if "Allrun" in bench.names(above) and folder.name in text_of(above / "Allrun", bench)
+    ]
+
+
+def keeps_patches(step: str) -> bool:
+    return bool(_KEEPS_PATCHES.fullmatch(step))
+
+
+def may_write_inputs(step: str) -> bool:
+    return not (keeps_patches(step) or _WRITES_ONLY_THE_MESH.fullmatch(step)) or step.startswith(("dsmc", "md"))
+
+
+def _steps(script: Path, bench: Bench, depth: int) -> Iterator[str]:
+    code = re.sub(r"(?m)(^|\s)#.*", "", text_of(script, bench)).replace("\\\n", " ")
+    for program, options, command, operands in _STEP.findall(f"{code}\n"):
+        step, rest = program or command, " ".join((options or operands).split())
+        if step.startswith("./") and depth and step[2:] in bench.names(script.parent):
+            yield from list(_steps(script.parent / step, bench, depth - 1)) or [step]
+        elif step == "blockMesh":
+            yield from [f"{step} {rest}"] * rest.startswith("-")
+        elif not any(
+            each.fullmatch(f"{step} {rest}") for each in (_CHANGES_NOTHING, _RESTORES_FIELDS, _COPIES_A_SURFACE)
+        ):
+            yield step

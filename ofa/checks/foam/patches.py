@@ -1,0 +1,129 @@
+"""Whether the fields' boundary conditions cover the mesh's patches."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ofa.checks.foam.case import Case
+from ofa.checks.foam.dictionary import Dictionary, Entry, Token, Value
+from ofa.checks.results import CannotCheckError, Finding
+from ofa.errors import did_you_mean
+
+_CONSTRAINTS = {"empty", "wedge", "symmetry", "symmetryPlane", "cyclic", "cyclicAMI"}
+_CONSTRAINT_DEFAULTS = "caseDicts/setConstraintTypes"
+
+
+class Patch(NamedTuple):
+    kind: str
+    groups: list[str]
+
+
+def patches_agree(case: Case) -> Iterator[Finding]:
+    if case.has_regions:
+        raise CannotCheckError("The case has several regions.")
+    patches = _mesh_patches(case)
+    if patches is None or case.remeshing:
+        yield from _fields_agree(case)
+        maker = f"{case.remeshing[0]} may change the patches" if case.remeshing else "No mesh lists the patches"
+        raise CannotCheckError(f"{maker}, so the fields were compared only with each other.")
+    for path, field in case.fields():
+        yield from _covers(path, field["boundaryField"], patches)
+
+
+def _mesh_patches(case: Case) -> dict[str, Patch] | None:
+    blocks = case.dictionaries.get("system/blockMeshDict") or case.dictionaries.get("constant/polyMesh/blockMeshDict")
+    # A mesh that is there may be older than its blockMeshDict, or may have been made from it by further tools.
+    if built := case.dictionaries.get("constant/polyMesh/boundary"):
+        patches = _named(built[""].items)
+        planned = _named(blocks["boundary"].items) if blocks else None
+        return patches if not blocks or (patches and planned and patches.keys() >= planned.keys()) else None
+    if not blocks or any(re.match("system/(snappyHexMesh|createPatch|createBaffles)Dict", n) for n in case.paths):
+        return None
+    if "patches" in blocks.entries:  # the older form: type, name, faces
+        words = [item.text for item in blocks["patches"].items if isinstance(item, Token)]
+        return {name: Patch(kind, [kind]) for kind, name in zip(words[::2], words[1::2], strict=False)}
+    return _named(blocks["boundary"].items) if blocks["boundary"].items else None
+
+
+def _named(items: list[Value]) -> dict[str, Patch] | None:
+    patches = {}
+    for name, body in itertools.pairwise(items):
+        if isinstance(name, Token) and name.text[0] in "$#":
+            return None
+        if isinstance(name, Token) and isinstance(body, Dictionary):
+            listed = body["inGroups"]
+            groups = [each.text for each in listed.items or listed.values if isinstance(each, Token)]
+            patches[name.text] = Patch(body["type"].word, [*groups, body["type"].word])
+    return patches
+
+
+def _covers(path: Path, boundary: Entry, patches: dict[str, Patch]) -> Iterator[Finding]:
+    conditions = boundary.body
+    known = {*patches, *(group for patch in patches.values() for group in patch.groups)}
+    strangers = {key: entry for key, entry in conditions.entries.items() if key not in known and key[:1] != '"'}
+    for name, patch in patches.items():
+        if own := conditions.entries.get(name):
+            kind = own.body["type"].word
+            # A condition may derive from its constraint, as fan and fixedJump do from cyclic.
+            is_bound = kind in _CONSTRAINTS or (patch.kind in _CONSTRAINTS and not patch.kind.startswith("cyclic"))
+            if is_bound and kind and patch.kind and kind != patch.kind and own.body.lacks("patchType"):
+                if kind not in ("symmetry", "cyclic", "cyclicAMI") or patch.kind in ("patch", "wall"):
+                    yield Finding(path, own.body["type"].line, f"{name} is {kind} here but {patch.kind} in the mesh.")
+        elif not _is_covered(name, patch, conditions):
+            meant = [entry for key, entry in strangers.items() if key not in _CONSTRAINTS and key != "defaultFaces"]
+            if meant:
+                advice = did_you_mean(meant[0].key, patches)
+                yield Finding(path, meant[0].line, f"{name} has no entry, and the mesh has no {meant[0].key}. {advice}")
+            else:
+                yield Finding(path, boundary.line, f"The mesh's patch {name} has no entry in boundaryField.")
+
+
+def _is_covered(name: str, patch: Patch, conditions: Dictionary) -> bool:
+    if patch.kind in ("", "empty") or _may_hold_anything(conditions):
+        return True
+    if conditions.directives and patch.kind not in ("patch", "wall", "mappedWall", "mappedPatch"):
+        return True
+    return any(_matches(key, each) for key in conditions.entries for each in (name, *patch.groups))
+
+
+def _may_hold_anything(conditions: Dictionary) -> bool:
+    sources = [directive.word for directive in conditions.directives]
+    return conditions.is_partial and sources != [_CONSTRAINT_DEFAULTS]
+
+
+def _matches(key: str, name: str) -> bool:
+    if not key.startswith('"'):
+        return key == name
+    try:
+        return bool(re.fullmatch(key.strip('"'), name))
+    except re.error:  # POSIX has forms that Python lacks
+        return True
+
+
+def _fields_agree(case: Case) -> Iterator[Finding]:
+    """A patch that all other fields name is surely in the mesh, but a group of it may stand in."""
+    boundaries = {path: field["boundaryField"] for path, field in case.fields()}
+    for path, boundary in boundaries.items():
+        conditions = boundary.body
+        others = [other.body for each, other in boundaries.items() if each != path]
+        if not others or _may_hold_anything(conditions):
+            continue
+        words = _words(text for name, text in case.texts.items() if case.paths[name] != path)
+        own = [key for key in conditions.entries if not all(key in other.entries for other in others)]
+        if any(key[:1] == '"' or key in words or key == "wall" or key.endswith("Group") for key in own):
+            continue
+        for name, entry in others[0].entries.items():
+            is_plain = name[:1] != '"' and entry.body["type"].word not in (*_CONSTRAINTS, "processor", "overset")
+            if is_plain and all(name in other.entries for other in others) and (own or len(others) > 1):
+                if not any(_matches(key, name) for key in conditions.entries):
+                    line = conditions[own[0]].line if own else boundary.line
+                    is_real = bool(own) or name in _words(text for n, text in case.texts.items() if n[0] != "0")
+                    yield Finding(path, line, f"Every other field has an entry for {name}, but not this one.", is_real)
+
+
+def _words(texts: Iterable[str]) -> set[str]:
+    return set(re.findall(r"[\w.-]+", " ".join(texts)))

@@ -1,0 +1,107 @@
+"""The files and entries that a case cannot start without."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ofa.checks.foam.allrun import may_write_inputs
+from ofa.checks.foam.case import Case
+from ofa.checks.foam.dictionary import Dictionary, Token, Value
+from ofa.checks.results import CannotCheckError, Finding
+
+# Where the forks differ, either name will do.
+_VISCOSITY = "constant/transportProperties|constant/physicalProperties"
+_TURBULENCE = "constant/turbulenceProperties|constant/momentumTransport"
+_THERMO = "constant/thermophysicalProperties|constant/physicalProperties"
+_BY_SOLVER = {
+    "icoFoam|nonNewtonianIcoFoam": ("0/U", "0/p", _VISCOSITY),
+    "(porousS|s)impleFoam|pimpleFoam|pisoFoam|incompressibleFluid": ("0/U", "0/p", _VISCOSITY, _TURBULENCE),
+    "inter(Iso)?Foam|incompressibleVoF": ("0/U", "0/p_rgh", "constant/g", _TURBULENCE),
+    "(rho|buoyant)(Simple|Pimple|Central)Foam|sonicFoam|fluid|shockFluid": ("0/U", "0/p", "0/T", _THERMO),
+    "(reacting|fire|spray)Foam|multicomponentFluid": ("0/U", "0/p", "0/T", _THERMO),
+    "laplacianFoam|scalarTransportFoam": ("0/T", _VISCOSITY),
+    "potentialFoam": ("0/U",),
+}
+_BY_TURBULENCE_MODEL = {
+    "kEpsilon|realizableKE|RNGkEpsilon|LaunderSharmaKE": ("0/k", "0/epsilon", "0/nut"),
+    "kOmega|kOmegaSST": ("0/k", "0/omega", "0/nut"),
+    "SpalartAllmaras(I?D?DES)?": ("0/nuTilda", "0/nut"),
+    "kEqn|dynamicKEqn": ("0/k", "0/nut"),
+}
+_COMPONENTS = {"Scalar": 1, "Vector": 3, "SymmTensor": 6, "Tensor": 9}
+
+
+def required(case: Case) -> Iterator[Finding]:
+    for path, field in case.fields():
+        yield from _field(path, field)
+    for name in ("system/controlDict", "system/fvSchemes", "system/fvSolution"):
+        if name in case.dictionaries and case.dictionaries[name].lacks("FoamFile"):
+            yield Finding(case.paths[name], 1, "The FoamFile header is missing.")
+    for key in filter(case.control.lacks, ["deltaT"]):
+        yield Finding(case.paths["system/controlDict"], 1, f"The entry {key} is missing.")
+    missing = [*_missing_files(case), *_missing_includes(case)]
+    makers = list(filter(may_write_inputs, case.preparations))
+    if missing and makers:
+        raise CannotCheckError(f"{missing[0].path.name} is not there, but {makers[0]} may make it.")
+    yield from missing
+
+
+def _missing_files(case: Case) -> Iterator[Finding]:
+    wanted = {"system/controlDict": "Every case"}
+    is_solved = any(name.startswith("0/") for name in case.paths) and not case.has_regions
+    if is_solved or case.solver.endswith(("Fluid", "VoF")):
+        wanted |= dict.fromkeys(("system/fvSchemes", "system/fvSolution"), "The solver")
+    if not case.has_regions and not (case.remeshing and not is_solved):
+        wanted |= dict.fromkeys(_looked_up(_BY_SOLVER, case.solver), case.solver)
+    if _looked_up(_BY_SOLVER, case.solver) and is_solved:
+        for name in _TURBULENCE.split("|"):
+            settings = case.dictionaries.get(name, Dictionary())
+            kind = settings["simulationType"].word
+            model = settings[kind].body["model"].word or settings[kind].body[f"{kind}Model"].word
+            wanted |= dict.fromkeys(_looked_up(_BY_TURBULENCE_MODEL, model), model)
+    for names, user in wanted.items():
+        first, *others = names.split("|")
+        if not case.paths.keys() & {first, *others}:
+            also = "".join(f" The Foundation's versions call it {other}." for other in others)
+            yield Finding(case.folder / first, 0, f"{user} needs this file, and it is missing.{also}")
+
+
+def _looked_up(table: dict[str, tuple[str, ...]], name: str) -> tuple[str, ...]:
+    return next((files for pattern, files in table.items() if re.fullmatch(pattern, name)), ())
+
+
+def _missing_includes(case: Case) -> Iterator[Finding]:
+    for name, dictionary in case.dictionaries.items():
+        for directive in (each for nested in dictionary.nested() for each in nested.directives):
+            is_local = directive.key == "#include" and re.fullmatch(r"\w[\w./-]*", directive.word)
+            if is_local and ".." not in directive.word:
+                target = str(Path(name).parent / directive.word)
+                if target not in case.paths and target.removesuffix(".orig") not in case.paths:
+                    yield Finding(case.paths[name], directive.line, f"There is no {target} to include.")
+
+
+def _field(path: Path, field: Dictionary) -> Iterator[Finding]:
+    for key in filter(field.lacks, ("dimensions", "internalField", "boundaryField")):
+        yield Finding(path, 1, f"The entry {key} is missing.")
+    powers = field["dimensions"].items
+    if powers and _are_numbers(powers) and len(powers) not in (5, 7):
+        yield Finding(path, field["dimensions"].line, f"dimensions takes 7 powers, not {len(powers)}.")
+    kind = re.sub("^[a-z]+|Field$", "", field["FoamFile"].body["class"].word)
+    patches = field["boundaryField"].body.entries.values()
+    for entry in (field["internalField"], *(patch.body["value"] for patch in patches)):
+        match entry.values:
+            case [Token("uniform"), value] if kind in _COMPONENTS:
+                numbers = value if isinstance(value, list) else [value]
+                if _are_numbers(numbers) and len(numbers) != _COMPONENTS[kind]:
+                    yield Finding(path, entry.line, f"A {kind} has {_COMPONENTS[kind]} numbers, not {len(numbers)}.")
+    for patch in patches:
+        if patch.body.lacks("type"):
+            yield Finding(path, patch.line, f"{patch.key} has no type.")
+        elif patch.body["type"].word == "fixedValue" and patch.body.lacks("value"):
+            yield Finding(path, patch.line, f"{patch.key} is fixedValue, and has no value.")
+
+
+def _are_numbers(values: list[Value]) -> bool:
+    return all(isinstance(value, Token) and re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", value.text) for value in values)

@@ -1,0 +1,119 @@
+"""Job scripts. The sandbox's sbatch is the broker, so one call applies its grammar and then Slurm's."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import tree_sitter_bash
+from rapidfuzz.distance import OSA
+from tree_sitter import Language, Node, Parser
+
+from ofa.checks.bench import Bench, run_with, text_of
+from ofa.checks.results import CannotCheckError, Finding, Result, attempt
+from ofa.checks.syntax import is_bash, shell_syntax
+
+_DIRECTIVE = "#SBATCH"
+_LIKE_A_DIRECTIVE = re.compile(r"([ \t]*)([#!$]*[A-Za-z]{5,7})[ \t]*--?[A-Za-z]")
+_NO_SLURM = re.compile(r"Unable to contact|timed out|no answer|machine's PATH|no Slurm|no project|is read-only")
+_MOST_DIRECTIVES_TRIED = 30
+_MODULE_ACTIONS = {"load", "add", "unload", "rm", "swap", "switch", "purge", "reset", "use", "unuse"}
+
+
+def is_job_script(path: Path, text: str) -> bool:
+    could_be = text.startswith("#!") or path.suffix in ("", ".sh")
+    return path.suffix in (".sbatch", ".slurm") or (could_be and bool(re.search(r"(?m)^[ \t]*#SBATCH", text)))
+
+
+def check_job_script(path: Path, bench: Bench) -> Iterator[Result]:
+    text = text_of(path, bench)
+    tree = Parser(Language(tree_sitter_bash.language())).parse(text.encode()).root_node
+    yield attempt("shell syntax", path, shell_syntax(path, bench))
+    yield attempt("#SBATCH lines", path, _directives(path, text, tree))
+    yield attempt("sbatch --test-only", path, _submission(path, text, bench))
+    statements = tree.children if is_bash(text) else []
+    if any(_module_words(node) for node in statements):
+        yield attempt("modules", path, _modules(path, statements, bench))
+
+
+def _directives(path: Path, text: str, tree: Node) -> Iterator[Finding]:
+    if not text.startswith("#!"):
+        yield Finding(path, 1, "The first line must name the interpreter, as #!/bin/bash does.")
+    first_command = 0
+    for row, line in enumerate(text.split("\n")):
+        match = _LIKE_A_DIRECTIVE.match(line)
+        if match and not _is_quoted(tree, row, len(match[1])):
+            indent, word = match.groups()
+            if word == _DIRECTIVE and first_command:
+                yield Finding(path, row + 1, f"Slurm ignores this, as it follows line {first_command}. Move it up.")
+            elif word == _DIRECTIVE and indent:
+                yield Finding(path, row + 1, "Slurm ignores an indented #SBATCH line. Remove the indent.")
+            elif word not in (_DIRECTIVE, "sbatch", f"#{_DIRECTIVE}") and OSA.distance(word.upper(), _DIRECTIVE) < 2:
+                # `#sbatch --x script` may be a command that was commented out.
+                is_error = not (word == "#sbatch" and first_command)
+                yield Finding(path, row + 1, f"Slurm does not read {word}. Write {_DIRECTIVE}.", is_error)
+        if not first_command and line.strip() and not line.lstrip().startswith("#"):
+            first_command = row + 1
+
+
+def _is_quoted(tree: Node, row: int, column: int) -> bool:
+    """As in a script that writes another script."""
+    node = tree.descendant_for_point_range((row, column), (row, column + 1))
+    return node is not None and node.type.startswith(("heredoc", "string", "raw_string"))
+
+
+def _submission(path: Path, text: str, bench: Bench) -> Iterator[Finding]:
+    def refusal(without_line: int = 0) -> str:
+        source = f"sed {without_line}d" if without_line else "cat"
+        folder, name = (shlex.quote(str(each)) for each in (path.parent, path))
+        ran = bench.run(f"cd {folder} && {source} {name} | sbatch --test-only")
+        said = " ".join(re.sub(r"(?m)^(sbatch: (error: )?|allocation failure: )", "", ran.output).split())
+        return (said or "sbatch failed.") if ran.status else ""
+
+    if not (said := refusal()):
+        return
+    if _NO_SLURM.search(said):
+        raise CannotCheckError(said)
+    if located := re.match(r"line (\d+) of the script: (.*)", said):
+        yield Finding(path, int(located[1]), located[2])
+        return
+    # Slurm names no line, so find the one without which it answers otherwise. A request for too much
+    # may also be granted in another partition, so that line is the last to be blamed.
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.startswith(_DIRECTIVE)]
+    lines.sort(key=lambda each: bool(re.search(r" (-p|--partition)", each[1])) != ("partition name" in said))
+    blamed = 0
+    for number, _ in lines[:_MOST_DIRECTIVES_TRIED]:
+        if not (other := refusal(number)):
+            blamed = number
+            break
+        blamed = blamed or number * (other != said)
+    yield Finding(path, blamed or 1, said)
+
+
+def _module_words(node: Node) -> list[str]:
+    """Of a command that changes which modules are loaded."""
+    words = [(child.text or b"").decode() for child in node.children] if node.type == "command" else []
+    is_change = words[:1] == ["ml"] or (words[:1] == ["module"] and _MODULE_ACTIONS.intersection(words))
+    return words if is_change else []
+
+
+def _modules(path: Path, statements: list[Node], bench: Bench) -> Iterator[Finding]:
+    """Replayed in order, since one module may bring others into reach."""
+    replayed, doubt = list[str](), ""
+    for node in statements:
+        line, words, code = node.start_point.row + 1, _module_words(node), (node.text or b"").decode()
+        plain = [word.strip("\"'") for word in words]
+        if words and all(re.fullmatch(r"[\w./+@:=-]+", word) for word in plain):
+            replayed.append(f"{shlex.join(plain)} >said 2>&1 || {{ echo {line}; cat said; exit 1; }}")
+        elif node.type != "comment" and re.search(r"(?m)\b(module|ml|source)\s|^\s*\.\s|MODULEPATH", code):
+            doubt = f"From line {line} on, the modules depend on what the script does when it runs."
+            break
+    script = "\n".join(replayed)
+    # A modulefile is a program, and `use` may name the project's own.
+    ran = run_with("module", script, bench, f"load the modules of {path}" if re.search(r"\buse\b", script) else "")
+    if failure := ran.status and re.search(r"(?ms)^(\d+)\n(.*)", ran.output):
+        yield Finding(path, int(failure[1]), " ".join(failure[2].strip().split("\n\n")[0].split()))
+    elif doubt or ran.status:
+        raise CannotCheckError(doubt or ran.output.strip())

@@ -1,0 +1,39 @@
+"""ReFrame tests, by ReFrame itself."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from ofa.checks.bench import Bench, run_with
+from ofa.checks.results import CannotCheckError, Finding, Result, attempt
+
+_COMPLAINT = re.compile(r"^(?:WARNING: skipping|ERROR:) .*(?:\n(?!WARNING|ERROR|\[|Log file).+)*", re.MULTILINE)
+
+
+def is_reframe_test(path: Path, text: str) -> bool:
+    return path.suffix == ".py" and bool(re.search(r"(?m)^@(\w+\.)?simple_test\b", text))
+
+
+def check_reframe_test(path: Path, bench: Bench) -> Iterator[Result]:
+    yield attempt("reframe --list", path, _listing(path, bench))
+
+
+def _listing(path: Path, bench: Bench) -> Iterator[Finding]:
+    command = f"PYTHONDONTWRITEBYTECODE=1 reframe --nocolor --checkpath {shlex.quote(str(path))} --list"
+    ran = run_with("reframe", command, bench, f"load {path} with ReFrame")
+    for complaint in _COMPLAINT.findall(ran.output):
+        if "failed to load configuration" in complaint:
+            raise CannotCheckError(complaint)
+        place = re.search(rf"{re.escape(path.name)}:(\d+)", complaint)
+        message = complaint.partition(": ")[2].replace("(rerun with '-v' for more information)", "")
+        yield Finding(path, int(place[1]) if place else 0, " ".join(message.split()))
+    if _COMPLAINT.search(ran.output):
+        return
+    if ran.status:
+        raise CannotCheckError(ran.output.strip()[-400:])
+    if "Found 0 check(s)" in ran.output:
+        advice = "It loads, but lists no test for this system. See valid_systems and valid_prog_environs."
+        yield Finding(path, 0, advice, is_error=False)

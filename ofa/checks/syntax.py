@@ -1,0 +1,73 @@
+"""Whether source code is well formed, by its own compiler."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from ofa.checks.bench import Bench, run_with, text_of
+from ofa.checks.results import CannotCheckError, Finding, Result, attempt
+
+_COMPILERS = {
+    ".c": "gcc",
+    **dict.fromkeys((".cpp", ".cc", ".cxx", ".C"), "g++ -std=gnu++20"),
+    **dict.fromkeys((".f90", ".F90"), "gfortran -ffree-line-length-none"),
+}
+SUFFIXES = (".py", ".sh", ".bash", *_COMPILERS)
+_DIAGNOSTIC = re.compile(r"^(.+?):(\d+):\d+: (?:fatal )?error: (.*)", re.MULTILINE | re.IGNORECASE)
+_NEEDS_THE_BUILD = re.compile(r"No such file or directory|^#error|Cannot open (module|included) file")
+_OTHER_INTERPRETER = re.compile(r"#!(?!.*\b(ba|da)?sh\b)")
+
+
+def check_syntax(path: Path, bench: Bench) -> Iterator[Result]:
+    if path.suffix == ".py":
+        yield attempt("Python syntax", path, _python(path, bench))
+    elif path.suffix in _COMPILERS:
+        yield attempt("syntax", path, _compiled(path, bench))
+    else:
+        yield attempt("shell syntax", path, shell_syntax(path, bench))
+
+
+def is_bash(script: str) -> bool:
+    return not _OTHER_INTERPRETER.match(script)
+
+
+def shell_syntax(path: Path, bench: Bench) -> Iterator[Finding]:
+    if not is_bash(text_of(path, bench)):
+        raise CannotCheckError("It is not a bash script.")
+    if b"\r\n" in (bench.read(path) or b""):
+        yield Finding(path, 1, "The lines end as on Windows, which bash and sbatch reject. Run dos2unix on it.")
+        return
+    ran = bench.run(f"LC_ALL=C bash -O extglob -n <{shlex.quote(str(path))}")
+    complaints = re.findall(r"^bash: line (\d+): (?!`)(.*)", ran.output, re.MULTILINE)
+    for line, message in complaints[:1]:
+        yield Finding(path, int(line), message, is_error=bool(ran.status))
+    if ran.status and not complaints:
+        yield Finding(path, 0, ran.output.strip())
+
+
+def _python(path: Path, bench: Bench) -> Iterator[Finding]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(bench.read(path) or b"", path.name, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        yield Finding(path, error.lineno or 0, error.msg)
+    except (RecursionError, MemoryError):
+        raise CannotCheckError("It is nested too deeply.") from None
+
+
+def _compiled(path: Path, bench: Bench) -> Iterator[Finding]:
+    compiler = _COMPILERS[path.suffix]
+    folders = (path.parent, path.parent / "include", path.parent.parent / "include")
+    words = ["-fsyntax-only", "-fopenmp", "-w", "-fmax-errors=10", *(f"-I{folder}" for folder in folders), str(path)]
+    ran = run_with(compiler.split()[0], f"LC_ALL=C {compiler} -fno-diagnostics-show-caret {shlex.join(words)}", bench)
+    errors = _DIAGNOSTIC.findall(ran.output)
+    for name, line, message in errors:
+        if _NEEDS_THE_BUILD.search(message):
+            raise CannotCheckError(f"It needs its build's flags: {message}.")
+        yield Finding(Path(name), int(line), message)
+    if ran.status and not errors:
+        raise CannotCheckError(ran.output.strip())

@@ -1,0 +1,84 @@
+"""Each input by itself, and then whether they agree."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from ofa.checks.bench import Bench, text_of
+from ofa.checks.results import CannotCheckError, Finding, Result, attempt
+from ofa.checks.vasp.incar import check_incar, settings
+from ofa.checks.vasp.structure import LayoutError, Structure, read_kpoints, read_poscar
+from ofa.checks.vasp.tags import ONE_PER_SPECIES
+
+INPUTS = ("INCAR", "POSCAR", "KPOINTS")
+_TETRAHEDRA = ("-4", "-5", "-14", "-15")
+
+
+def check_input(path: Path, bench: Bench) -> Iterator[Result]:
+    def layout() -> Iterator[Finding]:
+        try:
+            (read_poscar if path.name == "POSCAR" else read_kpoints)(text_of(path, bench))
+        except LayoutError as error:
+            yield Finding(path, error.line, str(error))
+
+    yield attempt("VASP input", path, check_incar(path, bench) if path.name == "INCAR" else layout())
+
+
+def check_calculation(folder: Path, bench: Bench) -> Iterator[Result]:
+    present = bench.names(folder)
+    for name in INPUTS:
+        if name in present:
+            yield from check_input(folder / name, bench)
+    yield attempt("INCAR, POSCAR and KPOINTS agree", folder, _agreement(folder, bench))
+    yield attempt("order of species", folder, _species(folder, bench))
+
+
+def _structure(folder: Path, bench: Bench) -> Structure:
+    try:
+        return read_poscar(text_of(folder / "POSCAR", bench))
+    except LayoutError:
+        raise CannotCheckError("There is no sound POSCAR.") from None
+
+
+def _agreement(folder: Path, bench: Bench) -> Iterator[Finding]:
+    path = folder / "INCAR"
+    if "INCAR" not in bench.names(folder):
+        raise CannotCheckError("There is no INCAR.")
+    incar = {setting.tag: setting for setting in reversed(list(settings(path, bench)))}
+    structure = _structure(folder, bench)
+
+    def is_on(tag: str) -> bool:
+        return tag in incar and incar[tag].is_true
+
+    atoms, kinds = sum(structure.counts), len(structure.counts)
+    wanted = dict.fromkeys(ONE_PER_SPECIES, (kinds, f"one for each of POSCAR's {kinds} species"))
+    per_atom = 3 if is_on("LSORBIT") or is_on("LNONCOLLINEAR") else 1
+    wanted["MAGMOM"] = (per_atom * atoms, f"{per_atom} for each of POSCAR's {atoms} atoms")
+    for tag, (length, meaning) in wanted.items():
+        if tag in incar and incar[tag].length not in (0, length):
+            yield Finding(path, incar[tag].line, f"{tag} has {incar[tag].length} values. It needs {meaning}.")
+    if "KPOINTS" not in bench.names(folder):
+        if "KSPACING" not in incar:
+            yield Finding(folder / "KPOINTS", 0, "With neither this nor KSPACING, the mesh is a coarse one.", False)
+    elif (smearing := incar.get("ISMEAR")) and "".join(smearing.words[:1]) in _TETRAHEDRA:
+        with contextlib.suppress(LayoutError):  # reported with the file
+            if read_kpoints(text_of(folder / "KPOINTS", bench)) == "line":
+                yield Finding(path, smearing.line, "Tetrahedra need a mesh, and KPOINTS has lines. Set ISMEAR = 0.")
+
+
+def _species(folder: Path, bench: Bench) -> Iterator[Finding]:
+    structure = _structure(folder, bench)
+    if "POTCAR" not in bench.names(folder):
+        raise CannotCheckError("There is no POTCAR.")
+    # It may be large, and its text is licensed, so only the titles are read.
+    titles = bench.run(f"grep -a TITEL {shlex.quote(str(folder / 'POTCAR'))}").output
+    potentials = re.findall(r"TITEL\s*=\s*\S+\s+([A-Z][a-z]?)", titles)
+    if not potentials:
+        raise CannotCheckError("POTCAR has no TITEL lines, or is a link that leads out of the sandbox.")
+    if len(potentials) != len(structure.counts) or structure.species not in ([], potentials):
+        named = " ".join(structure.species) or f"{len(structure.counts)} species"
+        yield Finding(folder / "POSCAR", 6, f"POSCAR has {named}, but POTCAR has {' '.join(potentials)}.")

@@ -1,0 +1,88 @@
+"""INCAR: tags and their types."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from rapidfuzz.distance import OSA
+
+from ofa.checks.bench import Bench, text_of
+from ofa.checks.results import CannotCheckError, Finding
+from ofa.checks.vasp.tags import CHOICES, TYPES
+
+REAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?"
+_FORMS = {"logical": r"\.?[TtFf]\S*", "integer": r"[-+]?\d+", "real": REAL, "list": rf"(\d+\*)?{REAL}"}
+_WANTED = {"logical": ".TRUE. or .FALSE.", "integer": "a whole number", "real": "a number", "list": "numbers"}
+_PYMATGENS_TAGS = "python3 -c 'from pymatgen.io.vasp import Incar; print(*Incar.INCAR_PARAMS)'"
+
+
+class Setting(NamedTuple):
+    tag: str
+    line: int
+    words: list[str]  # VASP reads as many as it needs, so a remark may follow
+
+    @property
+    def is_true(self) -> bool:
+        return "".join(self.words).lstrip(".").upper().startswith("T")
+
+    @property
+    def length(self) -> int:
+        """Of a list, in which 4*0.6 is four values."""
+        length = 0
+        for word in self.words:
+            if not (match := re.fullmatch(rf"((?:\d{{1,9}}\*)*){REAL}", word)):
+                break
+            length += math.prod(map(int, match[1].split("*")[:-1]))
+        return length
+
+
+def settings(path: Path, bench: Bench) -> Iterator[Setting]:
+    text = re.sub(r'=\s*"[^"]*"', lambda match: '= ""' + "\n" * match[0].count("\n"), text_of(path, bench))
+    joined, start = "", 1
+    for number, line in enumerate(text.split("\n"), 1):
+        joined += re.split("[#!]", line)[0].rstrip()
+        if joined.endswith("\\"):
+            joined = f"{joined[:-1]} "
+            continue
+        for statement in joined.split(";"):
+            if match := re.match(r"\s*([A-Za-z][\w/]*)\s*=(.*)", statement):
+                yield Setting(match[1].upper(), start, match[2].replace(",", " ").split())
+            elif re.fullmatch(r"\s*(\w+)[\s:]+[-.\d]\S*\s*", statement) and (tag := statement.split()[0]) in TYPES:
+                yield Setting(tag, start, [])
+        joined, start = "", number + 1
+
+
+def check_incar(path: Path, bench: Bench) -> Iterator[Finding]:
+    first: dict[str, Setting] = {}
+    for setting in settings(path, bench):
+        tag, line, words = setting
+        kind = TYPES.get(tag, "text")
+        if first.setdefault(tag, setting).words != words:
+            yield Finding(path, line, f"{tag} is set on line {first[tag].line} too, and that one counts.", False)
+        elif not words and kind != "text":
+            yield Finding(path, line, f"Write {tag} = {_WANTED[kind]}.")
+        elif kind != "text" and not re.match(rf"({_FORMS[kind]})($|[*(])", words[0]):
+            yield Finding(path, line, f"{tag} takes {_WANTED[kind]}, not {words[0]}.")
+        elif tag in CHOICES and words[0].lstrip("+") not in map(str, CHOICES[tag]):
+            yield Finding(path, line, f"{tag} is one of {CHOICES[tag]}, not {words[0]}.")
+    unknown = [setting for tag, setting in first.items() if tag not in TYPES and "/" not in tag]
+    known_to_the_site = _pymatgens_tags(bench) if unknown else []
+    for tag, line, _ in unknown:
+        if tag not in known_to_the_site:
+            near = [known for known in (*TYPES, *known_to_the_site) if OSA.distance(tag, known) == 1]
+            if near and len(tag) > 3:
+                yield Finding(path, line, f"VASP passes over an unknown tag such as {tag}. Did you mean {near[0]}?")
+            else:
+                yield Finding(path, line, f"{tag} is not among the tags that ofa knows. Look it up.", False)
+
+
+def _pymatgens_tags(bench: Bench) -> list[str]:
+    with contextlib.suppress(CannotCheckError):
+        ran = bench.run(_PYMATGENS_TAGS)
+        return [] if ran.status else ran.output.split()
+    return []
