@@ -16,7 +16,8 @@ from ofa.agent.tools.reading import Reader
 from ofa.agent.undo import Undo
 from ofa.agent.workspace import Workspace
 
-_MAX_QUOTED_LINES = 20
+_UNREADABLE = "\N{REPLACEMENT CHARACTER}"
+_MAX_QUOTED_LINES, _MAX_COMPARED_LINES = 20, 20_000
 
 
 class WriteArguments(Arguments):
@@ -49,6 +50,8 @@ class FileTools:
         old = before.content if before else b""
         if old and not self._reader.knows(path, old):
             raise ToolError(f"{path} exists, and you have not read it. Read it first, or choose another name.")
+        if _UNREADABLE in arguments.content and _UNREADABLE in old.decode(errors="replace"):
+            raise ToolError(f"{path} has bytes that are not UTF-8, which this would lose. Use edit around them.")
         content = _encoded(arguments.content, like=old) if old else arguments.content.encode(errors="replace")
         if old.startswith(codecs.BOM_UTF8):
             content = codecs.BOM_UTF8 + content.removeprefix(codecs.BOM_UTF8)
@@ -101,7 +104,7 @@ def _encoded(text: str, like: bytes = b"") -> bytes:
 def _nearest(old: str, content: bytes) -> str:
     """Most misses are a space or a word off, and seeing the real lines saves a step."""
     lines = content.decode(errors="replace").splitlines()
-    stripped, wanted = [line.strip()[:200] for line in lines], old.strip().splitlines()
+    stripped, wanted = [line.strip()[:200] for line in lines[:_MAX_COMPARED_LINES]], old.strip().splitlines()
     close = difflib.get_close_matches(wanted[0].strip()[:200], stripped, n=1) if wanted else []
     if not close:
         return "Read the file, and copy the text exactly."
