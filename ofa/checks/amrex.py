@@ -79,7 +79,9 @@ def _disagreements(table: dict[str, Definition]) -> Iterator[tuple[str, str]]:
     if any(low >= high for low, high in zip(numbers("geometry.prob_lo"), numbers("geometry.prob_hi"), strict=False)):
         yield "geometry.prob_hi", "must be above geometry.prob_lo in each direction."
     for factor in numbers("amr.blocking_factor")[:1]:
-        if factor >= 1 and any(cells > 1 and cells % factor for cells in numbers("amr.n_cell")):
+        is_binding = 1 <= factor <= [*numbers("amr.max_grid_size"), factor][0]
+        # A program built for two dimensions never reads a third number.
+        if is_binding and any(cells % factor for cells in numbers("amr.n_cell")[:2]):
             yield "amr.n_cell", f"must be divisible by amr.blocking_factor, {factor:g}."
     for name in ("lbm.bc_lo", "lbm.bc_hi"):
         if not set(numbers(name)) <= _MARBLES_BOUNDARIES:

@@ -94,11 +94,11 @@ def _circuit(source: str) -> QuantumCircuit:
         raise CannotCheckError("Only OpenQASM 2 is read.")
     if sum(map(float, re.findall(r"[qc]reg[^;]*?\[\s*(\d+)", source))) > _MAX_DECLARED_BITS:
         raise CannotCheckError(f"It declares over {_MAX_DECLARED_BITS:,} bits.")
-    if set(re.findall(r"""\binclude\b\s*["']?([\w.]*)""", re.sub("//.*", "", source))) - {"qelib1.inc"}:  # Qiskit would open any path
-        raise CannotCheckError("It includes a file other than qelib1.inc.")
     try:
         return qasm2.loads(source, include_path=(), custom_instructions=qasm2.LEGACY_CUSTOM_INSTRUCTIONS)
     except qasm2.QASM2ParseError as error:
+        if "include search path" in error.message:  # none is given, so that Qiskit opens no file
+            raise CannotCheckError("It includes a file other than qelib1.inc.") from None
         place = re.match(r"<input>:(\d+),\d+: (.*)", error.message)
         raise CircuitError(place[2] if place else error.message, int(place[1]) if place else 0) from None
 

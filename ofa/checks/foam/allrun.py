@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 
 from ofa.checks.bench import Bench, text_of
@@ -20,18 +21,16 @@ _RESTORES_FIELDS = re.compile(r"(cp|mv) (-\w+ )*0(\S*)\.orig 0\3 *")
 _COPIES_A_SURFACE = re.compile(r"cp .*(triSurface|geometry)\S* *")
 _KEEPS_PATCHES = re.compile(r"set\w+|topoSet|createZones|refine\w*Mesh|potentialFoam|transformPoints|\w+Initialise")
 _WRITES_ONLY_THE_MESH = re.compile(r"\w*(Mesh|Patch|Baffles|Couples|Edges|Set|Zones)\b.*|surface\w+|set(?!up)\w+")
+_FILE_COMMANDS = ("cp", "mv", "ln", "m4", "sed", "foamDictionary", "foamGet")
+_SCRIPTS = ("Allmesh", "Allrun.pre", "Allrun")
 _SCRIPT_DEPTH = 2
 
 
 def preparations(folder: Path, solver: str, bench: Bench) -> list[str]:
     """Besides a plain blockMesh."""
-    if "Allrun" in bench.names(folder):
-        steps = []
-        for step in _steps(folder / "Allrun", bench, _SCRIPT_DEPTH):
-            if step == solver or _SOLVER.fullmatch(step):
-                break
-            steps.append(step)
-        return list(dict.fromkeys(steps))
+    if scripts := [name for name in _SCRIPTS if name in bench.names(folder)]:
+        steps = (step for name in scripts for step in _steps(folder / name, bench, _SCRIPT_DEPTH))
+        return list(dict.fromkeys(takewhile(lambda step: step != solver and not _SOLVER.fullmatch(step), steps)))
     return [  # one of several cases that a script above them puts together
         f"{above.name}/Allrun"
         for above in folder.parents[:2]
@@ -47,6 +46,15 @@ def may_write_inputs(step: str) -> bool:
     return not (keeps_patches(step) or _WRITES_ONLY_THE_MESH.fullmatch(step)) or step.startswith(("dsmc", "md"))
 
 
+def may_make(step: str, name: str) -> bool:
+    command, _, operands = step.partition(" ")
+    if command not in _FILE_COMMANDS:
+        return may_write_inputs(step) and not (name.startswith("system/") and command.endswith(("Foam", "/Allrun")))
+    folder, _, file = name.rpartition("/")
+    target = rf"(?<![\w.])({re.escape(file)}|{re.escape(folder)}/?|\.|\$\S+)(\s|$)"
+    return bool(re.search(target, operands.replace('"', "").split(" ", command in ("cp", "mv", "m4", "sed"))[-1]))
+
+
 def _steps(script: Path, bench: Bench, depth: int) -> Iterator[str]:
     code = re.sub(r"(?m)(^|\s)#.*", "", text_of(script, bench)).replace("\\\n", " ")
     for program, options, command, operands in _STEP.findall(f"{code}\n"):
@@ -58,4 +66,4 @@ def _steps(script: Path, bench: Bench, depth: int) -> Iterator[str]:
         elif not any(
             each.fullmatch(f"{step} {rest}") for each in (_CHANGES_NOTHING, _RESTORES_FIELDS, _COPIES_A_SURFACE)
         ):
-            yield step
+            yield f"{step} {rest}" if step in _FILE_COMMANDS else step

@@ -17,6 +17,7 @@ from ofa.checks.results import CannotCheckError, Finding
 PARTS = ("system", "constant", "0", "0.orig")
 _HEADER = re.compile(r"(?m)^\s*FoamFile\b")
 _TEMPLATES = (".m4", ".template", ".tmpl", ".org", ".bak", ".old")
+_BLOCK_MESHES = ("system/blockMeshDict", "constant/polyMesh/blockMeshDict")
 _MAX_FILES = 500
 
 
@@ -59,6 +60,7 @@ class Case:
                     self.paths[name] = path
                     self._read(name, bench)
         self.control = self.dictionaries.get("system/controlDict", Dictionary(is_partial=True))
+        self.blocks = next(filter(None, map(self.dictionaries.get, _BLOCK_MESHES)), None)
         self.solver = self.control["solver"].word or self.control["application"].word
         self.preparations = preparations(folder, self.solver, bench)
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from rapidfuzz.distance import OSA
+
 from ofa.checks.foam.case import Case
 from ofa.checks.foam.dictionary import Dictionary, Entry, Token, Value
 from ofa.checks.results import CannotCheckError, Finding
@@ -23,6 +25,7 @@ class Patch(NamedTuple):
 
 
 def patches_agree(case: Case) -> Iterator[Finding]:
+    yield from _misspelt(case)
     if case.has_regions:
         raise CannotCheckError("The case has several regions.")
     patches = _mesh_patches(case)
@@ -35,7 +38,7 @@ def patches_agree(case: Case) -> Iterator[Finding]:
 
 
 def _mesh_patches(case: Case) -> dict[str, Patch] | None:
-    blocks = case.dictionaries.get("system/blockMeshDict") or case.dictionaries.get("constant/polyMesh/blockMeshDict")
+    blocks = case.blocks
     # A mesh that is there may be older than its blockMeshDict, or may have been made from it by further tools.
     if built := case.dictionaries.get("constant/polyMesh/boundary"):
         patches = _named(built[""].items)
@@ -104,6 +107,20 @@ def _matches(key: str, name: str) -> bool:
         return True
 
 
+def _misspelt(case: Case) -> Iterator[Finding]:
+    """Where a wildcard stands in for the patch that was meant, OpenFOAM itself says nothing."""
+    words = {name: _words([text]) for name, text in case.texts.items()}
+    for path, field in case.fields():
+        own = field["boundaryField"].body.entries
+        elsewhere = set().union(*(each for name, each in words.items() if case.paths[name] != path))
+        named = {key for _, other in case.fields() for key in other["boundaryField"].body.entries}
+        candidates = {*named, *(_mesh_patches(case) or ())} - own.keys()
+        for key in sorted(key for key in own.keys() - elsewhere if key.isidentifier() and key != "wall"):
+            near = sorted(name for name in candidates if OSA.distance(key.lower(), name.lower()) <= 1)
+            if near and len(key) > 3 and not key[-1].isdecimal():
+                yield Finding(path, own[key].line, f"No other file names a patch {key}. Did you mean {near[0]}?")
+
+
 def _fields_agree(case: Case) -> Iterator[Finding]:
     """A patch that all other fields name is surely in the mesh, but a group of it may stand in."""
     boundaries = {path: field["boundaryField"] for path, field in case.fields()}
@@ -118,7 +135,7 @@ def _fields_agree(case: Case) -> Iterator[Finding]:
             continue
         for name, entry in others[0].entries.items():
             is_plain = name[:1] != '"' and entry.body["type"].word not in (*_CONSTRAINTS, "processor", "overset")
-            if is_plain and all(name in other.entries for other in others) and (own or len(others) > 1):
+            if is_plain and all(name in other.entries for other in others):
                 if not any(_matches(key, name) for key in conditions.entries):
                     line = conditions[own[0]].line if own else boundary.line
                     is_real = bool(own) or name in _words(text for n, text in case.texts.items() if n[0] != "0")

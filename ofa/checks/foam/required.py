@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ofa.checks.foam.allrun import may_write_inputs
+from ofa.checks.foam.allrun import may_make
 from ofa.checks.foam.case import Case
+from ofa.checks.foam.conditions import meant_condition
 from ofa.checks.foam.dictionary import Dictionary, Token, Value
 from ofa.checks.results import CannotCheckError, Finding
 
@@ -19,8 +20,20 @@ _BY_SOLVER = {
     "icoFoam|nonNewtonianIcoFoam": ("0/U", "0/p", _VISCOSITY),
     "(porousS|s)impleFoam|pimpleFoam|pisoFoam|incompressibleFluid": ("0/U", "0/p", _VISCOSITY, _TURBULENCE),
     "inter(Iso)?Foam|incompressibleVoF": ("0/U", "0/p_rgh", "constant/g", _TURBULENCE),
+    "compressibleInter(DyM)?Foam|compressibleVoF": ("0/U", "0/p", "0/p_rgh", "0/T", "constant/g"),
+    "(twoP|reactingTwoP|reactingMultip)haseEulerFoam|multiphaseEuler": (
+        "0/p",
+        "0/p_rgh",
+        "constant/g",
+        "constant/phaseProperties",
+    ),
     "(rho|buoyant)(Simple|Pimple|Central)Foam|sonicFoam|fluid|shockFluid": ("0/U", "0/p", "0/T", _THERMO),
-    "(reacting|fire|spray)Foam|multicomponentFluid": ("0/U", "0/p", "0/T", _THERMO),
+    "(reacting|rhoReacting|reactingParcel|fire|spray|Xi)Foam|multicomponentFluid|XiFluid": (
+        "0/U",
+        "0/p",
+        "0/T",
+        _THERMO,
+    ),
     "laplacianFoam|scalarTransportFoam": ("0/T", _VISCOSITY),
     "potentialFoam": ("0/U",),
 }
@@ -41,17 +54,22 @@ def required(case: Case) -> Iterator[Finding]:
             yield Finding(case.paths[name], 1, "The FoamFile header is missing.")
     for key in filter(case.control.lacks, ["deltaT"]):
         yield Finding(case.paths["system/controlDict"], 1, f"The entry {key} is missing.")
-    missing = [*_missing_files(case), *_missing_includes(case)]
-    makers = list(filter(may_write_inputs, case.preparations))
-    if missing and makers:
-        raise CannotCheckError(f"{missing[0].path.name} is not there, but {makers[0]} may make it.")
-    yield from missing
+    doubt = ""
+    for name, finding in (*_missing_files(case), *_missing_includes(case)):
+        if makers := [step for step in case.preparations if may_make(step, name)]:
+            doubt = f"{name} is not there, but `{makers[0]}` may make it."
+        else:
+            yield finding
+    if doubt:
+        raise CannotCheckError(doubt)
 
 
-def _missing_files(case: Case) -> Iterator[Finding]:
+def _missing_files(case: Case) -> Iterator[tuple[str, Finding]]:
     wanted = {"system/controlDict": "Every case"}
     is_solved = any(name.startswith("0/") for name in case.paths) and not case.has_regions
-    if is_solved or case.solver.endswith(("Fluid", "VoF")):
+    # Meshing tools read the two as well, so hardly a case has one alone.
+    has_one = bool(case.paths.keys() & {"system/fvSchemes", "system/fvSolution"}) and not case.has_regions
+    if is_solved or has_one or case.solver.endswith(("Fluid", "VoF")):
         wanted |= dict.fromkeys(("system/fvSchemes", "system/fvSolution"), "The solver")
     if not case.has_regions and not (case.remeshing and not is_solved):
         wanted |= dict.fromkeys(_looked_up(_BY_SOLVER, case.solver), case.solver)
@@ -65,21 +83,21 @@ def _missing_files(case: Case) -> Iterator[Finding]:
         first, *others = names.split("|")
         if not case.paths.keys() & {first, *others}:
             also = "".join(f" The Foundation's versions call it {other}." for other in others)
-            yield Finding(case.folder / first, 0, f"{user} needs this file, and it is missing.{also}")
+            yield first, Finding(case.folder / first, 0, f"{user} needs this file, and it is missing.{also}")
 
 
 def _looked_up(table: dict[str, tuple[str, ...]], name: str) -> tuple[str, ...]:
     return next((files for pattern, files in table.items() if re.fullmatch(pattern, name)), ())
 
 
-def _missing_includes(case: Case) -> Iterator[Finding]:
+def _missing_includes(case: Case) -> Iterator[tuple[str, Finding]]:
     for name, dictionary in case.dictionaries.items():
         for directive in (each for nested in dictionary.nested() for each in nested.directives):
             is_local = directive.key == "#include" and re.fullmatch(r"\w[\w./-]*", directive.word)
             if is_local and ".." not in directive.word:
                 target = str(Path(name).parent / directive.word)
                 if target not in case.paths and target.removesuffix(".orig") not in case.paths:
-                    yield Finding(case.paths[name], directive.line, f"There is no {target} to include.")
+                    yield target, Finding(case.paths[name], directive.line, f"There is no {target} to include.")
 
 
 def _field(path: Path, field: Dictionary) -> Iterator[Finding]:
@@ -99,6 +117,9 @@ def _field(path: Path, field: Dictionary) -> Iterator[Finding]:
     for patch in patches:
         if patch.body.lacks("type"):
             yield Finding(path, patch.line, f"{patch.key} has no type.")
+        elif meant := meant_condition(patch.body["type"].word):
+            written = patch.body["type"]
+            yield Finding(path, written.line, f"There is no condition {written.word}. Did you mean {meant}?")
         elif patch.body["type"].word == "fixedValue" and patch.body.lacks("value"):
             yield Finding(path, patch.line, f"{patch.key} is fixedValue, and has no value.")
 

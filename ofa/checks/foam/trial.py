@@ -37,7 +37,7 @@ _PLACE = re.compile(r"/case/((?:system|constant|0)/[^\s\"]+)\"?(?:\s+(?:at|from)
 
 
 def trial(case: Case, bench: Bench) -> Iterator[Result]:
-    has_blocks = any(name.endswith("/blockMeshDict") for name in case.paths)
+    has_blocks = case.blocks is not None
     has_mesh = "constant/polyMesh/boundary" in case.paths
     solver = "foamRun" if case.control["solver"].word else case.solver
     programs = ["blockMesh"] * (has_blocks and not has_mesh) + ["checkMesh"]
@@ -47,6 +47,8 @@ def trial(case: Case, bench: Bench) -> Iterator[Result]:
         obstacle = "system/controlDict names no solver."
     elif "system/snappyHexMeshDict" in case.paths and not has_mesh:
         obstacle = "It needs snappyHexMesh first."
+    elif not any(case.fields()):
+        obstacle = "The case has no fields in 0."
     else:
         obstacle = ""
     try:
@@ -69,8 +71,9 @@ def trial(case: Case, bench: Bench) -> Iterator[Result]:
 
 
 def _run(case: Case, programs: list[str], bench: Bench) -> Ran:
-    # Other files beside the folders may be included by them.
-    names = [name.rstrip("/") for name in case.top if name.rstrip("/") in PARTS or _is_small_input(name)]
+    quoted = " ".join(re.findall(r'"[^"\n]*"', " ".join(case.texts.values())))
+    tables = [name for name in case.top if name[0].isalpha() and re.search(rf'["/]{re.escape(name)}', quoted)]
+    names = dict.fromkeys(name.rstrip("/") for name in case.top if name.rstrip("/") in PARTS or name in tables)
     script = _SCRIPT.format(
         copy=" && ".join(bench.copy_command(case.folder, name) for name in names),
         one_step=_ONE_STEP,
@@ -80,10 +83,6 @@ def _run(case: Case, programs: list[str], bench: Bench) -> Ran:
         mark=_MARK,
     )
     return run_with("blockMesh", script, bench, f"run {', '.join(programs)} on a copy of {case.folder}")
-
-
-def _is_small_input(name: str) -> bool:
-    return name in ("chemkin/", "include/") or bool(re.fullmatch(r"(?!core$|log$)[A-Za-z]\w*", name))
 
 
 def _findings(case: Case, program: str, ran: Ran) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ from rapidfuzz.distance import OSA
 
 from ofa.checks.bench import Bench, text_of
 from ofa.checks.results import CannotCheckError, Finding
-from ofa.checks.vasp.tags import CHOICES, TYPES
+from ofa.checks.vasp.tags import CHOICES, EVERYDAY, TYPES
 
 REAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?"
 _FORMS = {"logical": r"\.?[TtFf]\S*", "integer": r"[-+]?\d+", "real": REAL, "list": rf"(\d+\*)?{REAL}"}
@@ -74,8 +74,8 @@ def check_incar(path: Path, bench: Bench) -> Iterator[Finding]:
     known_to_the_site = _pymatgens_tags(bench) if unknown else []
     for tag, line, _ in unknown:
         if tag not in known_to_the_site:
-            near = [known for known in (*TYPES, *known_to_the_site) if OSA.distance(tag, known) == 1]
-            if near and len(tag) > 3:
+            near = [known for known in EVERYDAY if OSA.distance(tag, known) == 1]
+            if near:
                 yield Finding(path, line, f"VASP passes over an unknown tag such as {tag}. Did you mean {near[0]}?")
             else:
                 yield Finding(path, line, f"{tag} is not among the tags that ofa knows. Look it up.", False)

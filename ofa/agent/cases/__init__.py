@@ -1,0 +1,1 @@
+"""Writing a whole OpenFOAM case."""

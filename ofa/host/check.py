@@ -1,0 +1,43 @@
+"""ofa check and --list-modes, on the host."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import socket
+
+from ofa.errors import tell
+from ofa.host.agent_container import run_agent
+from ofa.host.services import Services, autorun_notices
+from ofa.sandbox.context import Context
+from ofa.wire import in_background
+
+
+def check(arguments: argparse.Namespace) -> int:
+    """An agent and a workbench, as for a chat, but no model."""
+    context = Context(os.environ)
+    for notice in (*context.view.notices, *autorun_notices(context)):
+        tell(notice)
+    services = Services(context, local=True)
+    requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    in_background(services.serve, requests)
+    session = {
+        "model": "",
+        "parameters": {},
+        "model_socket": "",
+        "has_slurm": False,
+        "requests": theirs.fileno(),
+        "project": context.view.project and str(context.view.project),
+        "folders": {str(folder.target): False for folder in context.view.folders},
+    }
+    try:
+        return run_agent(context, arguments.argv, context.mounts(), session=session, shared=[theirs])
+    finally:
+        theirs.close()
+        services.finish()
+        for notice in autorun_notices(context):
+            tell(notice)
+
+
+def list_modes(arguments: argparse.Namespace) -> int:
+    return run_agent(Context(os.environ), arguments.argv, [])

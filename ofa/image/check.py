@@ -1,0 +1,44 @@
+"""ofa check, in the image."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+
+from ofa.agent.approvals import Approvals
+from ofa.agent.bench import ProjectBench
+from ofa.agent.shell import Shell
+from ofa.agent.workspace import Workspace
+from ofa.checks.bench import Bench
+from ofa.checks.choice import Check, for_file, for_set
+from ofa.config.modes import CHECKS
+from ofa.errors import ConfigError, printable
+from ofa.image.surroundings import from_launcher
+
+_KNOWN = "job scripts, OpenFOAM cases, VASP and AMReX inputs, ReFrame tests, OpenQASM 2 and source code"
+
+
+def check(arguments: argparse.Namespace) -> int:
+    workspace, shell = Workspace({Path("/"): False}, Path.cwd()), None
+    if session := getattr(arguments, "session", None):
+        outside = from_launcher(session)
+        workspace = Workspace(outside.folders, outside.project or Path("/"))
+        shell = Shell(outside.open_workbench) if outside.open_workbench else None
+    bench = ProjectBench(workspace, shell, Approvals("auto", None))  # typing the command is approving it
+    checks = dict.fromkeys(_chosen(workspace.resolve(str(path)), bench) for path in arguments.path)
+    status = 0
+    for result in (result for each in checks for result in each.run(bench)):
+        as_json = json.dumps(result.as_json(workspace.shown))
+        print(as_json if arguments.json else printable(result.as_text(workspace.shown)), flush=True)
+        status |= result.state == "failed"
+    return status
+
+
+def _chosen(path: Path, bench: Bench) -> Check:
+    if not path.exists():
+        raise ConfigError(f"There is no {path}. Check the name.")
+    chosen = for_set(path, bench, CHECKS) or (None if path.is_dir() else for_file(path, bench, CHECKS))
+    if chosen is None:
+        raise ConfigError(f"No check fits {path}. Name a file or a case's folder: ofa checks {_KNOWN}.")
+    return chosen
