@@ -10,6 +10,8 @@ from ofa.checks.bench import Bench
 from ofa.checks.choice import Check, for_file, for_set
 from ofa.checks.results import Result
 
+type Report = Callable[[Result, Callable[[Path], str]], None]  # with how to show a path
+
 MAX_REPAIRS = 3
 _MAX_FILES_A_CALL = 10  # more than that were copied or unpacked, not written
 _MAX_SETS = 3
@@ -28,7 +30,7 @@ class Review:
         kinds: Collection[str],
         take_changed: Callable[[], list[Path]],
         shown: Callable[[Path], str],
-        report: Callable[[Result], None],
+        report: Report,
     ) -> None:
         self._bench = bench
         self._kinds = kinds
@@ -74,7 +76,7 @@ class Review:
         results = list(check.run(self._bench))
         if results != self._failing.pop(check, None):
             for result in results:
-                self._report(result)
+                self._report(result, self._shown)
         if any(result.state == "failed" for result in results):
             self._failing[check] = results
         return results

@@ -17,11 +17,10 @@ from ofa.agent import events
 from ofa.agent.attachments import files_in
 from ofa.agent.cases.draft import FOLDER, DraftBench
 from ofa.agent.cases.tutorials import Tutorials, installed_fork
-from ofa.agent.review import MAX_REPAIRS, findings_for_model
+from ofa.agent.review import MAX_REPAIRS, Report, findings_for_model
 from ofa.agent.tools.base import Arguments, Outcome, Tool
 from ofa.checks.bench import Bench
 from ofa.checks.foam.check import check_case
-from ofa.checks.results import Result
 
 if TYPE_CHECKING:
     from ofa.knowledge.search import Library
@@ -52,7 +51,7 @@ class CaseWriter:
         library: Callable[[], Library] | None,
         options: Options,
         emit: events.Emit,
-        report: Callable[[Result, Callable[[Path], str]], None],
+        report: Report,
     ) -> None:
         self._bench = bench
         self._library = library

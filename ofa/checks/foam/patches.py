@@ -71,11 +71,8 @@ def _covers(path: Path, boundary: Entry, patches: dict[str, Patch]) -> Iterator[
     for name, patch in patches.items():
         if own := conditions.entries.get(name):
             kind = own.body["type"].word
-            # A condition may derive from its constraint, as fan and fixedJump do from cyclic.
-            is_bound = kind in _CONSTRAINTS or (patch.kind in _CONSTRAINTS and not patch.kind.startswith("cyclic"))
-            if is_bound and kind and patch.kind and kind != patch.kind and own.body.lacks("patchType"):
-                if kind not in ("symmetry", "cyclic", "cyclicAMI") or patch.kind in ("patch", "wall"):
-                    yield Finding(path, own.body["type"].line, f"{name} is {kind} here but {patch.kind} in the mesh.")
+            if kind and _clash(kind, patch.kind) and own.body.lacks("patchType"):
+                yield Finding(path, own.body["type"].line, f"{name} is {kind} here but {patch.kind} in the mesh.")
         elif not _is_covered(name, patch, conditions):
             meant = [entry for key, entry in strangers.items() if key not in _CONSTRAINTS and key != "defaultFaces"]
             if meant:
@@ -83,6 +80,13 @@ def _covers(path: Path, boundary: Entry, patches: dict[str, Patch]) -> Iterator[
                 yield Finding(path, meant[0].line, f"{name} has no entry, and the mesh has no {meant[0].key}. {advice}")
             else:
                 yield Finding(path, boundary.line, f"The mesh's patch {name} has no entry in boundaryField.")
+
+
+def _clash(condition: str, patch: str) -> bool:
+    if patch in ("patch", "wall"):
+        return condition in _CONSTRAINTS
+    # Other conditions derive from the cyclic ones, as fan and fixedJump do.
+    return patch in _CONSTRAINTS and not patch.startswith("cyclic") and not patch.startswith(condition)
 
 
 def _is_covered(name: str, patch: Patch, conditions: Dictionary) -> bool:
@@ -135,11 +139,11 @@ def _fields_agree(case: Case) -> Iterator[Finding]:
             continue
         for name, entry in others[0].entries.items():
             is_plain = name[:1] != '"' and entry.body["type"].word not in (*_CONSTRAINTS, "processor", "overset")
-            if is_plain and all(name in other.entries for other in others):
-                if not any(_matches(key, name) for key in conditions.entries):
-                    line = conditions[own[0]].line if own else boundary.line
-                    is_real = bool(own) or name in _words(text for n, text in case.texts.items() if n[0] != "0")
-                    yield Finding(path, line, f"Every other field has an entry for {name}, but not this one.", is_real)
+            is_shared = is_plain and all(name in other.entries for other in others)
+            if is_shared and not any(_matches(key, name) for key in conditions.entries):
+                line = conditions[own[0]].line if own else boundary.line
+                is_real = bool(own) or name in _words(text for n, text in case.texts.items() if n[0] != "0")
+                yield Finding(path, line, f"Every other field has an entry for {name}, but not this one.", is_real)
 
 
 def _words(texts: Iterable[str]) -> set[str]:
