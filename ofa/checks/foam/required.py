@@ -111,7 +111,7 @@ def _field(path: Path, field: Dictionary) -> Iterator[Finding]:
     for entry in (field["internalField"], *(patch.body["value"] for patch in patches)):
         match entry.values:
             case [Token("uniform"), value] if kind in _COMPONENTS:
-                numbers = value if isinstance(value, list) else [value]
+                numbers: list[Value] = value if isinstance(value, list) else [value]
                 if _are_numbers(numbers) and len(numbers) != _COMPONENTS[kind]:
                     yield Finding(path, entry.line, f"A {kind} has {_COMPONENTS[kind]} numbers, not {len(numbers)}.")
     for patch in patches:
