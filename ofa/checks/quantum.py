@@ -77,6 +77,8 @@ def _operator(source: str, order: Order) -> Any:
 
     if not re.search(r"\bqreg\b|OPENQASM", source):
         return Operator(_matrix(source))
+    if "qelib1.inc" not in source:  # models leave it out
+        source = 'include "qelib1.inc";' + re.sub(r"OPENQASM 2\.0;", "", source)
     circuit = _circuit(source).remove_final_measurements(inplace=False)
     if not 0 < circuit.num_qubits <= MAX_QUBITS:
         raise CircuitError(f"The circuit has {circuit.num_qubits} qubits. Give one of 1 to {MAX_QUBITS}.")
