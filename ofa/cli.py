@@ -14,7 +14,8 @@ from ofa import __version__
 from ofa.config.paths import in_image
 from ofa.errors import ConfigError, exit_status
 
-MODES = ("code", "hpc")
+_NAMED_AS_THEIR_FLAGS = ("code", "hpc", "openfoam", "amrex", "marbles", "quantum-computing", "vasp")
+MODES = {**{name: name for name in _NAMED_AS_THEIR_FLAGS}, "rhel9_reframe": "reframe"}  # by flag
 APPROVAL_MODES = ("read-only", "ask", "auto", "all")
 DEFAULT_BUDGET = 6000
 # command: (summary, its handler on the host, its handler in the image)
@@ -25,6 +26,8 @@ _COMMANDS = {
     "bind": ("list or remember extra folders for this project", "host.bind:bind", None),
     "search": ("show what retrieval would give the model", "host.documents:search", "image.documents:search"),
     "index": ("refresh the shared collections", "host.documents:index", "image.indexing:index"),
+    "check": ("verify a job script, a case or an input file", "host.check:check", "image.check:check"),
+    "modes": ("", "host.check:list_modes", "image.documents:list_modes"),
     "private": ("", "host.private:private", "image.private:private"),
     "serve": ("", "host.serve:serve", "image.serve:serve"),
     "mcp": ("serve the documentation to other agents", "host.serve:mcp", "image.serve:mcp"),
@@ -37,8 +40,6 @@ _COMMANDS = {
     "install": ("deploy an image, its launcher and a modulefile", "host.install:install", None),
     "unpack": ("write the launcher out of the image", None, "image.unpack:unpack"),
 }
-# Without these, `ofa check` would be put to the model as a question, on a GPU.
-_PLANNED_COMMANDS = ("check",)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -80,16 +81,21 @@ def chat_parser() -> _Parser:
     add = parser.add_argument
     add("question", nargs="*", help="one task, then exit; piped input joins it (default: chat)")
     add("--mode", default="code", metavar="NAME", help="a mode of the image or the site (default: code)")
-    for mode in MODES:
-        add(f"--{mode}", dest="mode", action="store_const", const=mode, help=f"the same as --mode {mode}")
+    for flag, mode in MODES.items():
+        add(f"--{flag}", dest="mode", action="store_const", const=mode, help=f"the same as --mode {mode}")
+    add("--list-modes", action="store_true", help="list the modes, the site's own included")
     add("--resume", nargs="?", const="", metavar="ID", help="go on with the project's latest chat, or with that one")
     add("--model", metavar="ID", help="the model to use")
     add("--list-models", action="store_true", help="list the installed models")
     add("--approve", choices=APPROVAL_MODES, default="ask", help="what needs no asking (default: ask)")
     add("--no-rag", action="store_true", help="do not add documentation to questions")
+    add("--no-checks", action="store_true", help="do not verify the files that the model writes")
     add("--local", action="store_true", help="run the model here, without an allocation")
     add("--json", action="store_true", help="print a task's events as JSON Lines")
     add("--trial", action="store_true", help=argparse.SUPPRESS)  # for eval: no memory, and jobs need no asking
+    case = parser.add_argument_group("OpenFOAM cases").add_argument
+    case("--save", type=_path, metavar="DIR", help="write the case into this new or empty folder")
+    case("--fast", action="store_true", help="write it in one pass, without a plan")
     private = parser.add_argument_group("your own documents, which every mode then searches")
     one_of = private.add_mutually_exclusive_group().add_argument
     one_of("--add-private", type=_path, metavar="DIR", help="index a folder, or refresh it")
@@ -122,6 +128,9 @@ def command_parser(command: str) -> _Parser:
     elif command == "jobs":
         add("id", nargs="?", help="any job of yours, also one that you submitted by hand")
         add("--json", action="store_true")
+    elif command == "check":
+        add("path", nargs="+", type=_path, metavar="PATH")
+        add("--json", action="store_true", help="print an object for each check")
     elif command == "bind":
         add("folder", nargs="?", metavar="DIR[:ro]")
         add("--remove", action="store_true", help="forget the folder")
@@ -204,8 +213,6 @@ def _is_about_serving(arguments: argparse.Namespace) -> bool:
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    if len(argv) and argv[0] in _PLANNED_COMMANDS:
-        raise ConfigError(f"This version has no `ofa {argv[0]}`. To ask a question, put it in quotes.")
     if len(argv) and argv[0] in _COMMANDS and _COMMANDS[argv[0]][0]:
         command, arguments = argv[0], command_parser(argv[0]).parse_args(argv[1:])
     else:
@@ -213,6 +220,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         command = (
             "private" if _is_about_private_data(arguments) else "serve" if _is_about_serving(arguments) else "chat"
         )
+        command = "modes" if arguments.list_modes else command
     arguments.command, arguments.argv = command, list(argv)
     return arguments
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from markdown_it import MarkdownIt
 
 from ofa.agent import events
-from ofa.agent.tools.base import ToolError
+from ofa.agent.saving import save_files
 from ofa.agent.tools.reading import Reader
 from ofa.agent.undo import Undo
 from ofa.agent.workspace import Workspace
@@ -63,11 +63,4 @@ def files_in(reply: str) -> dict[str, str]:
 
 
 def save_reply(reply: str, folder: str, workspace: Workspace, undo: Undo) -> str:
-    files = files_in(reply) or {"reply.md": f"{reply}\n"}
-    paths = {workspace.resolve(os.path.join(folder, name), writing=True): text for name, text in files.items()}
-    if taken := [workspace.shown(path) for path in paths if os.path.lexists(path)]:
-        raise ToolError(f"Nothing was saved, since {', '.join(taken)} would be replaced. Name another folder.")
-    undo.start_turn()
-    for path, text in paths.items():
-        undo.write(path, None, text.encode(errors="replace"))
-    return f"Saved {', '.join(map(workspace.shown, paths))}."
+    return save_files(files_in(reply) or {"reply.md": f"{reply}\n"}, folder, workspace, undo)

@@ -55,6 +55,15 @@ class Sources(NamedTuple):
     sources: list[dict[str, str]]  # each has source, place and url
 
 
+class Checked(NamedTuple):
+    check: str
+    subject: str
+    state: str  # passed, failed or not checked
+    reason: str  # why it was not
+    findings: list[dict[str, Any]]  # each has path, line, level and message
+    text: str  # all of that, for a person
+
+
 class Failure(NamedTuple):
     text: str
 
@@ -64,6 +73,18 @@ class Done(NamedTuple):
 
 
 Event = (
-    Status | Notice | Text | Thinking | ToolStarted | ToolOutput | ToolFinished | Plan | Step | Sources | Failure | Done
+    Status
+    | Notice
+    | Text
+    | Thinking
+    | ToolStarted
+    | ToolOutput
+    | ToolFinished
+    | Plan
+    | Step
+    | Sources
+    | Checked
+    | Failure
+    | Done
 )
 Emit = Callable[[Event], None]

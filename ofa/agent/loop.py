@@ -6,6 +6,7 @@ import contextlib
 import json
 import time
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from ofa.agent import events
 from ofa.agent.context import ContextWindow
@@ -22,6 +23,15 @@ RETRY_PAUSES = (0.5, 3.0)  # in seconds: the keeper may not have noticed yet tha
 _REPEATED = "\n[You made this call before, with this result. Do something else.]"
 
 
+class Supervisor(Protocol):
+    """Has its say on the model's work. An empty text means that it has nothing to say."""
+
+    is_satisfied: bool
+
+    def after_call(self) -> str: ...
+    def after_reply(self, reply: str, /) -> str: ...
+
+
 class Agent:
     def __init__(
         self,
@@ -31,6 +41,7 @@ class Agent:
         tools: Sequence[Tool],
         documentation: Documentation | None,
         emit: events.Emit,
+        supervisors: Sequence[Supervisor] = (),
     ) -> None:
         self.conversation = conversation
         self._backend = backend
@@ -38,6 +49,7 @@ class Agent:
         self._specs = [tool.spec() for tool in tools]
         self._documentation = documentation
         self._emit = emit
+        self._supervisors = supervisors
         self.context = ContextWindow(backend, self._specs, window, emit)
 
     def prime(self) -> None:
@@ -79,8 +91,11 @@ class Agent:
                 self._emit(events.Notice("The model wrote a call as text. Asking again."))
                 self.conversation.note("That call came as text, so nothing ran. Make it again, as a tool call.")
                 setbacks += 1
+            elif demand := next(filter(None, (each.after_reply(reply.content) for each in self._supervisors)), ""):
+                self._emit(events.Text("\n\n"))
+                self.conversation.note(demand)
             else:
-                return True
+                return all(each.is_satisfied for each in self._supervisors)
             if setbacks >= MAX_SETBACKS:
                 break
         cause = f"{setbacks} failed or repeated calls in a row" if setbacks >= MAX_SETBACKS else f"{MAX_STEPS} steps"
@@ -101,9 +116,13 @@ class Agent:
                 is_repeated = attempt in attempts
                 attempts.add(attempt)
                 images += outcome.images
-                progress.append(outcome.ok and not is_repeated)
-                self._answer(call, outcome.for_model + _REPEATED * (is_repeated and not outcome.ok))
                 self._emit(events.ToolFinished(call.name, outcome.ok, outcome.for_person))
+                result = outcome.for_model + _REPEATED * (is_repeated and not outcome.ok)
+                try:
+                    result += "".join(each.after_call() for each in self._supervisors)
+                finally:  # the call has been made, even if its check is interrupted
+                    progress.append(outcome.ok and not is_repeated)
+                    self._answer(call, result)
         finally:
             for call in calls[len(progress) :]:  # every call needs its result, or the server rejects the next request
                 self._answer(call, "The user interrupted this call.")

@@ -44,10 +44,7 @@ class Review:
         self._failing: dict[Check, list[Result]] = {}
         self._changed_sets: dict[Check, None] = {}
         self._demands: list[str] = []
-
-    @property
-    def is_satisfied(self) -> bool:
-        return not self._failing
+        self.is_satisfied = True
 
     def after_call(self) -> str:
         changed = self._take_changed()
@@ -65,7 +62,7 @@ class Review:
         # A file may have been mended through another, such as its header.
         for check in [*(each for each in self._failing if each.subject.is_file()), *self._changed_sets]:
             self._run(check)
-        self._changed_sets = {}
+        self._changed_sets, self.is_satisfied = {}, not self._failing
         findings = findings_for_model([each for results in self._failing.values() for each in results], self._shown)
         if not findings or findings in self._demands or len(self._demands) >= MAX_REPAIRS:
             return ""

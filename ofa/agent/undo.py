@@ -34,7 +34,13 @@ class Undo:
         self._emit = emit
         self._turn = ""
         self._gaps: list[str] = []  # of this turn
+        self._changed: list[Path] = []
         self.start_turn()
+
+    def take_changed(self) -> list[Path]:
+        """The files that were written or removed since the last call."""
+        changed, self._changed = self._changed, []
+        return list(dict.fromkeys(changed))
 
     def start_turn(self) -> None:
         self._turn, self._gaps = str(time.time_ns()), []
@@ -122,6 +128,7 @@ class Undo:
         return turns[-turns_back]
 
     def _record(self, changes: Sequence[Change]) -> None:
+        self._changed += [change.path for change in changes]
         record = {"format": FORMAT, "changes": list(map(_as_json, changes)), "gaps": self._gaps}
         folder = self._home() / self._turn
         draft = folder / f"{time.time_ns()}.new"

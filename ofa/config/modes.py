@@ -4,26 +4,52 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ofa.config.tables import checked, read_text, read_toml
-from ofa.errors import ConfigError
+from ofa.errors import ConfigError, did_you_mean
+
+CHECKS = ("job", "openfoam", "vasp", "quantum", "reframe", "amrex", "syntax")
+TOOLS = ("new_case", "circuit")
+_DEFAULTS = {"description": "", "prompt": "", "collections": (), "shares": {}, "checks": CHECKS, "tools": ()}
+
+
+class Share(NamedTuple):
+    collection: str
+    of_budget: float = 1.0  # the most that it gets while the others have passages to give
 
 
 class Mode(NamedTuple):
     name: str
     prompt: str
-    collections: tuple[str, ...]
+    collections: tuple[Share, ...]
+    checks: tuple[str, ...] = CHECKS
+    tools: tuple[str, ...] = ()
+    description: str = ""
+
+
+def mode_files(layers: Sequence[Path]) -> dict[str, Path]:
+    """Later layers win."""
+    return {path.stem: path for layer in layers for path in sorted((layer / "prompts/modes").glob("*.toml"))}
 
 
 def load_mode(name: str, layers: Sequence[Path]) -> Mode:
-    """Later layers win."""
-    files = {path.stem: path for layer in layers for path in (layer / "prompts/modes").glob("*.toml")}
+    files = mode_files(layers)
     if name not in files:
         raise ConfigError(f"This image has no {name} mode. Choose from: {', '.join(sorted(files))}.")
-    defaults = {"prompt": "", "collections": ()}
-    entries = {**defaults, **checked(read_toml(files[name]), defaults, files[name])}
-    return Mode(name, str(entries["prompt"]).strip(), tuple(entries["collections"]))
+    path = files[name]
+    entries: dict[str, Any] = {**_DEFAULTS, **checked(read_toml(path), _DEFAULTS, path)}
+    for key, valid in (("checks", CHECKS), ("tools", TOOLS)):
+        for unknown in set(entries[key]) - set(valid):
+            raise ConfigError(f"{path}: {key} cannot hold {unknown}. {did_you_mean(unknown, valid)}")
+    whole = dict.fromkeys(entries["collections"], 1.0)
+    shares = {**whole, **checked(entries["shares"], whole, path, "shares")}
+    if not all(0 < share <= 1 for share in shares.values()):
+        raise ConfigError(f"{path}: each of shares must be above 0 and at most 1, such as 0.3.")
+    collections = tuple(Share(*each) for each in shares.items())
+    return Mode(
+        name, entries["prompt"].strip(), collections, entries["checks"], entries["tools"], entries["description"]
+    )
 
 
 def layered_text(relative_path: str, layers: Sequence[Path]) -> str:

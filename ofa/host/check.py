@@ -8,7 +8,8 @@ import socket
 
 from ofa.errors import tell
 from ofa.host.agent_container import run_agent
-from ofa.host.services import Services, autorun_notices
+from ofa.host.autorun_notices import autorun_notices
+from ofa.host.services import Services
 from ofa.sandbox.context import Context
 from ofa.wire import in_background
 

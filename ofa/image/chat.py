@@ -17,6 +17,7 @@ from ofa.config.modes import load_mode
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.config.site import Settings, load_settings
 from ofa.errors import ConfigError, tell
+from ofa.image.documents import unfilled
 from ofa.image.session import Session
 from ofa.image.setup import CONVERSATIONS, Setup
 from ofa.image.surroundings import Surroundings, from_launcher
@@ -46,6 +47,13 @@ def chat(arguments: argparse.Namespace) -> int:
         mode = load_mode(start.mode, layers)
         tell(f"Resuming {start.id}, in {start.mode} mode: {start.title}")
     setup = Setup(mode, not arguments.no_rag and bool(mode.collections), paths, settings, surroundings, state, start)
+    setup = setup._replace(is_checked=not arguments.no_checks, is_fast=arguments.fast, save_to=arguments.save)
+    if (arguments.save or arguments.fast) and "new_case" not in mode.tools:
+        raise ConfigError("--save and --fast are for OpenFOAM cases. Add --openfoam, or type `save DIR` in a chat.")
+    if arguments.save:
+        _require_room(arguments.save, surroundings)
+    for notice in unfilled(mode, paths) if setup.retrieves else ():
+        tell(notice)
 
     is_watched = can_redraw(sys.stdout) and has_terminal() and not arguments.json
     printer = Screen(owns_keyboard=not is_task) if is_watched else Printer()
@@ -60,7 +68,20 @@ def chat(arguments: argparse.Namespace) -> int:
         tell(f"Sending this to {settings.model.endpoint}.")
     emit: events.Emit = print_as_json if arguments.json else printer
     with printer.working("", start.plan):
-        return 0 if Session(setup, approvals, emit).ask(typed, piped) else 1
+        return (
+            0
+            if Session(setup, approvals, emit).ask(typed, piped, is_a_case=bool(arguments.save or arguments.fast))
+            else 1
+        )
+
+
+def _require_room(folder: Path, surroundings: Surroundings) -> None:
+    """Now, and not after minutes of writing."""
+    from ofa.agent.workspace import Workspace
+
+    path = Workspace(surroundings.folders, surroundings.project or Path("/")).resolve(str(folder), writing=True)
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise ConfigError(f"{folder} is in use, and --save replaces nothing. Name a new or empty folder.")
 
 
 def _surroundings(arguments: argparse.Namespace, paths: Paths, settings: Settings) -> tuple[Surroundings, Path]:

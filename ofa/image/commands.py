@@ -144,8 +144,15 @@ class Commands:
 
     def _save(self, folder: str) -> str:
         from ofa.agent.attachments import save_reply
+        from ofa.agent.saving import save_files
 
         parts = self._session.parts()
+        parts.undo.start_turn()
+        if parts.cases.latest:
+            saved = save_files(parts.cases.latest, os.path.expanduser(folder), parts.workspace, parts.undo)
+            parts.cases.forget()
+            self._conversation.note(saved)
+            return saved
         replies = [each.essence for each in self._conversation.entries if each.kind is Kind.REPLY and each.essence]
         if not replies:
             raise ConfigError("There is no reply to save yet.")

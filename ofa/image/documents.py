@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ofa.config.modes import Mode, Share, load_mode, mode_files
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.errors import ConfigError, printable, tell
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _IN_EVERY_MODE = "hpc_docs"
 
 
-def open_library(names: Sequence[str] | None, only: bool = False) -> Library:
+def open_library(collections: Sequence[Share] | None, only: bool = False) -> Library:
     """The named collections or all; unless `only`, the private ones too, and a little of the cluster's."""
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or it starts a thread for each of a login node's cores
     from ofa.knowledge.search import Library
@@ -28,8 +29,35 @@ def open_library(names: Sequence[str] | None, only: bool = False) -> Library:
 
     paths = Paths.find(os.environ)
     shared = [IMAGE_ROOT / "vectordb", paths.vectordb]
-    shelves = Shelves(shared, paths.private_vectordb, names, only, minor=[_IN_EVERY_MODE])
+    names = None if collections is None else [each.collection for each in collections]
+    shares = {} if only else dict(collections or ())
+    shelves = Shelves(shared, paths.private_vectordb, names, only, [_IN_EVERY_MODE], shares)
     return Library(IMAGE_ROOT / "embedder", shelves)
+
+
+def unfilled(mode: Mode, paths: Paths) -> list[str]:
+    """A sentence for each of the mode's collections that nobody has indexed."""
+    from ofa.config.collections import load_collections
+    from ofa.knowledge.generations import published
+
+    folders = (IMAGE_ROOT / "vectordb", paths.vectordb, paths.private_vectordb)
+    filled = {name for folder in folders for name in published(folder)}
+    empty = [name for name, _ in mode.collections if name not in filled]
+    shipped = load_collections(IMAGE_ROOT / "collections.toml", Path()).sources if empty else {}
+    first = f"name its documents in {paths.root / 'collections.toml'} and "
+    return [
+        f"The collection {name} is empty. To fill it, {first * (name not in shipped)}"
+        f"run `ofa index --collection {name}`."
+        for name in empty
+    ]
+
+
+def list_modes(_: argparse.Namespace) -> int:
+    paths = Paths.find(os.environ)
+    layers = [IMAGE_ROOT, paths.root]
+    for mode in (load_mode(name, layers) for name in sorted(mode_files(layers))):
+        print(printable("\n    ".join([f"{mode.name:18} {mode.description}".strip(), *unfilled(mode, paths)])))
+    return 0
 
 
 def search(arguments: argparse.Namespace) -> int:
@@ -37,7 +65,9 @@ def search(arguments: argparse.Namespace) -> int:
     if bool(query) == bool(arguments.batch):
         raise ConfigError('Give either a query or --batch FILE: `ofa search "job arrays"`.')
     questions = [query] if query else _questions(arguments.batch)
-    library = open_library(arguments.collection, only=bool(arguments.collection))
+    library = open_library(
+        arguments.collection and list(map(Share, arguments.collection)), only=bool(arguments.collection)
+    )
     for question in questions:
         started = time.perf_counter()
         context, hits = library.search(question, arguments.budget)

@@ -51,7 +51,7 @@ class Session:
             if interactive:
                 in_background(self._announce_job_ends)
 
-    def ask(self, typed: str, piped: str = "") -> bool:
+    def ask(self, typed: str, piped: str = "", is_a_case: bool = False) -> bool:
         self._asked = True
         self.warm_up(interactive=False)
         parts = self.parts()
@@ -61,6 +61,10 @@ class Session:
 
             attached, images = attachments(typed, parts.workspace, parts.reader, self.emit)
         parts.undo.start_turn()
+        parts.review.start_turn()
+        parts.cases.start_turn()
+        if is_a_case:
+            attached = f"{attached}\n\n{parts.cases.begin(f'{typed} {piped}')}".lstrip()
         parts.remember.start_turn(typed)
         while self._ended_jobs:
             parts.agent.conversation.note(f"Meanwhile: {self._ended_jobs.pop(0)}")

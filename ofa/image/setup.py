@@ -23,6 +23,9 @@ class Setup(NamedTuple):
     surroundings: Surroundings
     state: Path  # this project's
     start: Saved
+    is_checked: bool = True
+    is_fast: bool = False
+    save_to: Path | None = None
 
     @property
     def conversations(self) -> Path:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from ofa.knowledge.corpus import Corpus
 from ofa.knowledge.document import HEADING_SEPARATOR, Passage
 from ofa.knowledge.ranking import Ranked
-from ofa.knowledge.store import StoredPassage
+from ofa.knowledge.store import Collection, StoredPassage
 
 _FENCE = re.compile(r"<(?=\s*/?\s*doc\b)", re.IGNORECASE)
 _LEAST_USEFUL_CHARS = 100
@@ -45,9 +45,9 @@ def fenced(label: str, body: str) -> str:
     return f'<doc source="{html.escape(label)}">\n{_FENCE.sub("&lt;", body)}\n</doc>'
 
 
-def pack(ranked: Sequence[Ranked], corpus: Corpus, budget: int) -> Result:
+def pack(ranked: Sequence[Ranked], corpus: Corpus, budget: int, shares: Mapping[Collection, float]) -> Result:
     context = _Context(corpus, budget)
-    for best in _varied(ranked):
+    for best in _within_shares(_varied(ranked), corpus, budget, shares):
         if context.room < _LEAST_USEFUL_CHARS:
             break
         stored = best.stored
@@ -57,6 +57,23 @@ def pack(ranked: Sequence[Ranked], corpus: Corpus, budget: int) -> Result:
             rest = best.number + 1
             context.add(Hit(rest, best.score, *corpus.passages([rest])[rest]))
     return Result("\n".join(context.fences.values()), context.hits)
+
+
+def _within_shares(
+    ranked: Iterable[Ranked], corpus: Corpus, budget: int, shares: Mapping[Collection, float]
+) -> Iterator[Ranked]:
+    """Once a collection has had its share, the rest of its passages go to the back."""
+    room = {collection: share * budget for collection, share in shares.items() if share < 1}
+    postponed = []
+    for each in ranked:
+        collection = corpus.collection_of(each.number)
+        if collection in room:
+            room[collection] -= len(each.stored.passage.text)
+        if room.get(collection, 0) < 0:
+            postponed.append(each)
+        else:
+            yield each
+    yield from postponed
 
 
 def _varied(ranked: Sequence[Ranked]) -> Iterator[Ranked]:

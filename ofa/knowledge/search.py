@@ -47,10 +47,16 @@ class Library:
                 return Result("", [])
             corpus, ranker = self._ranking
             count = min(max(_LEAST_CANDIDATES, budget // _CHARS_A_CANDIDATE), _MOST_CANDIDATES)
-            result = pack(ranker.rank(query, count), corpus, budget)
+            shares = {collection: shelf.share for shelf, collection in self._open.items()}
+            result = pack(ranker.rank(query, count), corpus, budget, shares)
             shelves = {collection: shelf for shelf, collection in self._open.items()}
             self._cited_from.update({hit.source: shelves[corpus.collection_of(hit.number)] for hit in result.hits})
             return result
+
+    def sources(self) -> list[str]:
+        with self._lock:
+            self._follow_disk()
+            return [name for collection in self._open.values() for name in collection.stamps()]
 
     def lines(self, label: str) -> tuple[str, list[str]]:
         """A cited file's name and all of its text. Of two with that name, the one that was cited last."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ class Shelf(NamedTuple):
     folder: Path  # a finished one, which never changes
     is_minor: bool
     rebuild: str  # the command that makes it again
+    share: float = 1.0  # of the budget
 
 
 class Shelves(NamedTuple):
@@ -22,17 +23,20 @@ class Shelves(NamedTuple):
     names: Sequence[str] | None = None  # None: all
     only: bool = False  # not even the other private ones
     minor: Sequence[str] = ()  # searched too, but a passage of these has to be clearly better
+    shares: Mapping[str, float] = {}  # a mode's collections, which may not have been filled yet
 
     def current(self) -> list[Shelf]:
         shared = {name: link for folder in self.shared for name, link in published(folder).items()}
         private = published(self.private)
         names = list(shared) if self.names is None else self.names
         for name in names:
-            if name not in shared and name not in private:
+            if name not in shared and name not in private and name not in self.shares:
                 hint = did_you_mean(name, {*shared, *private})
                 raise KnowledgeError(f"There is no collection {name}. `ofa index` makes them. {hint}")
         shelves = [
-            Shelf(link.resolve(), name not in names, f"ofa index --clear --collection {name}")
+            Shelf(
+                link.resolve(), name not in names, f"ofa index --clear --collection {name}", self.shares.get(name, 1.0)
+            )
             for name, link in shared.items()
             if name in names or (name in self.minor and not self.only)
         ]

@@ -95,6 +95,8 @@ class Printer:
                 case events.Plan(steps):
                     for step in plan_lines(event, len(steps)):
                         self.line(f"  {step}")
+                case events.Checked(state=state, text=text):
+                    self.line(f"  {text}".replace("\n", "\n  "), {"passed": GREEN, "failed": RED}.get(state, YELLOW))
                 case events.Sources(sources):
                     self._sources(sources)
                 case events.Done():

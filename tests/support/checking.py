@@ -8,8 +8,8 @@ from ofa.agent.bench import ProjectBench
 from ofa.agent.shell import Finished
 from ofa.agent.workspace import Workspace
 from ofa.checks.choice import for_file, for_set
+from ofa.config.modes import CHECKS
 
-ALL = ("job", "openfoam", "vasp", "quantum", "reframe", "amrex", "syntax")
 DEBIAN_OPENFOAM = "/usr/share/openfoam"
 
 
@@ -29,7 +29,7 @@ def bench_for(folder, shell=None, approve="auto"):
 
 
 def results_of(path, bench):
-    return list((for_set(path, bench, ALL) or for_file(path, bench, ALL)).run(bench))
+    return list((for_set(path, bench, CHECKS) or for_file(path, bench, CHECKS)).run(bench))
 
 
 def errors(results):

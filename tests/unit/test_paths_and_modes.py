@@ -48,7 +48,7 @@ def test_a_link_or_a_file_in_place_of_the_state_is_refused(tmp_path):
         Paths.find({"OFA_SCRATCH": str(tmp_path / "file")}).state_folder()
 
 
-@pytest.mark.parametrize("name", MODES)
+@pytest.mark.parametrize("name", MODES.values())
 def test_each_mode_flag_has_its_file(name):
     mode = load_mode(name, [SOURCE])
     assert mode.prompt and mode.collections
@@ -61,7 +61,7 @@ def test_a_site_adds_and_replaces_modes_and_texts(tmp_path):
     (modes / "chemistry.toml").write_text('colections = ["x"]')
     (tmp_path / "AGENTS.md").write_text("Our rules.\n")
     layers = [SOURCE, tmp_path]
-    assert load_mode("hpc", layers) == ("hpc", "Ours.", ())
+    assert load_mode("hpc", layers)[:3] == ("hpc", "Ours.", ())
     assert layered_text("AGENTS.md", layers) == "Our rules."
     with pytest.raises(ConfigError, match="Did you mean collections"):
         load_mode("chemistry", layers)
