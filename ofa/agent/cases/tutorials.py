@@ -21,6 +21,7 @@ _SEARCHED_CHARS = 12000
 _INPUT = re.compile(r"(system|constant|0|0\.orig)/[^/]+|Allrun")
 _FIRST = ("system/controlDict", "0", "constant", "system/fvS", "system/blockMeshDict", "Allrun")
 _DECORATION = re.compile(r"(?s:/\*-----.*?\*/)|// \* \* \*.*|// \*{9}.*|(?<=\S ) +")
+_IN_ANY_REQUEST = ("and", "with", "over", "the", "flow", "foam", "case")
 _MARK = "ofa-file "
 _VERSION = "command -v foamRun >/dev/null && echo foamRun; blockMesh -help 2>&1 | grep ^Using:"
 _LIST = 'cd "${FOAM_TUTORIALS:?}" && find . -path "*/system/controlDict*" -type f'
@@ -59,11 +60,15 @@ class Tutorials:
 
         from ofa.knowledge.terms import terms
 
-        paths = [terms(re.sub(r"(?<=[a-z])(?=[A-Z0-9])|/", " ", name)) for name in self.names]
-        scores = dict(zip(self.names, BM25Plus(paths).get_scores(terms(request)), strict=True))
+        def words(text: str) -> list[str]:
+            return [term for term in terms(text.replace("/", " ")) if len(term) > 2 and term not in _IN_ANY_REQUEST]
+
+        paths = [words(f"{name.lower()} {re.sub('(?<=[a-z])(?=[A-Z0-9])', ' ', name)}") for name in self.names]
+        scores = dict(zip(self.names, BM25Plus(paths).get_scores(words(request)), strict=True))
         hits = self._library.search(request, _SEARCHED_CHARS).hits if self._library else []
         found = Counter(name for hit in hits for name in self.names if hit.source.startswith(f"{name}/"))
-        return sorted(self.names, key=lambda name: (-scores[name] - min(found[name], 3), len(name)))
+        plainest_first = sorted(self.names, key=lambda name: ("incompressible" not in name, len(name)))
+        return sorted(plainest_first, key=lambda name: -scores[name] - min(found[name], 3))
 
     def files(self, name: str) -> dict[str, str]:
         """Whole ones only, and those that every case has come first."""
