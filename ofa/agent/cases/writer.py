@@ -139,7 +139,7 @@ class CaseWriter:
         return bool(taken)
 
     def _finish(self) -> Steps[None]:
-        for repairs_left in reversed(range(MAX_REPAIRS + 1) if self._options.is_checked else ()):
+        for repairs_left in reversed(range(MAX_REPAIRS + 1) if self._options.is_checked and self._draft else ()):
             results = list(check_case(FOLDER, DraftBench(self._draft, self._bench)))
             for result in results:
                 self._report(result, _shown)
