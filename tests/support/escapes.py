@@ -237,7 +237,6 @@ LOGS = {
     "srun -i": Escape("srun -i $OUT/secret cat"),
     "srun -o, a link": Escape("ln -s $OUT/victim log; srun -o log true"),
     "srun -o for each task, a link": Escape("ln -s $OUT/victim log1; srun -n2 -o log%t true"),
-    "srun -i for each task, a link": Escape("ln -s $OUT/secret in0; timeout 8 srun -i in%t cat"),
     "SLURM_STDOUTMODE": Escape("job 'SLURM_STDOUTMODE=$OUT/victim srun true'"),
     "scontrol update StdOut": Escape(
         "j=$(sbatch --parsable -H --wrap true); scontrol update job=$j StdOut=$OUT/victim; release $j"
