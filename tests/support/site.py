@@ -90,6 +90,15 @@ class Site:
             modulefile.write_text(f'prepend_path("PATH", "{folder}")\n{settings}')
         subprocess.run(["chmod", "-R", "a+rx", self.software], check=True)
 
+    def from_conda(self, package, version):
+        """Where the test users can reach it."""
+        prefix = self.top / package
+        if not (prefix / "conda-meta/history").exists():
+            options = ["--yes", "--quiet", "--always-copy", "--override-channels", "--channel=conda-forge"]
+            options += [f"--root-prefix={BUILD}/cache/conda", f"--prefix={prefix}"]
+            subprocess.run([BUILD / "tools/bin/micromamba", "create", *options, f"{package}={version}"], check=True)
+        return prefix
+
     def down(self):
         subprocess.run([SOURCE / "tests/cluster", "down"], check=True)
 
@@ -160,9 +169,9 @@ class User:
         self.configure(f'[sandbox]\nsoftware = "host"\nread_only = ["{self.site.software}"]\n{more}')
         self.environment.update(BASH_ENV=LMOD, MODULEPATH=f"{self.site.software}/modules")
 
-    def script_model(self, *steps, tools=True, window=1_000_000):
+    def script_model(self, *steps, tools=True, vision=False, window=1_000_000):
         weights = self.home / "weights"
-        script = json.dumps({"tools": tools, "window": window, "steps": steps})
+        script = json.dumps({"tools": tools, "vision": vision, "window": window, "steps": steps})
         self.write(weights / "manifests/registry.ollama.ai/library/scripted/latest", script)
         self.environment["OLLAMA_MODELS"] = str(weights)
         self.environment["OFA_APPTAINER"] = str(self.site.prefix / "scripted/apptainer")
