@@ -59,6 +59,23 @@ class Parts:
         outside = setup.surroundings
         self._setup = setup
         self._emit = emit
+        key = os.environ.get("OFA_ENDPOINT_KEY", "")
+        source = model or EndpointBackend(setup.settings.model.endpoint, key, outside.model, outside.parameters)
+        self.workspace = Workspace(outside.folders, outside.project or Path("/"))
+        self._outputs = Outputs(setup.state)
+        self.reader = Reader(self.workspace, self._outputs, source.sees_images)
+        self.undo = Undo(self.workspace, outside.project, lambda: self.journal.folder / "undo", emit)
+        self.remember = Remember(setup.paths, approvals)
+        self.documentation = Documentation(library) if library else None
+        self.bash = shell = None
+        if outside.open_workbench:
+            shell = Shell(outside.open_workbench)
+            self.bash = BashTool(shell, self.workspace, self._outputs, self.undo, approvals, emit, setup.settings)
+        bench = ProjectBench(self.workspace, shell, approvals)
+        kinds = setup.mode.checks if setup.is_checked else ()
+        self.review = Review(bench, kinds, self.undo.take_changed, self.workspace.shown, self._report)
+        options = Options(setup.is_fast, setup.is_checked, self._save_case if setup.save_to else None)
+        self.cases = CaseWriter(bench, library, options, emit, self._report)
         backend = WithSchemaFallback(WithFoldedThinking(source))
         conversation = self._conversation(setup.start)
         self.agent = Agent(
