@@ -66,6 +66,15 @@ def load_collections(path: Path, checkouts: Path) -> Collections:
     return Collections(path, top.get("embedder", "intfloat/e5-small-v2"), sources, descriptions)
 
 
+def file_with(names: Sequence[str] | None, own: Path, shipped: Path) -> Path:
+    """The site's own file, unless only the shipped one has the named collections."""
+
+    def has_them(path: Path) -> bool:
+        return path.exists() and set(names or ()) <= load_collections(path, path).sources.keys()
+
+    return shipped if names and not has_them(own) and has_them(shipped) else own
+
+
 def _source(table: object, origin: Path, label: str, checkouts: Path) -> Source:
     entries = checked(table, _SOURCE_KEYS, origin, label)
     git, rev = entries.get("git", ""), entries.get("rev", "")

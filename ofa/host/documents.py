@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from ofa.config.checkouts import fetch_git_sources
-from ofa.config.collections import load_collections
+from ofa.config.collections import file_with, load_collections
 from ofa.host.agent_container import run_agent, writable_mount
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
@@ -26,6 +26,8 @@ def search(arguments: argparse.Namespace) -> int:
 def index(arguments: argparse.Namespace) -> int:
     context = Context(os.environ)
     config = context.paths.collections_toml(arguments.config)
+    if not arguments.config:
+        config = file_with(arguments.collection, config, context.install / "collections.toml")
     checkouts = context.paths.state_folder("checkouts")
     argv = [*_without_slurm(arguments), f"--config={config}", f"--checkouts={checkouts}"]
     if arguments.list:

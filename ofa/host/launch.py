@@ -57,8 +57,9 @@ def chat(arguments: argparse.Namespace) -> int:
     parameters = model_parameters(model, context.environ)
     model_socket = keeper_folder(context) / MODEL_SOCKET
     model_socket.parent.mkdir(exist_ok=True)
+    in_view = context.mounts()
     mounts = [
-        *context.mounts(),
+        *in_view,
         Mount(model_socket.parent, _AGENT_MODEL_FOLDER),
         Mount(context.project_state("agent"), _AGENT_STATE, writable=True),
         *([] if arguments.trial else memory_mounts(context)),
@@ -76,6 +77,7 @@ def chat(arguments: argparse.Namespace) -> int:
         "state": str(_AGENT_STATE),
         "project": view.project and str(view.project),
         "has_slurm": context.settings.scheduler.kind != "none" and bool(context.find_program("sbatch")),
+        "protected": [str(mount.target) for mount in in_view if not mount.writable and mount not in view.folders],
         "folders": _folders_for_file_tools(context),
     }
     services = Services(context, arguments.local, asks_for_jobs=arguments.approve != "all" and not arguments.trial)

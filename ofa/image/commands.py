@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
 from ofa.agent import journal
 from ofa.agent.conversation import Conversation, Kind
@@ -132,11 +133,13 @@ class Commands:
         return f"{describe_models(names, outside.model, settings.tested)}\nFor another: ofa --resume --model ID"
 
     def _sandbox(self, _: str) -> str:
-        settings, folders = self._setup.settings, self._setup.surroundings.folders.items()
+        settings, outside = self._setup.settings, self._setup.surroundings
+        folders = [*outside.folders.items(), *((Path(path), False) for path in outside.protected)]
         lines = [f"{'writable ' if writable else 'read-only'}  {path}" for path, writable in folders]
+        system = "the node's /usr, /etc and /opt" if settings.sandbox.software == "host" else "the image"
         facts = {
+            "Commands also see": f"{system}, read-only, and a /tmp and $HOME of their own",
             "Network for commands": settings.sandbox.network,
-            "Software": settings.sandbox.software,
             "Web tools": "on" if settings.web.enabled else "off",
             "Approval": self._session.approvals.mode,
         }

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from ofa.config.checkouts import fetch_git_sources
-from ofa.config.collections import Collections, load_collections
+from ofa.config.collections import Collections, file_with, load_collections
 from ofa.config.cores import polite_cores
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.errors import ConfigError, KnowledgeError, printable, tell
@@ -27,6 +27,8 @@ def index(arguments: argparse.Namespace) -> int:
     if arguments.slurm:
         raise ConfigError("--slurm needs the launcher, on the host. `unpack PREFIX` writes it.")
     config = paths.collections_toml(arguments.config)
+    if not arguments.config:
+        config = file_with(arguments.collection, config, IMAGE_ROOT / "collections.toml")
     if arguments.list and not arguments.config and not config.exists():
         config = IMAGE_ROOT / "collections.toml"
     collections = load_collections(config, arguments.checkouts or paths.state / "checkouts")

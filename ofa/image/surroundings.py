@@ -20,6 +20,7 @@ class Surroundings(NamedTuple):
     folders: dict[Path, bool]  # whether each is writable
     project: Path | None
     installed: Sequence[str] = ()  # models
+    protected: Sequence[str] = ()  # read-only, within the folders
     model_status: Callable[[], Mapping[str, Any]] = dict  # asks for no model
     open_workbench: Callable[[Sequence[str]], tuple[Channel, Channel]] | None = None  # given the grants
     notices: Callable[[], list[str]] = list
@@ -66,6 +67,7 @@ def from_launcher(session: Mapping[str, Any]) -> Surroundings:
         parameters=session["parameters"],
         model_socket=session["model_socket"],
         model_states=model_states,
+        protected=session.get("protected", ()),
         folders={Path(path): writable for path, writable in session["folders"].items()},
         project=session["project"] and Path(session["project"]),
         installed=session.get("installed", ()),

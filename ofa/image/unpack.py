@@ -59,7 +59,7 @@ def _write_version(folder: Path, version: Path) -> None:
     for template in (IMAGE_ROOT / "modulefiles").iterdir():
         filled = template.read_text().replace("@PREFIX@", str(prefix)).replace("@VERSION@", version.name)
         texts[f"modulefiles/{template.name}"] = filled
-    for name in ("client/ofa_client.py", "site.toml"):
+    for name in ("client/ofa_client.py", "site.toml", "collections.toml"):
         texts[name] = (IMAGE_ROOT / name).read_text()
     for name, text in texts.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

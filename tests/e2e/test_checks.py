@@ -151,3 +151,9 @@ def test_a_site_adds_a_mode_whose_case_starts_from_an_indexed_tutorial(user):
     user.script_model({"text": blocks(CAVITY), "expect": '<doc source="tutorials/lidDrivenCavity/system/fvSchemes">'})
     ran = user.run("ofa --mode flows --fast --save new 'a cavity with a lid'")
     assert ran.status == 0 and "is empty" not in ran.stderr and files_below(user.project / "new") == CAVITY
+
+
+def test_a_shipped_collection_is_fetched_from_its_pinned_source(user):
+    user.write(user.home / ".gitconfig", f'[url "{user.home}/mirror/"]\ninsteadOf = https://github.com/\n')
+    ran = user.run("ofa index --dry-run --collection marbles_src")
+    assert "Cannot fetch" in ran.stderr and f"{user.home}/mirror/NREL/marbles.git" in ran.stderr
