@@ -59,9 +59,11 @@ class Parts:
         outside = setup.surroundings
         self._setup = setup
         self._emit = emit
+        key = os.environ.get("OFA_ENDPOINT_KEY", "")
+        source = model or EndpointBackend(setup.settings.model.endpoint, key, outside.model, outside.parameters)
         self.workspace = Workspace(outside.folders, outside.project or Path("/"))
         self._outputs = Outputs(setup.state)
-        self.reader = Reader(self.workspace, self._outputs)
+        self.reader = Reader(self.workspace, self._outputs, source.sees_images)
         self.undo = Undo(self.workspace, outside.project, lambda: self.journal.folder / "undo", emit)
         self.remember = Remember(setup.paths, approvals)
         self.documentation = Documentation(library) if library else None
@@ -74,8 +76,6 @@ class Parts:
         self.review = Review(bench, kinds, self.undo.take_changed, self.workspace.shown, self._report)
         options = Options(setup.is_fast, setup.is_checked, self._save_case if setup.save_to else None)
         self.cases = CaseWriter(bench, library, options, emit, self._report)
-        key = os.environ.get("OFA_ENDPOINT_KEY", "")
-        source = model or EndpointBackend(setup.settings.model.endpoint, key, outside.model, outside.parameters)
         backend = WithSchemaFallback(WithFoldedThinking(source))
         conversation = self._conversation(setup.start)
         self.agent = Agent(
