@@ -4,7 +4,7 @@ import pytest
 
 CASES = {
     "no Apptainer": ("OFA_APPTAINER=/nowhere/apptainer ofa hi", "module load apptainer"),
-    "no image": ("OFA_IMAGE=/nowhere.sif ofa hi", "make image"),
+    "no image": ("OFA_IMAGE=/nowhere.sif ofa hi", "ofa install"),
     "damaged image": ("echo text >~/x.sif; OFA_IMAGE=~/x.sif ofa hi", "Copy it again"),
     "no model": ("OLLAMA_MODELS=~/none ofa hi", "ofa models setup"),
     "unknown model": ("ofa --model gemma4:31b hi", "ofa models pull gemma4:31b"),

@@ -31,10 +31,11 @@ def test_queries_answer_as_the_real_commands_do(user):
     queries = f"""
         squeue -u $USER; squeue -hj {job} -o '%i %j'; squeue -j999999; SQUEUE_FORMAT=%j squeue --me
         squeue --me -O Name,Partition --states PD; sinfo -Nh -o '%N %G'; sinfo -s; sprio -w; sshare -U -P -o User
-        sacct -X -n -j 1 -o JobID; sacct --format=nonsense; sstat -j {job}; scontrol show partition debug
+        sacct -X -n -j {job} -o JobID; sacct --format=nonsense; sstat -j {job}; scontrol show partition debug
         scontrol show hostnames 'n[01-03]'; scontrol ping; srun --version; srun --mpi=list
     """
     script = "; ".join(f"{query}; echo status $?" for query in re.split(r"[;\n]", queries) if query.strip())
+    wait_for(lambda: user.output(f"sacct -n -j {job}"), "accounting")
     native, inside = user.run(script), user.inside(script)
     assert (inside.stdout, inside.stderr) == (native.stdout, native.stderr)
     assert "status 1" in native.stdout and "two words" in native.stdout
@@ -263,9 +264,8 @@ def test_ofa_jobs_explains_waiting_and_failed_jobs_also_when_submitted_by_hand(u
     assert "FAILED" in listing[-2] and listing[-2].endswith("mine") and "later (JobHeld" in listing[-1]
     assert "scontrol release" in user.output(f"ofa jobs {waiting}")
     failed = listing[-2].split()[0]
-    story = wait_for(lambda: "exit status" in (text := user.output(f"ofa jobs {failed}")) and text, "accounting")
+    story = wait_for(lambda: "of 00:10:00" in (text := user.output(f"ofa jobs {failed}")) and text, "accounting")
     assert "a command was not found" in story and "solverr: not found" in story and "step 1" not in story
-    assert "of 00:10:00" in story
     user.script_model({"calls": [["jobs", {"id": failed}]]}, {"echo": True})
     told = json.loads(user.output("ofa --no-rag go"))["messages"][-1]["content"]
     assert "a command was not found" in told and "solverr" not in told  # the log is outside the project

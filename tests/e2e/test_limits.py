@@ -88,6 +88,7 @@ def test_only_this_projects_jobs_can_be_changed(user, other_user):
         other_user.output(waiting).strip(),
     ]
     show = "squeue -h -o '%i %T %r %l'"
+    wait_for(lambda: "None" not in user.output(show), "the scheduler's first look")
     before = user.output(show)
     own = user.inside(waiting).stdout.strip()
     changes = ("scancel", f"scancel {own}", "scancel -s KILL", "scontrol hold", "scontrol requeue", "scontrol suspend")

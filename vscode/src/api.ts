@@ -1,7 +1,6 @@
 // The server's HTTP API. The key is read for each request, and goes nowhere but into its header.
 import { readFile } from "node:fs/promises";
 import { type IncomingMessage, request } from "node:http";
-import { createInterface } from "node:readline";
 import { json } from "node:stream/consumers";
 import type { Status } from "./launcher";
 
@@ -33,7 +32,7 @@ export async function listModes(server: Status): Promise<Mode[]> {
 /** The server sends each tool call whole. */
 export async function* chat(server: Status, body: object, signal: AbortSignal): AsyncGenerator<Delta> {
   const reply = await send(server, "chat/completions", { ...body, stream: true }, signal);
-  for await (const line of createInterface({ input: reply })) {
+  for await (const line of lines(reply)) {
     if (line === "data: [DONE]") {
       return;
     }
@@ -46,6 +45,16 @@ export async function* chat(server: Status, body: object, signal: AbortSignal): 
     }
   }
   throw new Error("The reply broke off. OFA: Show Logs may say why.");
+}
+
+// Not readline, which waits for ever on a stream that was aborted.
+async function* lines(reply: IncomingMessage): AsyncGenerator<string> {
+  let rest = "";
+  for await (const piece of reply.setEncoding("utf8")) {
+    const parts = (rest + piece).split("\n");
+    rest = parts.pop() ?? "";
+    yield* parts;
+  }
 }
 
 // Not fetch, which gives up after five minutes, while a request may wait longer for an allocation.
