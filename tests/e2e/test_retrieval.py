@@ -187,7 +187,7 @@ def test_private_data_from_adding_to_forgetting(user):
     assert user.inside(f"ls {store}").status != 0
 
     def holds(word):
-        return any(word in path.read_bytes() for path in user.state.rglob("*") if path.is_file())
+        return any(word in path.read_bytes() for path in store.rglob("*") if path.is_file())
 
     assert holds(b"Tuesdays")
     told(user, "ofa --forget-private notes")
