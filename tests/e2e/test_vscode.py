@@ -28,12 +28,13 @@ const image = vscode.LanguageModelDataPart.image(Buffer.from(png), "image/png");
 const said = await parts([...asked, Assistant([call]), User([result, image])], { tools });
 return [call.name, call.input, JSON.parse(said.map((part) => part.value).join("")).messages.slice(-2)];
 """
+# This VS Code passes no cancellation from one extension to another, so the provider is called directly.
 CANCELLED = """
+const { Provider } = require(`${vscode.extensions.getExtension("ofa.ofa").extensionPath}/out/provider.js`);
 const source = new vscode.CancellationTokenSource();
 let pieces = 0;
-try {
-  for await (const _ of (await model.sendRequest(after(3), {}, source.token)).text) if (++pieces === 2) source.cancel();
-} catch {}
+const progress = { report: () => ++pieces === 2 && source.cancel() };
+await new Provider({}).provideLanguageModelChatResponse(model, after(3), {}, progress, source.token);
 return pieces;
 """
 

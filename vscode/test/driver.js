@@ -10,7 +10,8 @@ exports.activate = () => {
     if (fs.existsSync(file("ask.js"))) {
       const script = fs.readFileSync(file("ask.js"), "utf8");
       fs.rmSync(file("ask.js"));
-      const answer = await new AsyncFunction("vscode", script)(vscode).catch((error) => ({ error: `${error}` }));
+      const run = new AsyncFunction("vscode", "require", script);
+      const answer = await run(vscode, require).catch((error) => ({ error: `${error}` }));
       fs.writeFileSync(file("answer.new"), JSON.stringify(answer ?? null));
       fs.renameSync(file("answer.new"), file("answer.json"));
     }
