@@ -35,7 +35,7 @@ def test_queries_answer_as_the_real_commands_do(user):
         scontrol show hostnames 'n[01-03]'; scontrol ping; srun --version; srun --mpi=list
     """
     script = "; ".join(f"{query}; echo status $?" for query in re.split(r"[;\n]", queries) if query.strip())
-    wait_for(lambda: user.output(f"sacct -n -j {job}"), "accounting")
+    wait_for(lambda: user.queue("%r") == ["BeginTime"] and user.output(f"sacct -n -j {job}"), "Slurm to settle")
     native, inside = user.run(script), user.inside(script)
     assert (inside.stdout, inside.stderr) == (native.stdout, native.stderr)
     assert "status 1" in native.stdout and "two words" in native.stdout

@@ -28,7 +28,7 @@ const image = vscode.LanguageModelDataPart.image(Buffer.from(png), "image/png");
 const said = await parts([...asked, Assistant([call]), User([result, image])], { tools });
 return [call.name, call.input, JSON.parse(said.map((part) => part.value).join("")).messages.slice(-2)];
 """
-# This VS Code passes no cancellation from one extension to another, so the provider is called directly.
+# This VS Code passes no cancellation on to a provider, so ours is called directly.
 CANCELLED = """
 const { Provider } = require(`${vscode.extensions.getExtension("ofa.ofa").extensionPath}/out/provider.js`);
 const source = new vscode.CancellationTokenSource();
