@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from ofa.config.paths import within
 from ofa.errors import SandboxError
 from ofa.sandbox.apptainer import apptainer_environment, effective, exec_command, explain_failure
 from ofa.sandbox.context import Context
@@ -41,7 +42,8 @@ class Container:
         shielded: bool = False,
     ) -> None:
         apptainer = context.apptainer()
-        mounts = effective(with_submounts([*(() if root else _host_files(network)), *mounts]))
+        mounts = [*(() if root else _host_files(network)), *mounts, *_covers(context, apptainer, mounts)]
+        mounts = effective(with_submounts(mounts))
         fingerprints = [mount.fingerprint() for mount in mounts]
         command = exec_command(apptainer, root or context.image(), mounts, network=network, gpus=gpus)
         ours, theirs = socket.socketpair()
@@ -96,6 +98,16 @@ def _shield() -> None:
     from ofa.sandbox.seccomp import shield_from
 
     shield_from(JOB_SIGNALS)
+
+
+def _covers(context: Context, apptainer: Path, mounts: Sequence[Mount]) -> list[Mount]:
+    """A bind that holds Apptainer's install would also show the writable tree in which it builds the container."""
+    return [
+        Mount(context.paths.state_folder("root", "empty"), mount.target / workspace.relative_to(mount.source))
+        for workspace in apptainer.parent.parent.glob("var/*/mnt")
+        for mount in mounts
+        if within(workspace, mount.source)
+    ]
 
 
 def _host_files(network: bool) -> list[Mount]:

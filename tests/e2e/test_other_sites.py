@@ -56,3 +56,11 @@ def test_the_workstation_example_works(user):
     user.script_model({"calls": [["bash", {"command": "which mpicc; sinfo"}]]}, {"echo": True})
     told = json.loads(user.output("ofa --no-rag --approve auto go; ofa stop >&2"))["messages"][-1]["content"]
     assert "/usr/bin/mpicc" in told and "no Slurm here" in told
+
+
+def test_apptainers_own_install_can_be_in_view(user):
+    """As in a checkout, or a software tree."""
+    apptainer = user.site.from_conda("apptainer", "1.4.5") / "bin/apptainer"
+    own = apptainer.parents[1] / "var"
+    result = user.inside(f"find {own} -path '*/mnt/*'", APPTAINER_BIND=f"{own}:ro", OFA_APPTAINER=apptainer)
+    assert (result.status, result.stdout) == (0, ""), result
