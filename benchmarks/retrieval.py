@@ -12,6 +12,7 @@ import numpy as np
 from retrieval_sides import BUILD, EMBEDDER, Baseline, Ofa
 
 from ofa.errors import KnowledgeError
+from ofa.host.evaluation.retrieval import holds_evidence
 from ofa.knowledge.chunking import passages
 from ofa.knowledge.embedder import Embedder
 from ofa.knowledge.generations import work_folder
@@ -44,13 +45,9 @@ def python_corpus(folder):
 
 
 def answered(questions, run, limit=None):
-    def plain(text):
-        return " ".join(text.lower().split())
-
-    contexts = [plain(answer["context"][:limit]) for answer in run.answers()]
     found = [
-        any(plain(each) in context for each in question["evidence"])
-        for question, context in zip(questions, contexts, strict=True)
+        holds_evidence(answer["context"][:limit], question["evidence"])
+        for question, answer in zip(questions, run.answers(), strict=True)
     ]
     return f"{np.mean(found):.0%}"
 

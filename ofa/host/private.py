@@ -4,21 +4,14 @@ from __future__ import annotations
 
 import argparse
 import os
-import socket
-from pathlib import Path
 
 from ofa.config.models import choose_model
 from ofa.config.paths import within
 from ofa.errors import ConfigError, ModelError
 from ofa.host.agent_container import refuse_visible_private_index, run_agent
-from ofa.host.keeper_client import MODEL_SOCKET
-from ofa.host.plan import keeper_folder
-from ofa.host.services import Services
+from ofa.host.serve import model_access
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
-from ofa.wire import in_background
-
-_MODEL_FOLDER = Path("/var/model")
 
 
 def private(arguments: argparse.Namespace) -> int:
@@ -37,20 +30,9 @@ def private(arguments: argparse.Namespace) -> int:
     model = None if arguments.private_ocr == "off" else _local_model(context, arguments.model)
     if model is None:
         return run_agent(context, argv, mounts)
-    model_socket = keeper_folder(context) / MODEL_SOCKET
-    model_socket.parent.mkdir(exist_ok=True)
-    requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    in_background(Services(context, arguments.local).serve, requests)
-    session = {"model": model, "model_socket": str(_MODEL_FOLDER / model_socket.name), "requests": theirs.fileno()}
-    mounts.append(Mount(model_socket.parent, _MODEL_FOLDER))
-    unused: dict[str, object] = {
-        "parameters": {},
-        "state": "/nowhere",
-        "project": None,
-        "folders": {},
-        "has_slurm": False,
-    }
-    return run_agent(context, argv, mounts, session={**unused, **session}, shared=[theirs])
+    access = model_access(context, model, arguments.local)
+    session = {**access.session, "parameters": {}}  # a chat's sampling does not suit reading a page
+    return run_agent(context, argv, [*mounts, access.mount], session=session, shared=[access.requests])
 
 
 def _local_model(context: Context, asked: str | None) -> str | None:
