@@ -6,8 +6,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import onnx
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
+from onnxruntime.transformers.fusion_options import FusionOptions
+from onnxruntime.transformers.optimizer import optimize_model
 from sentence_transformers import SentenceTransformer
 
 # What these families were trained with, which their files do not record.
@@ -35,6 +38,16 @@ def everyday_axis(model: Any, prefix: str) -> dict[str, Any]:
     return {"everyday_direction": direction.tolist(), "everyday_offset": float(direction @ (everyday + work) / 2)}
 
 
+def fuse(path: str) -> None:
+    """Once here, and not at every start."""
+    options = FusionOptions("bert")
+    options.disable_attention_mask()  # ofa embeds one text a run, so nothing is padded
+    # On a CPU these are slower than the steps that they replace.
+    options.enable_skip_layer_norm = options.enable_bias_skip_layer_norm = False
+    options.enable_embed_layer_norm = options.enable_bias_gelu = False
+    optimize_model(path, "bert", optimization_options=options, opt_level=0).save_model_to_file(path)
+
+
 def export(name: str, folder: Path) -> None:
     model = SentenceTransformer(name, device="cpu", model_kwargs={"attn_implementation": "eager"}).eval()
     example = model.tokenizer(["an example", "a longer example of text"], padding=True, return_tensors="pt")
@@ -51,9 +64,16 @@ def export(name: str, folder: Path) -> None:
             opset_version=17,
             dynamo=False,
         )
+        fuse(full_precision)
         # Seven-bit weights, since processors without VNNI overflow on eight.
         quantize_dynamic(
-            full_precision, folder / "model.onnx", weight_type=QuantType.QInt8, per_channel=True, reduce_range=True
+            full_precision,
+            folder / "model.onnx",
+            weight_type=QuantType.QInt8,
+            per_channel=True,
+            reduce_range=True,
+            use_external_data_format=True,  # so that the weights are mapped, and not parsed
+            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},  # which it cannot infer for fused steps
         )
     model.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
     query, passage = next((pair for family, pair in PREFIXES.items() if family in Path(name).name), ("", ""))
