@@ -16,7 +16,7 @@ from ofa.config.paths import IMAGE_ROOT
 from ofa.errors import ConfigError
 from ofa.image.completion import bash_completion
 
-_HOST_PACKAGES = ("ofa", "spython", "tomli")
+_HOST_PACKAGES = ("ofa", "spython", "tomli", "sitecustomize.py", "launcher.bundle", "__pycache__")
 _LAUNCHER = """#!/bin/sh
 prefix={prefix} version={version}
 export OFA_ROOT="${{OFA_ROOT:-$prefix}}" OFA_IMAGE="${{OFA_IMAGE:-$version/ofa.sif}}"
@@ -76,6 +76,8 @@ def _copy_if_new(source: str, target: str) -> None:
 def _not_for_the_host(folder: str, names: list[str]) -> list[str]:
     if folder == sysconfig.get_path("purelib"):
         return [name for name in names if name not in _HOST_PACKAGES and "__mypyc" not in name]
+    if folder == sysconfig.get_path("purelib") + "/__pycache__":
+        return [name for name in names if not name.startswith("sitecustomize.")]
     if folder == f"{sys.prefix}/bin":
         return [name for name in names if not name.startswith("python3")]
     return []

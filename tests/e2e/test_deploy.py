@@ -128,3 +128,17 @@ def test_an_upgrade_keeps_the_sites_edits_and_its_jobs(admin, user, environment_
     user.output(f"{load}touch go; ofa exec -- scontrol release {queued}")
     wait_for(lambda: not user.queue(), "both jobs")
     assert (user.read("queued"), user.read("running")) == ("queued\n", "running\n")
+
+
+def test_only_the_administrator_can_change_the_install(admin):
+    assert admin.output("find $PREFIX/versions -not -type l -perm /022") == ""
+
+
+def test_the_launcher_imports_from_one_file(admin):
+    """On Lustre, each module's own file would cost every start, and every rank of a job, several round trips."""
+    program = (
+        "import sys; before = {*sys.modules}; import ofa.host.launch, ofa.host.execute, ofa.slurm.task;"
+        "print(*{type(getattr(sys.modules[name], '__loader__', 0)).__name__ for name in {*sys.modules} - before})"
+    )
+    loaders = admin.output([admin.prefix / "current/python/bin/python3", "-I", "-c", program]).split()
+    assert "_Loader" in loaders and "SourceFileLoader" not in loaders

@@ -1,0 +1,48 @@
+"""Gather the bytecode of all that ofa imports, in the order of import, for sitecustomize.py."""
+
+import marshal
+import pkgutil
+import sys
+import sysconfig
+from importlib import import_module
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoader
+from pathlib import Path
+
+from sitecustomize import IMAGE, LAUNCHER
+
+ON_THE_HOST = ("runpy", "locale", "ofa.cli", "ofa.config", "ofa.sandbox", "ofa.slurm", "ofa.host")
+# With the libraries that ofa's modules import only when a function is called.
+IN_THE_IMAGE = (
+    *("ofa.knowledge", "onnxruntime", "tokenizers", "chromadb_rust_bindings", "rapidfuzz", "chromadb"),
+    *("ofa.image", "ofa.ui", "ofa.model", "ofa.agent", "httpcore", "ofa.checks", "ofa.serve"),
+)
+
+
+def imported(names: tuple[str, ...]) -> dict[str, ModuleSpec]:
+    for name in names:
+        package = import_module(name)
+        for module in pkgutil.walk_packages(getattr(package, "__path__", ()), f"{name}.") if "ofa." in name else ():
+            import_module(module.name)
+    specs = (vars(module).get("__spec__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
+    return {
+        spec.name: spec
+        for spec in specs
+        if isinstance(spec, ModuleSpec) and type(spec.loader) in (SourceFileLoader, ExtensionFileLoader)
+    }
+
+
+def write(bundle: Path, specs: dict[str, ModuleSpec]) -> None:
+    codes = {name: Path(spec.cached).read_bytes() if spec.cached else b"" for name, spec in specs.items()}
+    index, left = {}, sum(map(len, codes.values()))
+    for name, code in codes.items():
+        relative = str(Path(specs[name].origin or "").relative_to(sys.base_prefix))
+        index[name] = (relative, -left if code else 0, len(code) - left or None)
+        left -= len(code)
+    bundle.write_bytes(b"".join([marshal.dumps(index), *codes.values()]))
+
+
+if __name__ == "__main__":
+    packages = Path(sysconfig.get_path("purelib"))
+    launcher = imported(ON_THE_HOST)
+    write(packages / LAUNCHER, launcher)
+    write(packages / IMAGE, {name: spec for name, spec in imported(IN_THE_IMAGE).items() if name not in launcher})
