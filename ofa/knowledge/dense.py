@@ -30,6 +30,17 @@ def write_dense(folder: Path, vectors: NDArray[np.float16], threads: int) -> Non
     # Every reader copies the catalogue. Its row for each vector serves only filters and metadata.
     with contextlib.closing(sqlite3.connect(folder / _CATALOGUE)) as catalogue:
         catalogue.executescript("DELETE FROM embeddings; VACUUM")
+    _wipe_unused(folder, len(vectors))
+
+
+def _wipe_unused(folder: Path, count: int) -> None:
+    """Chroma saves memory that it never set, which may hold whatever this process has read, for all to see."""
+    (lengths,) = folder.glob("*/length.bin")  # four bytes for each place, used only by another metric
+    elements, places = lengths.with_name("data_level0.bin"), lengths.stat().st_size // 4
+    for path, used in ((lengths, 0), (elements, elements.stat().st_size // places * count)):
+        size = path.stat().st_size
+        os.truncate(path, used)
+        os.truncate(path, size)
 
 
 class DenseIndex:
