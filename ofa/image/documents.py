@@ -14,16 +14,26 @@ from typing import TYPE_CHECKING
 from ofa.config.modes import Mode, Share, load_mode, mode_files
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.errors import ConfigError, printable, tell
+from ofa.image.once import once
 
 if TYPE_CHECKING:
     from ofa.knowledge.search import Library
+    from ofa.knowledge.stock import Stock
 
 _IN_EVERY_MODE = "hpc_docs"
 
 
-def open_library(collections: Sequence[Share] | None, only: bool = False) -> Library:
-    """The named collections or all; unless `only`, the private ones too, and a little of the cluster's."""
+@once
+def _stock() -> Stock:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or it starts a thread for each of a login node's cores
+    from ofa.knowledge.stock import Stock
+
+    return Stock(IMAGE_ROOT / "embedder")
+
+
+def open_library(collections: Sequence[Share] | None, only: bool = False, results_kept: int = 0) -> Library:
+    """The named collections or all; unless `only`, the private ones too, and a little of the cluster's."""
+    stock = _stock()
     from ofa.knowledge.search import Library
     from ofa.knowledge.shelves import Shelves
 
@@ -32,7 +42,7 @@ def open_library(collections: Sequence[Share] | None, only: bool = False) -> Lib
     names = None if collections is None else [each.collection for each in collections]
     shares = {} if only else dict(collections or ())
     shelves = Shelves(shared, paths.private_vectordb, names, only, [_IN_EVERY_MODE], shares)
-    return Library(IMAGE_ROOT / "embedder", shelves)
+    return Library(stock, shelves, results_kept)
 
 
 def unfilled(mode: Mode, paths: Paths) -> list[str]:

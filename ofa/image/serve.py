@@ -30,6 +30,8 @@ from ofa.wire import in_background
 if TYPE_CHECKING:
     from ofa.serve.prompts import Persona
 
+_RESULTS_KEPT = 256  # for each mode: a client sends its earlier questions again with every new one
+
 
 def serve(arguments: argparse.Namespace) -> int:
     paths = Paths.find(os.environ)
@@ -146,7 +148,7 @@ def _personas(paths: Paths, settings: Settings, memory: Callable[[], str], retri
 
     layers = [IMAGE_ROOT, paths.root]
     personas = {}
-    libraries = functools.cache(lambda names: once(functools.partial(open_library, names)))
+    libraries = functools.cache(lambda names: once(lambda: open_library(names, results_kept=_RESULTS_KEPT)))
     for name in sorted({path.stem for layer in layers for path in (layer / "prompts/modes").glob("*.toml")}):
         mode = load_mode(name, layers)
         library = libraries(mode.collections) if retrieve and mode.collections else None

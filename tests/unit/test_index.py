@@ -11,7 +11,7 @@ import pytest
 from ofa.agent.tools.docs import Documentation
 from ofa.config.collections import Source
 from ofa.errors import KnowledgeError
-from ofa.knowledge import indexer, search
+from ofa.knowledge import indexer, search, stock
 from ofa.knowledge.embedder import embedder_name
 from ofa.knowledge.generations import drop
 from ofa.knowledge.refresh import Options, Refresh
@@ -64,8 +64,8 @@ class Site:
         Refresh(self.link, [source or Source(self.docs)], Options(self.top, **options)).run()
         return len(BagOfWords.embedded)
 
-    def library(self):
-        return search.Library(self.top, Shelves([self.link.parent], self.top / "private"))
+    def library(self, **options):
+        return search.Library(stock.Stock(self.top), Shelves([self.link.parent], self.top / "private"), **options)
 
     def find(self, query, budget=6000):
         return self.library().search(query, budget).context
@@ -74,7 +74,7 @@ class Site:
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     monkeypatch.setattr(indexer, "Embedder", BagOfWords)
-    monkeypatch.setattr(search, "Embedder", BagOfWords)
+    monkeypatch.setattr(stock, "Embedder", BagOfWords)
     BagOfWords.dies_after = None
     site = Site(tmp_path)
     site.write(
@@ -218,3 +218,23 @@ def test_a_file_of_pictures_is_named_and_an_empty_one_is_not(site, capsys):
 def test_colour_codes_in_a_pasted_log_hide_no_word(site):
     site.refresh()
     assert site.find("\x1b[31mwalltime\x1b[0m") == site.find("walltime") != ""
+
+
+def test_kept_results_last_until_the_index_changes(site):
+    site.refresh()
+    library = site.library(results_kept=2)
+    first = library.search("walltime", 6000)
+    assert library.search("walltime", 6000) is first and library.search("walltime", 5000) is not first
+    site.write(queue="# Queue\nThe walltime is six days.")
+    site.refresh()
+    assert "six days" in library.search("walltime", 6000).context
+
+
+@pytest.mark.parametrize("passages", [1, 2, 150])
+def test_an_index_holds_no_stray_memory(site, passages):
+    site.write(queue="".join(f"# Part {n}\nRule {n} holds.\n" for n in range(passages - 1)))
+    site.refresh()
+    (lengths,) = site.link.glob("chroma/*/length.bin")
+    elements, places = lengths.with_name("data_level0.bin").read_bytes(), lengths.stat().st_size // 4
+    assert not any(lengths.read_bytes()) and not any(elements[len(elements) // places * passages :])
+    assert "purged monthly" in site.find("when is scratch purged?")

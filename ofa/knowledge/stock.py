@@ -1,0 +1,45 @@
+"""What all of a process's libraries share. It is quick to import, so the embedder loads while the rest does."""
+
+from __future__ import annotations
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+from ofa.config.cores import usable_cores
+from ofa.errors import KnowledgeError
+from ofa.knowledge.embedder import Embedder, embedder_name
+from ofa.knowledge.shelves import Shelf
+
+if TYPE_CHECKING:
+    from ofa.knowledge.store import Collection
+
+_QUERY_THREADS = 2
+
+
+class Stock:
+    def __init__(self, embedder: Path) -> None:
+        self.lock = threading.Lock()  # for every use of a collection
+        self._embedder_name = embedder_name(embedder)
+        self._loading = ThreadPoolExecutor(1).submit(Embedder, embedder, min(_QUERY_THREADS, usable_cores(os.environ)))
+        self._open: WeakValueDictionary[Path, Collection] = WeakValueDictionary()
+
+    @property
+    def embedder(self) -> Embedder:
+        return self._loading.result()
+
+    def collection(self, shelf: Shelf) -> Collection:
+        """It stays open for as long as a library holds it."""
+        from ofa.knowledge.store import Collection
+
+        try:
+            opened = self._open.get(shelf.folder) or Collection(shelf.folder, self._embedder_name)
+        except Exception as error:  # SQLite, NumPy and Chroma each report damage in their own way
+            raise KnowledgeError(
+                f"The index {shelf.folder} cannot be used: {error}. Make it again with `{shelf.rebuild}`."
+            ) from None
+        self._open[shelf.folder] = opened
+        return opened
