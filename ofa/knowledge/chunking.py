@@ -13,7 +13,6 @@ from ofa.knowledge.outline import Line, outline
 # Short passages let a small budget hold many places. Up to twice the target, a block stays whole.
 _PROSE_CHARS = 300
 _CODE_CHARS = 600
-MAX_CHARS = 2 * _CODE_CHARS
 _SHORT_CHARS = 120
 _LISTING = ("```", "~~~")
 _INTRODUCTION = re.compile(r".*:\**$|(!!!|\?\?\?)\+? ")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import unicodedata
 from pathlib import PurePosixPath
@@ -37,7 +38,11 @@ class Passage(NamedTuple):
     unfinished: bool = False  # the next passage completes it
 
     def searched_text(self, source: str) -> str:
-        """The nearest folder and the file's name often say which cluster or class a passage is about."""
-        path = PurePosixPath(source)
-        place = " ".join([*path.parts[1:-1][-2:], path.stem])
-        return f"{place}: {self.heading}\n{self.lead}\n{self.text}"
+        return f"{_place(source)}: {self.heading}\n{self.lead}\n{self.text}"
+
+
+@functools.lru_cache(maxsize=1)
+def _place(source: str) -> str:
+    """The nearest folders and the file's name often say which cluster or class a passage is about."""
+    path = PurePosixPath(source)
+    return " ".join([*path.parts[1:-1][-2:], path.stem])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 
 _MAX_WORDS = 46
 _MAX_DIGITS = 4  # more make a host name, a hash or a measurement
@@ -22,9 +21,10 @@ def gist(searched_text: str) -> str:
 
 
 def _words(text: str, repeats: int) -> list[str]:
-    seen, kept = Counter[str](), []
+    seen, kept = dict[str, int](), []
     for word in _WORD.findall(_ADDRESS.sub(" ", text)):
-        seen[word.lower()] += 1
-        if seen[word.lower()] <= repeats and (word.isalpha() or sum(map(str.isdigit, word)) <= _MAX_DIGITS):
+        lower = word.lower()
+        seen[lower] = count = seen.get(lower, 0) + 1
+        if count <= repeats and (word.isalpha() or sum(map(str.isdigit, word)) <= _MAX_DIGITS):
             kept.append(word)
     return kept

@@ -7,6 +7,8 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -61,20 +63,28 @@ class Indexer:
             files += bool(store.add(file, passages(file.parts)))
             if file.notes:
                 notes[file.name] = file.notes
-        keys = [self._vectors.key(gist(text)) for text in store.searched_texts()]
-        embedded = self._embed(keys, store.searched_texts())
+        keys, new = self._keyed(store.searched_texts())
         if keys:
+            # These need only the interpreter, which embedding and Chroma leave free.
+            meanwhile = ThreadPoolExecutor(1)
+            meanwhile.submit(import_module, "chromadb")
+            postings = meanwhile.submit(store.finish)
+            meanwhile.shutdown(wait=False)
+            self._embed(new)
             self._vectors.write(folder / VECTORS, keys)
             vectors = map_vectors(folder / VECTORS, self._embedder.dimensions)["vector"]
-            store.finish(vectors)
+            store.add_sample(vectors)
             write_dense(folder / "chroma", vectors, self._options.threads)
-        return Built(folder, files, len(keys), embedded, notes)
+            postings.result()
+        return Built(folder, files, len(keys), len(new), notes)
 
     def embed_share(self, index: int, count: int) -> int:
         """One job's part of the files, into a journal that the next `build` finds."""
         share = list(self._refresh.scan.files.values())[index::count]
-        texts = [each.searched_text(file.name) for file in self._files(share) for each in passages(file.parts)]
-        return self._embed([self._vectors.key(gist(text)) for text in texts], texts)
+        texts = (each.searched_text(file.name) for file in self._files(share) for each in passages(file.parts))
+        _, new = self._keyed(texts)
+        self._embed(new)
+        return len(new)
 
     def _files(self, wanted: Sequence[File]) -> Iterator[StoredFile]:
         stamps: Mapping[str, str] = self._stored.stamps() if self._stored else {}
@@ -98,16 +108,21 @@ class Indexer:
             return [], ["it has no text. If it holds pictures of text, save it as a PDF"]
         return ([], [SECRET]) if any(_PRIVATE_KEY.search(part.text) for part in parts) else (parts, notes)
 
-    def _embed(self, keys: Sequence[bytes], texts: Iterable[str]) -> int:
-        new = {key: number for number, key in enumerate(keys) if key not in self._vectors}
+    def _keyed(self, texts: Iterable[str]) -> tuple[list[bytes], dict[bytes, str]]:
+        """Each text's key, and what to embed for those that have no vector yet."""
+        keys, new = [], {}
+        for text in map(gist, texts):
+            keys.append(key := self._vectors.key(text))
+            if key not in self._vectors:
+                new[key] = text
+        return keys, new
+
+    def _embed(self, new: Mapping[bytes, str]) -> None:
         if len(new) > _WORTH_A_JOB and "SLURMD_NODENAME" not in os.environ:
             faster = "run this inside a job" if self._options.private else "use `ofa index --slurm 8`"
             tell(f"{len(new)} passages are new. To go faster, press Ctrl-C and {faster}: no work is lost.")
-        numbers = set(new.values())
-        wanted = (gist(text) for number, text in enumerate(texts) if number in numbers)
-        vectors = self._progress(self._embedder.passages(wanted, self._options.threads), len(new), "embedding")
-        self._vectors.add(zip((keys[number] for number in sorted(numbers)), vectors, strict=True))
-        return len(new)
+        vectors = self._progress(self._embedder.passages(new.values(), self._options.threads), len(new), "embedding")
+        self._vectors.add(zip(new, vectors, strict=True))
 
     def _progress[T](self, items: Iterable[T], count: int, doing: str, unit: str = "passages") -> Iterable[T]:
         return tqdm(items, f"{self._refresh.link.name}: {doing}", count, False, disable=None, unit=f" {unit}")

@@ -18,7 +18,7 @@ from ofa.errors import KnowledgeError
 from ofa.knowledge.dense import DenseIndex
 from ofa.knowledge.document import Part, Passage
 from ofa.knowledge.generations import read_manifest
-from ofa.knowledge.terms import postings, terms, words
+from ofa.knowledge.terms import postings, terms
 from ofa.knowledge.vectors import VECTORS, map_vectors
 
 _DATABASE, _LAYOUT, _SAMPLE = "passages.sqlite", "layout.npy", "sample.npy"
@@ -53,7 +53,7 @@ class StoredPassage(NamedTuple):
 class StoreWriter:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._database = sqlite3.connect(folder / _DATABASE)
+        self._database = sqlite3.connect(folder / _DATABASE, check_same_thread=False)
         self._database.executescript(_SCHEMA)
         self._layout = array("i")  # each passage's file, section and length
         self._files = self._sections = 0
@@ -76,11 +76,11 @@ class StoreWriter:
         for _, name, _, *fields in self._database.execute(f"SELECT {_PASSAGES} ORDER BY passages.number"):
             yield Passage(*fields).searched_text(name)
 
-    def finish(self, vectors: NDArray[np.float16]) -> None:
-        fitted = postings(map(terms, self.searched_texts()))
+    def finish(self) -> None:
+        counts = Counter[str]()
+        fitted = postings(terms(text, counts) for text in self.searched_texts())
         rows = ((term, numbers.tobytes(), weights.tobytes()) for term, numbers, weights in fitted)
         self._database.executemany("INSERT INTO postings VALUES (?,?,?)", rows)
-        counts = Counter(word for text in self.searched_texts() for word in words(text))
         spellings = defaultdict(list)
         for word, _ in counts.most_common():
             if word.isalpha():
@@ -90,6 +90,8 @@ class StoreWriter:
         self._database.commit()
         self._database.close()
         np.save(self._folder / _LAYOUT, np.frombuffer(self._layout, np.int32).reshape(-1, 3))
+
+    def add_sample(self, vectors: NDArray[np.float16]) -> None:
         np.save(self._folder / _SAMPLE, vectors[:: -(-len(vectors) // _SAMPLE_SIZE)])
 
 

@@ -7,7 +7,7 @@ import re
 import sys
 import unicodedata
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -46,8 +46,11 @@ def identifiers(text: str) -> list[str]:
     return [f"--{name}" if name.isalnum() else name for name in found]
 
 
-def terms(text: str) -> list[str]:
-    return [*stems(words(text)), *identifiers(text)]
+def terms(text: str, word_counts: Counter[str] | None = None) -> list[str]:
+    found = words(text)
+    if word_counts is not None:
+        word_counts.update(found)
+    return [*stems(found), *identifiers(text)]
 
 
 def postings(documents: Iterable[list[str]]) -> Iterator[Posting]:

@@ -16,7 +16,7 @@ from support.documents import docx, pdf, xlsx
 from ofa.config.collections import ALL_PAGES
 from ofa.errors import KnowledgeError
 from ofa.knowledge import readers
-from ofa.knowledge.chunking import MAX_CHARS, passages
+from ofa.knowledge.chunking import passages
 from ofa.knowledge.document import Part
 from ofa.knowledge.gist import gist
 from ofa.knowledge.pdf import PdfReader, is_garbled
@@ -209,7 +209,7 @@ TEXTS = st.lists(st.sampled_from([*PIECES, "word ", "x" * 700, "Long one. " * 40
 def test_passages_are_bounded_and_in_order(text, syntax):
     last = 1
     for passage in passages([Part(text, syntax)]):
-        assert passage.text.strip() and len(passage.text) <= MAX_CHARS
+        assert passage.text.strip() and len(passage.text) <= 1200
         assert last <= passage.first_line <= passage.last_line <= text.count("\n") + 1
         last = passage.last_line
 
