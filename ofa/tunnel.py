@@ -5,7 +5,7 @@ A frame with no data closes its stream.
 
 Slurm sends the lines on in small pieces, over TCP with Nagle's algorithm, so each piece after the first
 waits 40 ms for a delayed acknowledgement. Data in the other direction carries one at once. The far end
-therefore answers what it reads with a nudge, and while a reply is due the near end answers that too.
+therefore answers what it reads with a nudge, and so does the near end while a stream is open.
 """
 
 from __future__ import annotations
@@ -104,7 +104,8 @@ class Tunnel:
 
     def _arrivals(self) -> Iterator[bytes]:
         while data := cast("io.BufferedReader", self._incoming).read1(1 << 16):
-            if data.strip(_NUDGE_BACK) if self._dial else _NUDGE in data and self.busy:
+            # No nudge answers the near end's, and a closing frame is answered by another.
+            if data.strip(_NUDGE_BACK) if self._dial else self.busy and not data.endswith(b" \n"):
                 self._owes_nudge.set()
             yield data
 
