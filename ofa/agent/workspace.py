@@ -68,7 +68,8 @@ class Workspace:
                 os.close(folder)
 
     def shown(self, path: Path) -> str:
-        return str(path.relative_to(self.folder) if path.is_relative_to(self.folder) else path)
+        # As text, since Path.relative_to took half of a grep's time.
+        return "." if path == self.folder else str(path).removeprefix(os.path.join(self.folder, ""))
 
     def remove(self, path: Path) -> None:
         with _explained(path), _parent(path) as parent:

@@ -78,8 +78,8 @@ class Finder:
         def found() -> Iterator[str]:
             for name, entry in walk:
                 if entry.is_file(follow_symlinks=False) and matches(name):
-                    shown = self._workspace.shown(top / name)
-                    with contextlib.suppress(ToolError), self._workspace.open(top / name) as file:
+                    shown = self._workspace.shown(path := top / name)
+                    with contextlib.suppress(ToolError), self._workspace.open(path) as file:
                         if os.fstat(file.fileno()).st_size > _MAX_UNNAMED_FILE_BYTES:
                             large.append(shown)
                         else:
