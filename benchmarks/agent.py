@@ -27,9 +27,7 @@ def report(label, figure, note=""):
 
 def script(user, steps):
     """With a window that no conversation here fills."""
-    user.script_model(*steps, window=10**9)
-    (manifest,) = Path(user.environment["OLLAMA_MODELS"]).rglob("latest")
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "tokens": LARGE_WINDOW}))
+    user.script_model(*steps, window=10**9, tokens=LARGE_WINDOW)
     user.environment["OFA_NUM_CTX"] = LARGE_WINDOW
 
 

@@ -1,7 +1,4 @@
-"""False alarms on real files, and how many faults planted in them are caught.
-
-PYTHONPATH=.:tests build/dev/bin/python benchmarks/checks.py --cases DIR --job-docs DIR
-"""
+"""False alarms on real files, and how many faults planted in them are caught."""
 
 import argparse
 import collections
@@ -20,6 +17,7 @@ from support.site import deployed_user
 
 from ofa.agent.shell import Finished
 
+TUTORIALS = Path("/usr/share/doc/openfoam-examples/examples")
 # Name: the files, what to find in one, and what to put there.
 _FIELDS, _DICTIONARIES = r"0(\.orig)?/[^/]+", r"0(\.orig)?/[^/]+|system/(controlDict|fvS\w+|blockMeshDict)"
 _PATCH = r"(?m)^    (\w+)\n    \{\n        type +\w+;[^{}]*\}\n"
@@ -189,13 +187,15 @@ def jobs(docs):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=Path, help="a tree of tutorials for the installed OpenFOAM")
+    parser.add_argument("--cases", type=Path, default=TUTORIALS, help="tutorials for the installed OpenFOAM")
     parser.add_argument("--other-cases", type=Path, nargs="+", default=[], help="of other versions: nothing is run")
     parser.add_argument("--job-docs", type=Path, help="Markdown pages that hold job scripts")
     parser.add_argument("--faults", type=int, default=40, help="of each kind, in the cases")
     arguments = parser.parse_args()
+    if not arguments.cases.is_dir():
+        sys.exit(f"There is no {arguments.cases}. Install Debian's openfoam-examples, or name a folder with --cases.")
     with tempfile.TemporaryDirectory() as folder:
-        for tree in filter(None, [arguments.cases, *arguments.other_cases]):
+        for tree in (arguments.cases, *arguments.other_cases):
             print(f"\n{tree}")
             cases(tree, Path(folder), tree == arguments.cases, arguments.faults)
     if arguments.job_docs:

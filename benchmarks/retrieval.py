@@ -1,4 +1,4 @@
-"""ofa's retrieval beside the baseline. After `make image`: PYTHONPATH=. build/dev/bin/python THIS [COMMAND]."""
+"""ofa's retrieval beside the baseline."""
 
 import argparse
 import json
@@ -27,6 +27,7 @@ argparse calendar concurrent/futures/* configparser contextlib csv dataclasses d
 functools graphlib heapq json/* logging/* queue random shlex shutil statistics subprocess tarfile tempfile
 textwrap urllib/parse uuid
 """
+ALL_RUNS = ("baked", "quality", "unchanged", "scale --passages 11000", "scale", "scale --passages 300000 --alone")
 
 
 def load_questions(path):
@@ -116,8 +117,10 @@ def source_code(folder, count):
 
 def scale(arguments, work):
     """Vectors are stand-ins, scattered around real ones. Embedding is timed by `quality`."""
-    questions, corpus = load_questions(QUESTIONS / "python.jsonl") * 3, work / "code"
-    ofa, more = Ofa(work, corpus), work / "more"
+    work = work / str(arguments.passages)
+    questions = [question for path in sorted(QUESTIONS.glob("*.jsonl")) for question in load_questions(path)]
+    corpus, more = work / "code", work / "more"
+    ofa = Ofa(work, corpus)
     baselines = {"the same files": Baseline(work / "same", corpus), "as many chunks": Baseline(work / "many", more)}
     if not corpus.exists():
         texts, embedder = source_code(corpus, arguments.passages), Embedder(EMBEDDER)
@@ -156,7 +159,7 @@ def unchanged(arguments, work):
 def main(argv=()):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, help="keep the indices here, and use them again")
-    commands = parser.add_subparsers(help="default: each of them")
+    commands = parser.add_subparsers(help=f"default: {', '.join(ALL_RUNS)}")
 
     def command(function, summary):
         subparser = commands.add_parser(function.__name__, help=summary)
@@ -173,7 +176,7 @@ def main(argv=()):
     add("--alone", action="store_true", help="without the baseline")
     command(unchanged, "a refresh with nothing to do")("--files", type=int, default=10_000)
     asked = parser.parse_args(argv)
-    runs = [asked] if "function" in asked else [parser.parse_args([*argv, name]) for name in commands.choices]
+    runs = [asked] if "function" in asked else [parser.parse_args([*argv, *run.split()]) for run in ALL_RUNS]
     for arguments in runs:
         name = arguments.function.__name__
         print(f"Retrieval, {name}; {len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}", flush=True)
