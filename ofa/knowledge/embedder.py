@@ -24,6 +24,7 @@ def embedder_name(folder: Path) -> str:
 class Embedder:
     def __init__(self, folder: Path, threads_a_text: int = 1) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # on by default, and read when the library loads
+        import numpy  # noqa: F401 (onnxruntime starts it from the middle, which fails if another thread is at it)
         import onnxruntime
         from tokenizers import Tokenizer
 
