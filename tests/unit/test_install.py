@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ofa.config.site import Modules, Settings, overlaid
-from ofa.host.doctor import trials
+from ofa.host.doctor import runner
+from ofa.host.doctor.failure import Failed
+from ofa.host.doctor.trials import Trials
 from ofa.host.survey import Proposal, survey
 from ofa.host.wizard import filled_in
 from ofa.sandbox.context import Context
@@ -59,7 +61,7 @@ def test_the_cuda_module_follows_the_nodes_release(tmp_path, release, loaded):
 
 
 def test_doctor_gives_up_on_a_runtime_that_hangs(tmp_path, monkeypatch):
-    monkeypatch.setattr(trials, "START_SECONDS", 0.2)
+    monkeypatch.setattr(runner, "START_SECONDS", 0.2)
     environ = with_programs(tmp_path, apptainer="/bin/sleep 1000 & wait")
-    with pytest.raises(trials.Failed, match="squashfuse hangs"):
-        trials.Trials({**environ, "OFA_IMAGE": __file__}).fuse()
+    with pytest.raises(Failed, match="squashfuse hangs"):
+        Trials(runner.Runner({**environ, "OFA_IMAGE": __file__})).fuse()

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ofa.errors import OfaError, printable
-from ofa.host.doctor.trials import Failed, Trials
+from ofa.host.doctor.failure import Failed
+from ofa.host.doctor.runner import Runner
+from ofa.host.doctor.trials import Trials
 
 
 class Check(NamedTuple):
@@ -51,7 +53,8 @@ def doctor(arguments: argparse.Namespace) -> int:
 
 def _checks() -> Iterator[Check]:
     blocked_by: dict[str, str] = {}
-    with contextlib.closing(Trials(os.environ)) as trials:
+    with contextlib.closing(Runner(os.environ)) as runner:
+        trials = Trials(runner)
         for name, needed in _ORDER.items():
             if needed in blocked_by:
                 blocked_by[name] = blocked_by[needed]
