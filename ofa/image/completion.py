@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ofa import cli
+from ofa.config import flags
 
 _SCRIPT = """_ofa() {{
     local typed=${{COMP_WORDS[COMP_CWORD]}} words
@@ -21,17 +21,18 @@ complete -o default -F _ofa ofa
 
 
 def bash_completion() -> str:
-    commands = cli.listed_commands()
+    commands = flags.SUMMARIES
     return _SCRIPT.format(
         commands=" ".join(commands),
-        flags=_flags(cli.chat_parser()),
+        flags=_options(flags.chat_parser()),
         cases="\n".join(
-            f'    *:{name}) [[ $typed != -* ]] || words="{_flags(cli.command_parser(name))}" ;;' for name in commands
+            f'    *:{name}) [[ $typed != -* ]] || words="{_options(flags.command_parser(name))}" ;;'
+            for name in commands
         ),
-        approval_modes=" ".join(cli.APPROVAL_MODES),
+        approval_modes=" ".join(flags.APPROVAL_MODES),
     )
 
 
-def _flags(parser: argparse.ArgumentParser) -> str:
+def _options(parser: argparse.ArgumentParser) -> str:
     shown = [action for action in parser._actions if action.help != argparse.SUPPRESS]
     return " ".join(name for action in shown for name in action.option_strings)

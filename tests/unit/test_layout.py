@@ -18,7 +18,7 @@ _BELOW_THE_AGENT = {"model", "knowledge", "checks", "config"}
 MAY_IMPORT = {
     **TRUSTED,
     **{name: {"config"} for name in ("model", "knowledge", "checks")},
-    "agent": {"cli", *_BELOW_THE_AGENT},  # cli has the default search budget
+    "agent": _BELOW_THE_AGENT,
     **{name: {"agent", *_BELOW_THE_AGENT} for name in ("ui", "serve")},
     "image": {"cli", "ui", "serve", "agent", "sandbox", *_BELOW_THE_AGENT},
 }

@@ -8,8 +8,9 @@ from support.project import Project
 
 from ofa.agent.saving import save_files
 from ofa.agent.tools.base import ToolError
-from ofa.cli import MODES, parse
+from ofa.cli import parse
 from ofa.config.collections import load_collections
+from ofa.config.flags import MODES
 from ofa.config.modes import load_mode, mode_files
 from ofa.errors import ConfigError
 from ofa.knowledge.packing import _within_shares

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from ofa.cli import MODES
 from ofa.config.cores import polite_cores, usable_cores
+from ofa.config.flags import MODES
 from ofa.config.modes import layered_text, load_mode
 from ofa.config.paths import Paths, within
 from ofa.errors import ConfigError

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool
-from ofa.cli import DEFAULT_BUDGET
+from ofa.config.flags import DEFAULT_BUDGET
 
 if TYPE_CHECKING:
     from ofa.knowledge.search import Library
