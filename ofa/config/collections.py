@@ -24,13 +24,20 @@ _SOURCE_KEYS = {
 
 
 class Source(NamedTuple):
-    path: Path  # of a git source: its checkout
+    path: Path  # of a git source: in its checkout
     extensions: tuple[str, ...] = ()  # lower case, with the dot; "" is no extension; none at all is any
     url: str = ""
     keep_missing: bool = False
     page_ranges: Mapping[str, tuple[int, int]] = {}
     git: str = ""
     rev: str = ""
+    checkout: Path = Path()
+
+    def __str__(self) -> str:
+        if not self.git:
+            return str(self.path)
+        inside = "" if self.path == self.checkout else f"{self.path.relative_to(self.checkout)} in "
+        return f"{inside}{self.git} at {self.rev}"
 
 
 class Collections(NamedTuple):
@@ -77,23 +84,26 @@ def file_with(names: Sequence[str] | None, own: Path, shipped: Path) -> Path:
 
 def _source(table: object, origin: Path, label: str, checkouts: Path) -> Source:
     entries = checked(table, _SOURCE_KEYS, origin, label)
-    git, rev = entries.get("git", ""), entries.get("rev", "")
-    if bool(git) == bool(entries.get("path")):
+    git, rev, path = (entries.get(key, "") for key in ("git", "rev", "path"))
+    if not git and not path:
         raise ConfigError(f"{origin}: each of {label} needs either path or git.")
+    if git and (os.path.isabs(path) or ".." in Path(path).parts):
+        raise ConfigError(f'{origin}: in {label}, a path beside git is one inside the repository, such as "docs".')
     if bool(git) != bool(rev):
         raise ConfigError(f"{origin}: in {label}, git and rev (a branch, a tag or a commit) go together.")
     if entries.get("type", "code") not in ("code", "pdf"):
         raise ConfigError(f"{origin}: {label}.type must be 'code' or 'pdf', not {entries['type']!r}.")
-    if "\0" in git + rev + entries.get("path", ""):
+    if "\0" in git + rev + path:
         raise ConfigError(f"{origin}: {label} holds a null character. Remove it.")
-    place = os.path.abspath(origin.parent / os.path.expanduser(git or entries["path"]))
+    place = os.path.abspath(origin.parent / os.path.expanduser(git or path))
+    checkout = Path()
     if git:
         git = git if ":" in git else place
         repository = re.sub(r"[^\w-]", "_", re.split("[/:]", git.rstrip("/"))[-1].removesuffix(".git"))
-        place = checkouts / hashlib.sha256(f"{git} {rev}".encode()).hexdigest()[:16] / (repository or "git")
+        checkout = checkouts / hashlib.sha256(f"{git} {rev}".encode()).hexdigest()[:16] / (repository or "git")
     extensions = entries.get("extensions", ("pdf",) if entries.get("type") == "pdf" else ())
     return Source(
-        path=Path(place),
+        path=checkout / path if git else Path(place),
         extensions=tuple(extension and "." + extension.lower().lstrip("*.") for extension in extensions),
         url=entries.get("url", ""),
         keep_missing=entries.get("keep_missing", False),
@@ -103,6 +113,7 @@ def _source(table: object, origin: Path, label: str, checkouts: Path) -> Source:
         },
         git=git,
         rev=rev,
+        checkout=checkout,
     )
 
 

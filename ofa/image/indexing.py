@@ -75,7 +75,7 @@ def _list(collections: Collections, paths: Paths) -> int:
             state = summary(site[name]) if name in site else f"{summary(baked[name])}, in the image"
         lines = [f"{name}: {state}", *filter(None, [collections.descriptions.get(name)])]
         for source in collections.sources.get(name, ()):
-            lines.append(f"{source.git} at {source.rev}" if source.git else str(source.path))
+            lines.append(str(source))
         print(printable("\n    ".join(lines)))
     return 0
 

@@ -1,9 +1,12 @@
+import os
+import subprocess
 import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ofa.config.checkouts import fetch_git_sources
 from ofa.config.collections import Source, _page_range, load_collections
 from ofa.errors import ConfigError
 from ofa.knowledge.scan import SECRET, Scan
@@ -45,6 +48,8 @@ def test_a_page_range_is_sound_or_refused(written):
     [
         ("", "either path or git"),
         ('git = "x"', "git and rev"),
+        ('git = "x"\nrev = "main"\npath = "../y"', "inside the repository"),
+        ('git = "x"\nrev = "main"\npath = "/y"', "inside the repository"),
         ('path = "."\ntype = "word"', "'code' or 'pdf'"),
         ('path = "."\nextension = []', "Did you mean extensions"),
         ('path = "."\npage_ranges = {a.pdf = 3}', "in quotes"),
@@ -81,3 +86,20 @@ def test_a_private_scan_leaves_out_secrets_ignored_files_and_ways_out(tmp_path):
     assert found.left_out[SECRET] == ["p/.env", "p/harmless", "p/id_rsa"]
     assert found.left_out[".gitignore lists it"] == ["p/a.log", "p/out"]
     assert found.left_out["it is a link that leads out of the folder"] == ["p/away"]
+
+
+def test_a_git_source_can_be_one_folder_of_its_repository(tmp_path, capsys):
+    write(tmp_path, "guide/docs/jobs.md", "guide/README.md", "mine/notes.md")
+    (tmp_path / "guide/away").symlink_to(tmp_path / "mine")
+    commit = "git init -qb main && git add . && git -c user.name=a -c user.email=a@example.org commit -qm x"
+    subprocess.run(commit, shell=True, cwd=tmp_path / "guide", check=True)
+
+    def files(path):
+        fetched = source(tmp_path, f'git = "guide"\nrev = "main"\npath = "{path}"')
+        fetch_git_sources([fetched], os.environ)
+        return list(Scan([fetched]).files)
+
+    assert files("docs") == ["docs/jobs.md"]
+    assert files("doc") == [] and "There is no doc in" in capsys.readouterr().err
+    with pytest.raises(ConfigError, match="leads out of the repository"):
+        files("away")
