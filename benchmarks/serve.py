@@ -16,7 +16,7 @@ from support.bare_ollama import REAL, BareOllama
 from support.serving import Server, pid_of
 from support.site import DEMO_MODEL, SOURCE, Site, User
 
-from ofa.agent.prompt import system_prompt
+from ofa.agent.prompt import served_prompt
 from ofa.config.models import model_parameters
 from ofa.config.modes import load_mode
 from ofa.config.site import Settings
@@ -58,7 +58,7 @@ def through_ofa(server, messages, tokens):
 
 
 def directly(ollama, messages, tokens, threads):
-    persona = Persona(system_prompt(load_mode("code", [SOURCE]), [SOURCE], Settings(), {}, False), str, None)
+    persona = Persona(served_prompt(load_mode("code", [SOURCE]), [SOURCE], Settings()), str, None)
     (prompt,) = persona.prompts([Message(**message) for message in messages], WINDOW)
     options = {"temperature": 0, "num_predict": tokens, "num_ctx": WINDOW, "num_thread": threads}
     body = {

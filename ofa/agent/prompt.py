@@ -9,11 +9,15 @@ from ofa.config.modes import Mode, layered_text
 from ofa.config.site import Settings
 
 
+def served_prompt(mode: Mode, layers: Sequence[Path], settings: Settings) -> str:
+    """For a client of the server, which has none of ofa's tools, folders or checks."""
+    return "\n\n".join([layered_text("prompts/common.md", layers), mode.prompt, *_about_the_site(settings)])
+
+
 def system_prompt(
     mode: Mode, layers: Sequence[Path], settings: Settings, folders: Mapping[Path, bool], has_workbench: bool
 ) -> str:
-    site = settings.site
-    facts = [f"The cluster is {site.long_name or site.name}. {site.description}".strip()] if site.name else []
+    facts = _about_the_site(settings)
     bound = ", ".join(f"{path}{'' if writable else ' (read-only)'}" for path, writable in folders.items())
     facts.append(f"Your folders: {bound or 'none'}.")
     if not has_workbench:
@@ -25,4 +29,12 @@ def system_prompt(
     elif has_workbench:
         facts.append("You have bash, git, make, gcc, g++, gfortran and Python, but no `module` command and no MPI.")
     sandbox = [layered_text("AGENTS.md", layers)] if has_workbench else []
-    return "\n\n".join([layered_text("prompts/common.md", layers), mode.prompt, *sandbox, "\n".join(facts)])
+    rules = "\n".join(layered_text(f"prompts/{name}.md", layers) for name in ("common", "tools"))
+    return "\n\n".join([rules, mode.prompt, *sandbox, "\n".join(facts)])
+
+
+def _about_the_site(settings: Settings) -> list[str]:
+    site = settings.site
+    name = site.long_name or site.name
+    sentences = [name and f"The cluster is {name}.", site.org and f"It is run by {site.org}.", site.description]
+    return [" ".join(filter(None, sentences))] if any(sentences) else []

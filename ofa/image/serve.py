@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ofa.agent.memory import remembered
-from ofa.agent.prompt import system_prompt
+from ofa.agent.prompt import served_prompt
 from ofa.config.listening import Door, Serve, serve_api, serve_mcp
 from ofa.config.models import DEMO_MODEL, DEMO_WARNING
 from ofa.config.modes import load_mode
@@ -150,7 +150,7 @@ def _personas(paths: Paths, settings: Settings, memory: Callable[[], str], retri
     for name in sorted({path.stem for layer in layers for path in (layer / "prompts/modes").glob("*.toml")}):
         mode = load_mode(name, layers)
         library = libraries(mode.collections) if retrieve and mode.collections else None
-        personas[f"ofa-{name}"] = Persona(system_prompt(mode, layers, settings, {}, False), memory, library)
+        personas[f"ofa-{name}"] = Persona(served_prompt(mode, layers, settings), memory, library)
     return personas
 
 

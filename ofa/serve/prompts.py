@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from ofa.knowledge.search import Library
 
 _CLIENTS_TOOLS = (
-    "You are reached through another program. If it gives you tools, use them: "
-    "they replace what is said above about folders and commands."
+    "You are reached through another program. If it gives you tools, use them; "
+    "otherwise give the user the commands to run."
 )
 _CHARS_A_TOKEN = 3.5
 _PROMPTS_SHARE = 0.85  # of the window; the rest is the reply's
