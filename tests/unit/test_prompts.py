@@ -22,3 +22,8 @@ def test_a_client_of_the_server_is_not_told_of_the_chats_tools():
 def test_each_fact_about_the_site_is_told_without_the_others():
     for key in ("name", "long_name", "org", "description"):
         assert "Tundra" in system_prompt(MODE, LAYERS, Settings(Site(**{key: "Tundra"})), {}, True)
+
+
+def test_the_model_is_told_of_every_read_only_name():
+    prompt = system_prompt(MODE, LAYERS, Settings(), {}, True)
+    assert [name for name in AUTORUN_NAMES if f"`{name}`" not in prompt] == []
