@@ -34,6 +34,7 @@ _HANDLERS = {
     "install": ("host.install:install", None),
     "unpack": (None, "image.unpack:unpack"),
 }
+_FLAGS_LIKE_COMMANDS = ("help", "version", "serve", "resume")
 
 
 def _is_about_private_data(arguments: argparse.Namespace) -> bool:
@@ -54,11 +55,25 @@ def _is_about_serving(arguments: argparse.Namespace) -> bool:
     return bool(arguments.serve) and not arguments.list_models
 
 
+def _refuse_mistyped_command(word: str) -> None:
+    """As a question, it would wait for a GPU."""
+    from difflib import get_close_matches
+
+    meanings = {**{name: name for name in SUMMARIES}, **{name: f"--{name}" for name in _FLAGS_LIKE_COMMANDS}}
+    alike = [name for name in meanings if abs(len(name) - len(word)) <= 1]
+    if nearest := get_close_matches(word, alike, n=1, cutoff=0.8):
+        raise ConfigError(
+            f"There is no command {word}. Did you mean `ofa {meanings[nearest[0]]}`? To ask it, type `ofa -- {word}`."
+        )
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     if argv and argv[0] in SUMMARIES:
         command, arguments = argv[0], command_parser(argv[0]).parse_args(argv[1:])
     else:
         arguments = chat_parser().parse_args(argv)
+        if argv and arguments.question == [argv[0]]:
+            _refuse_mistyped_command(argv[0])
         command = (
             "private" if _is_about_private_data(arguments) else "serve" if _is_about_serving(arguments) else "chat"
         )
