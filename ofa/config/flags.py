@@ -22,7 +22,7 @@ SUMMARIES = {
     "mcp": "serve the documentation to other agents",
     "status": "show the model's allocation and the server",
     "stop": "end the server and release the model's allocation now",
-    "models": "get a model",
+    "models": "get a model, or list them",
     "eval": "score a model on real tasks, or retrieval on questions",
     "doctor": "try each part of this deployment",
     "build": "build the image",
@@ -160,6 +160,7 @@ def command_parser(command: str) -> _Parser:
         actions = parser.add_subparsers(dest="action", required=True)
         pull = actions.add_parser("pull", help="get a named model")
         pull.add_argument("name", help="an Ollama name, hf:ORG/REPO, a GGUF file or a safetensors folder")
+        actions.add_parser("list", help="list the installed ones, best first")
         setup = actions.add_parser("setup", help="get one that suits the hardware, unless one is installed")
         setup.add_argument("--memory-gb", type=_positive, help="the memory to fit (default: detected)")
     elif command == "build":

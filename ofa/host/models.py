@@ -6,7 +6,8 @@ import argparse
 import os
 from pathlib import Path
 
-from ofa.config.models import ModelName, installed_models
+from ofa.config.models import ModelName, installed_models, list_models
+from ofa.errors import tell
 from ofa.host.agent_container import run_agent, writable_mount
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
@@ -14,13 +15,14 @@ from ofa.sandbox.mounts import Mount
 
 def models(arguments: argparse.Namespace) -> int:
     context = Context(os.environ)
+    if arguments.action == "list":
+        return list_models(context.paths.models)
     argv, mounts = list(arguments.argv), []
     if arguments.action == "setup":
         from ofa.host.hardware import model_memory_gb
 
-        default = context.settings.model.default
-        installed = installed_models(context.paths.models)
-        if context.settings.model.endpoint or (str(ModelName.parse(default)) in installed if default else installed):
+        if reason := _needs_none(context):
+            tell(reason)
             return 0
         argv.append(f"--memory-gb={arguments.memory_gb or model_memory_gb(context)}")
     elif os.path.exists(arguments.name):
@@ -29,3 +31,13 @@ def models(arguments: argparse.Namespace) -> int:
         files = [path for path in given.iterdir() if path.is_file()] if given.is_dir() else [given]
         argv, mounts = ["models", "pull", str(given)], [Mount(path.resolve(), path) for path in files]
     return run_agent(context, argv, [*mounts, writable_mount(context.paths.models, "OLLAMA_MODELS")])
+
+
+def _needs_none(context: Context) -> str:
+    settings = context.settings.model
+    if settings.endpoint:
+        return f"No model is needed here, since {settings.endpoint} serves it."
+    installed = installed_models(context.paths.models)
+    if settings.default:
+        installed = [name for name in installed if name == str(ModelName.parse(settings.default))]
+    return f"{installed[0]} is installed. `ofa models pull NAME` gets another." if installed else ""

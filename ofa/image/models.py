@@ -13,7 +13,7 @@ from pathlib import Path
 
 import httpx
 
-from ofa.config.models import DEMO_MODEL, DEMO_SOURCE, REGISTRY, ModelName
+from ofa.config.models import DEMO_MODEL, DEMO_SOURCE, REGISTRY, ModelName, list_models
 from ofa.config.paths import Paths
 from ofa.config.site import load_settings
 from ofa.errors import ModelError, tell
@@ -25,6 +25,8 @@ _ASK_ABOVE_BYTES = 1 << 30
 
 def models(arguments: argparse.Namespace) -> int:
     paths = Paths.find(os.environ)
+    if arguments.action == "list":
+        return list_models(paths.models)
     os.umask(0o022)  # the weights are shared
     paths.models.mkdir(parents=True, exist_ok=True)
     with download.web_client() as client:
@@ -66,7 +68,12 @@ def pull(client: httpx.Client, wanted: str, weights: Path, ask: bool) -> int:
             tell(f"The download is kept in {folder}.")
         return status
     name = ModelName.parse(wanted)
-    files, manifest = download.registry_files(client, name, weights)
+    try:
+        files, manifest = download.registry_files(client, name, weights)
+    except UnavailableError as error:
+        if re.fullmatch(r"[\w-]+/[\w.-]+", wanted):
+            raise UnavailableError(f"{error} If it is on Hugging Face, write hf:{wanted}.") from None
+        raise
     _fetch(client, wanted, files, weights, ask)
     target = name.manifest(weights)
     target.parent.mkdir(parents=True, exist_ok=True)

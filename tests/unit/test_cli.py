@@ -2,7 +2,7 @@
 
 import pytest
 
-from ofa.cli import parse
+from ofa.cli import parse, run
 from ofa.errors import ConfigError
 
 
@@ -19,3 +19,12 @@ def test_a_mistyped_command_is_not_sent_to_the_model(typed, meant):
 def test_a_short_question_is_still_one(typed):
     arguments = parse(typed.split())
     assert arguments.command == "chat" and arguments.question[-1] == typed.split()[-1]
+
+
+def test_models_says_what_is_installed(tmp_path, monkeypatch, capsys):
+    manifest = tmp_path / "models/manifests/registry.ollama.ai/library/phi4/14b"
+    manifest.parent.mkdir(parents=True)
+    manifest.write_text("{}")
+    monkeypatch.setattr("os.environ", {"HOME": str(tmp_path / "home"), "OFA_ROOT": str(tmp_path), "PATH": ""})
+    assert run(["models", "list"]) == 0 and capsys.readouterr().out == "phi4:14b\n"
+    assert run(["models", "setup"]) == 0 and "phi4:14b is installed" in capsys.readouterr().err

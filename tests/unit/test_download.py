@@ -198,3 +198,8 @@ def test_a_bad_name_gets_advice(server, client, tmp_path, wanted, advice):
     offer_on_hub(server, "org/quantised", {"q4.gguf": b"x"})
     with pytest.raises(ModelError, match=advice):
         models.pull(client, wanted, tmp_path, ask=False)
+
+
+def test_a_hub_name_without_its_prefix_is_pointed_out(server, client, tmp_path):
+    with pytest.raises(ModelError, match="write hf:org/m"):
+        models.pull(client, "org/m", tmp_path, ask=False)
