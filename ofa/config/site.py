@@ -155,6 +155,8 @@ def _problem(key: str, value: Any) -> str | None:
         return f"is not valid. Use {' or '.join(map(repr, _CHOICES[key]))}"
     if key in _TIMES and walltime.minutes(value) is None:
         return f"is not a time. Use {walltime.FORMS}"
+    if key == "scheduler.mem" and not re.fullmatch(r"(?i)(\d+([KMGTP]i?B?)?)?", value.strip()):
+        return 'is not a size. Use a whole number and a unit, such as "80G"'
     if key in _ABSOLUTE_PATHS and not all(map(os.path.isabs, value)):
         return "has a relative path. Start each with /"
     if key == "scheduler.plugin_options" and not all(re.fullmatch(r"--\w[\w-]*=?", name) for name in value):

@@ -27,6 +27,9 @@ def install(arguments: argparse.Namespace) -> int:
     image = arguments.image.resolve() if arguments.image else context.image()
     if not image.is_file():
         raise ConfigError(f"There is no image at {image}. Name one with --image.")
+    nearest = next(folder for folder in (prefix, *prefix.parents) if os.path.exists(folder))
+    if not os.access(nearest, os.W_OK):  # found now, or the wizard's answers would be lost
+        raise ConfigError(f"You cannot write to {nearest}. Have {prefix} made for you, or choose another prefix.")
     site_file = prefix / "site.toml"
     proposals = [] if site_file.exists() else survey(context)
     if proposals and not arguments.non_interactive and sys.stdin.isatty():

@@ -6,7 +6,7 @@ import os
 import re
 import socket
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ class Proposal(NamedTuple):
     key: str  # TABLE.NAME
     value: str | int | list[str]
     question: str
+    choices: Collection[str] = ()  # none: any
 
 
 class _Nodes(NamedTuple):
@@ -74,7 +75,8 @@ def _from_slurm(slurm: Slurm) -> Iterator[Proposal]:
         # A debug partition is often quicker, but allows a user one job, which the model would use up.
         wanted = walltime.minutes(Scheduler().walltime) or 0
         best = max(with_gpus, key=lambda kind: (kind.minutes >= wanted, "debug" not in kind.partition, kind.number))
-        yield Proposal("scheduler.partition", best.partition, "The model's partition")
+        partitions = {line.split("|")[1].rstrip("*") for line in listing.splitlines() if "|" in line}
+        yield Proposal("scheduler.partition", best.partition, "The model's partition", partitions)
         yield Proposal("scheduler.mem", f"{best.megabytes // best.gpus}M", "Its memory (one GPU's share of a node)")
         if 0 < best.minutes < wanted:
             yield Proposal("scheduler.walltime", best.time_limit, "Its time limit")

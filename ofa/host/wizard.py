@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from ofa.config.site import Settings, overlaid
-from ofa.errors import ConfigError, printable, tell
+from ofa.errors import ConfigError, did_you_mean, printable, tell
 from ofa.host.survey import Proposal
 
 
@@ -34,6 +34,8 @@ def _ask(proposal: Proposal) -> Proposal | None:
             elif isinstance(proposal.value, int) and typed.isdecimal():
                 value = int(typed)
             overlaid(Settings(), {table: {name: value}}, "That will not do")
+            for unknown in set(typed.split(",")).difference(proposal.choices) if proposal.choices else ():
+                raise ConfigError(f"Slurm lists no {name} {unknown}. {did_you_mean(unknown, proposal.choices)}")
             return proposal._replace(value=value)
         except (ConfigError, ValueError) as error:
             tell(str(error))

@@ -1,3 +1,4 @@
+import io
 import tomllib
 from pathlib import Path
 
@@ -5,12 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ofa.cli import run
 from ofa.config.site import Modules, Settings, overlaid
+from ofa.errors import ConfigError
 from ofa.host.doctor import runner
 from ofa.host.doctor.failure import Failed
 from ofa.host.doctor.trials import Trials
 from ofa.host.survey import Proposal, survey
-from ofa.host.wizard import filled_in
+from ofa.host.wizard import confirmed, filled_in
 from ofa.sandbox.context import Context
 from ofa.sandbox.modules import modules_for_release
 
@@ -65,3 +68,19 @@ def test_doctor_gives_up_on_a_runtime_that_hangs(tmp_path, monkeypatch):
     environ = with_programs(tmp_path, apptainer="/bin/sleep 1000 & wait")
     with pytest.raises(Failed, match="squashfuse hangs"):
         Trials(runner.Runner({**environ, "OFA_IMAGE": __file__})).fuse()
+
+
+def test_the_wizard_asks_again_for_what_slurm_would_refuse(tmp_path, monkeypatch, capsys):
+    listing = "echo 'up|gpu|4|gpu:4|360000|1:00:00'; echo 'down|new|4|gpu:4|360000|1:00:00'"
+    environ = with_programs(tmp_path, salloc="", scontrol="echo 'ClusterName = big'", sinfo=listing)
+    asked = [each for each in survey(Context(environ, Path("/"))) if each.key.endswith(("partition", "mem"))]
+    monkeypatch.setattr("sys.stdin", io.StringIO("gpuu\ngpu,new\n80 GB\n80gb\n"))
+    assert [each.value for each in confirmed(asked)] == ["gpu,new", "80gb"]
+    said = capsys.readouterr().err
+    assert "no partition gpuu. Did you mean gpu?" in said and 'such as "80G"' in said
+
+
+def test_a_prefix_that_cannot_be_written_is_found_before_any_question(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.access", lambda path, mode: Path(path) != tmp_path)  # root can write anywhere
+    with pytest.raises(ConfigError, match=f"cannot write to {tmp_path}"):
+        run(["install", str(tmp_path / "apps/ofa"), "--image", __file__])
