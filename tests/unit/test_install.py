@@ -84,3 +84,15 @@ def test_a_prefix_that_cannot_be_written_is_found_before_any_question(tmp_path, 
     monkeypatch.setattr("os.access", lambda path, mode: Path(path) != tmp_path)  # root can write anywhere
     with pytest.raises(ConfigError, match=f"cannot write to {tmp_path}"):
         run(["install", str(tmp_path / "apps/ofa"), "--image", __file__])
+
+
+def test_doctor_keeps_a_fix_together_with_its_alternative():
+    failure = Failed.from_message("ofa: Slurm refused it. Set OFA_PARTITION. Or use --local.")
+    assert failure.args == ("Slurm refused it.", "Set OFA_PARTITION. Or use --local.")
+
+
+def test_doctor_shows_one_fault_as_one_failure(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("os.environ", {"HOME": str(tmp_path), "PATH": "", "OFA_WALLTIME": "soon"})
+    assert run(["doctor"]) == 1
+    report = capsys.readouterr().out
+    assert report.count("FAIL") == 1 and "-     gpu        Not tried. Mend settings first." in report

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 
 class Failed(Exception):
     """Its arguments are what happened, and the fix."""
@@ -9,5 +11,7 @@ class Failed(Exception):
     @classmethod
     def from_message(cls, message: str) -> Failed:
         """ofa's own errors end with their fix."""
-        cause, stop, fix = message.strip().removeprefix("ofa: ").rpartition(". ")
-        return cls(f"{cause}.", fix) if stop else cls(fix, "Mend what this names, and run `ofa doctor` again.")
+        message = message.strip().removeprefix("ofa: ")
+        if parts := re.fullmatch(r"(.*\.) (?!Or )(.*)", message, re.DOTALL):
+            return cls(*parts.groups())
+        return cls(message, "Mend what this names, and run `ofa doctor` again.")

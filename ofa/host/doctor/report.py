@@ -22,6 +22,7 @@ class Check(NamedTuple):
     fix: str = ""
 
 
+_NOT_TRIED = "Not tried."
 # Each trial, and the one that must have passed for it to mean anything.
 _ORDER = {
     "settings": "",
@@ -43,12 +44,18 @@ def doctor(arguments: argparse.Namespace) -> int:
     for check in _checks():
         checks.append(check)
         if not arguments.json:
-            fix = f"\n{'':17}Fix: {check.fix}" if check.fix else ""
-            print(printable(f"{'ok' if check.ok else 'FAIL':5} {check.name:10} {check.detail}{fix}"), flush=True)
+            print(printable(_as_text(check)), flush=True)
     ok = all(check.ok for check in checks)
     if arguments.json:
         print(json.dumps({"ok": ok, "checks": [check._asdict() for check in checks]}))
     return 0 if ok else 1
+
+
+def _as_text(check: Check) -> str:
+    if check.detail == _NOT_TRIED:  # in one line, so that the real failure stands out
+        return f"{'-':5} {check.name:10} {check.detail} {check.fix}"
+    fix = f"\n{'':17}Fix: {check.fix}" if check.fix else ""
+    return f"{'ok' if check.ok else 'FAIL':5} {check.name:10} {check.detail}{fix}"
 
 
 def _checks() -> Iterator[Check]:
@@ -58,7 +65,7 @@ def _checks() -> Iterator[Check]:
         for name, needed in _ORDER.items():
             if needed in blocked_by:
                 blocked_by[name] = blocked_by[needed]
-                yield Check(name, False, "Not tried.", f"Mend {blocked_by[name]} first.")
+                yield Check(name, False, _NOT_TRIED, f"Mend {blocked_by[name]} first.")
                 continue
             try:
                 yield Check(name, True, getattr(trials, name)())
