@@ -22,9 +22,11 @@ _CAUSES = {
     r"configuration disallows.*sandbox": (
         'sandbox.software = "host" needs `allow container dir = yes` in apptainer.conf. Ask the administrator.'
     ),
+    r"image format|open image|read the squashfs image": (
+        "The image is damaged or unreadable. Copy it again, or run `make image`."
+    ),
     r"fuse": "Apptainer needs squashfuse, and /dev/fuse at mode 666. Ask the administrator to check both.",
     r"unknown user|user.*information": "This node does not know you. Ask the administrator to check NSS.",
-    r"image format|open image": "The image is damaged or unreadable. Copy it again, or run `make image`.",
 }
 
 

@@ -14,6 +14,7 @@ from ofa.host.doctor.failure import Failed
 from ofa.host.doctor.trials import Trials
 from ofa.host.survey import Proposal, survey
 from ofa.host.wizard import confirmed, filled_in
+from ofa.sandbox.apptainer import explain_failure
 from ofa.sandbox.context import Context
 from ofa.sandbox.modules import modules_for_release
 
@@ -96,3 +97,8 @@ def test_doctor_shows_one_fault_as_one_failure(tmp_path, monkeypatch, capsys):
     assert run(["doctor"]) == 1
     report = capsys.readouterr().out
     assert report.count("FAIL") == 1 and "-     gpu        Not tried. Mend settings first." in report
+
+
+def test_an_image_that_was_copied_in_part_is_not_blamed_on_fuse():
+    said = "FATAL: squashfuse_ll exited: Something went wrong trying to read the squashfs image."
+    assert "Copy it again" in explain_failure(said)
