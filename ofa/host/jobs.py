@@ -10,20 +10,28 @@ import select
 import socket
 import time
 
-from ofa.errors import OfaError, printable
+from ofa.errors import OfaError, SlurmError, printable
 from ofa.sandbox.context import Context
+from ofa.slurm.programs import Slurm
 from ofa.slurm.report import Reporter, headline, listing_as_text, story_as_text
 from ofa.slurm.waiting import wait_for_job
 from ofa.wire import Channel, in_background
 
 
 def jobs(arguments: argparse.Namespace) -> int:
-    reporter = Reporter(Context(os.environ), for_person=True)
+    context = Context(os.environ)
+    _need_slurm(context)
+    reporter = Reporter(context, for_person=True)
     if arguments.json:
         print(json.dumps(reporter.story(arguments.id) if arguments.id else reporter.listing()))
     else:
         print(printable(_as_text(reporter, arguments.id)))
     return 0
+
+
+def _need_slurm(context: Context) -> None:
+    if not Slurm(context).is_configured():
+        raise SlurmError("This machine has no Slurm cluster, so there are no jobs. Use a cluster's login node.")
 
 
 def _as_text(reporter: Reporter, job_id: str | None) -> str:
@@ -47,6 +55,7 @@ class ChatJobs:
                 return bool(hung_up.poll(pause * 1000)) or time.monotonic() > deadline
 
             try:
+                _need_slurm(self._context)
                 if (job_id := request.get("id")) and request.get("wait_seconds"):
                     wait_for_job(self._context, self._reporter.ledger, job_id.partition("_")[0], give_up)
                 agent.send(text=_as_text(self._reporter, job_id))

@@ -3,7 +3,7 @@
 import pytest
 
 from ofa.cli import parse, run
-from ofa.errors import ConfigError
+from ofa.errors import ConfigError, SlurmError
 
 
 @pytest.mark.parametrize(
@@ -28,3 +28,9 @@ def test_models_says_what_is_installed(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("os.environ", {"HOME": str(tmp_path / "home"), "OFA_ROOT": str(tmp_path), "PATH": ""})
     assert run(["models", "list"]) == 0 and capsys.readouterr().out == "phi4:14b\n"
     assert run(["models", "setup"]) == 0 and "phi4:14b is installed" in capsys.readouterr().err
+
+
+def test_jobs_says_so_where_there_is_no_cluster(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.environ", {"HOME": str(tmp_path / "home"), "PATH": str(tmp_path)})
+    with pytest.raises(SlurmError, match="no Slurm cluster"):
+        run(["jobs"])
