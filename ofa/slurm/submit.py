@@ -30,12 +30,12 @@ def sbatch(desk: Desk, caller: Caller, grammar: Grammar, given: Options, operand
     for stream in ("input", "output", "error"):
         files[stream] = os.devnull if files[stream] == "none" else files[stream]
     request = desk.new_request(caller, files, operands or [name])
-    if "test-only" in options:
-        return desk.relay(caller, "sbatch", grammar.command_line(options), b"#!/bin/sh\n")
     notes = hints(desk.context, script)
     if "mail-user" in options:
         notes.append("--mail-user is left out, since it could send text off the cluster. Mail goes to your account.")
     caller.write(stderr="".join(f"sbatch: ofa: {note}\n" for note in notes))
+    if "test-only" in options:
+        return desk.relay(caller, "sbatch", grammar.command_line(options), b"#!/bin/sh\n")
     shown = script if len(operands) < 2 else f"# arguments: {shlex.join(operands[1:])}\n{script}"
     request = request._replace(may_have_network=desk.admission.ask(grammar, options, shown, notes))
     if caller.has_left(0):
