@@ -39,5 +39,6 @@ def text_of(path: Path, bench: Bench) -> str:
 def run_with(program: str, script: str, bench: Bench, consent: str = "") -> Ran:
     """Nobody is asked to consent to a program that is not there."""
     if bench.run(f"command -v {program} || exit {_NOT_FOUND}").status == _NOT_FOUND:
-        raise CannotCheckError(f"The sandbox has no {program}. docs/modes.md says how it gets the site's software.")
+        fix = 'The site\'s software needs sandbox.software = "host", and its module loaded.'
+        raise CannotCheckError(f"The sandbox has no {program}. {fix}")
     return bench.run(script, consent)

@@ -12,12 +12,14 @@ from rapidfuzz.distance import OSA
 from tree_sitter import Language, Node, Parser
 
 from ofa.checks.bench import Bench, run_with, text_of
+from ofa.checks.foam.decomposition import wrong_rank_count
 from ofa.checks.results import CannotCheckError, Finding, Result, attempt
 from ofa.checks.syntax import is_bash, shell_syntax
 
 _DIRECTIVE = "#SBATCH"
 _LIKE_A_DIRECTIVE = re.compile(r"([ \t]*)([#!$]*[A-Za-z]{5,7})[ \t]*--?[A-Za-z]")
 _NO_SLURM = re.compile(r"Unable to contact|timed out|no answer|machine's PATH|no Slurm|no project|is read-only")
+_HINT = re.compile(r"(?m)^sbatch: ofa: (.*)")
 _MOST_DIRECTIVES_TRIED = 30
 _MODULE_ACTIONS = {"load", "add", "unload", "rm", "swap", "switch", "purge", "reset", "use", "unuse"}
 
@@ -33,6 +35,8 @@ def check_job_script(path: Path, bench: Bench) -> Iterator[Result]:
     yield attempt("shell syntax", path, shell_syntax(path, bench))
     yield attempt("#SBATCH lines", path, _directives(path, text, tree))
     yield attempt("sbatch --test-only", path, _submission(path, text, bench))
+    if rank_count := list(wrong_rank_count(path, text, bench)):
+        yield Result("ranks of the decomposed case", path, rank_count)
     statements = tree.children if is_bash(text) else []
     if any(_module_words(node) for node in statements):
         yield attempt("modules", path, _modules(path, statements, bench))
@@ -65,14 +69,20 @@ def _is_quoted(tree: Node, row: int, column: int) -> bool:
 
 
 def _submission(path: Path, text: str, bench: Bench) -> Iterator[Finding]:
+    hints: list[str] = []
+
     def refusal(without_line: int = 0) -> str:
         source = f"sed {without_line}d" if without_line else "cat"
         folder, name = (shlex.quote(str(each)) for each in (path.parent, path))
         ran = bench.run(f"cd {folder} && {source} {name} | sbatch --test-only")
-        said = " ".join(re.sub(r"(?m)^(sbatch: (error: )?|allocation failure: )", "", ran.output).split())
+        hints[:] = _HINT.findall(ran.output)
+        verdict = _HINT.sub("", ran.output)
+        said = " ".join(re.sub(r"(?m)^(sbatch: (error: )?|allocation failure: )", "", verdict).split())
         return (said or "sbatch failed.") if ran.status else ""
 
-    if not (said := refusal()):
+    said = refusal()
+    yield from (Finding(path, 0, hint, is_error=False) for hint in hints)
+    if not said:
         return
     if _NO_SLURM.search(said):
         raise CannotCheckError(said)

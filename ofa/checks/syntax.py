@@ -17,6 +17,8 @@ _COMPILERS = {
     **dict.fromkeys((".f90", ".F90"), "gfortran -ffree-line-length-none"),
 }
 SUFFIXES = (".py", ".sh", ".bash", *_COMPILERS)
+_MPI_WRAPPERS = {"gcc": "mpicc", "g++": "mpicxx", "gfortran": "mpif90"}
+_USES_MPI = re.compile(r"""(?im)^[ \t#]*(include\s*[<"']mpif?\.h|use\s+mpi(_f08)?\b)""")
 _DIAGNOSTIC = re.compile(r"^(.+?):(\d+):\d+: (?:fatal )?error: (.*)", re.MULTILINE | re.IGNORECASE)
 _NEEDS_THE_BUILD = re.compile(r"No such file or directory|^#error|Cannot open (module|included) file")
 _OTHER_INTERPRETER = re.compile(r"#!(?!.*\b(ba|da)?sh\b)")
@@ -60,10 +62,12 @@ def _python(path: Path, bench: Bench) -> Iterator[Finding]:
 
 
 def _compiled(path: Path, bench: Bench) -> Iterator[Finding]:
-    compiler = _COMPILERS[path.suffix]
+    compiler, _, dialect = _COMPILERS[path.suffix].partition(" ")
+    if _USES_MPI.search(text_of(path, bench)) and not bench.run(f"command -v {_MPI_WRAPPERS[compiler]}").status:
+        compiler = _MPI_WRAPPERS[compiler]
     folders = (path.parent, path.parent / "include", path.parent.parent / "include")
     words = ["-fsyntax-only", "-fopenmp", "-w", "-fmax-errors=10", *(f"-I{folder}" for folder in folders), str(path)]
-    ran = run_with(compiler.split()[0], f"LC_ALL=C {compiler} -fno-diagnostics-show-caret {shlex.join(words)}", bench)
+    ran = run_with(compiler, f"LC_ALL=C {compiler} {dialect} -fno-diagnostics-show-caret {shlex.join(words)}", bench)
     errors = _DIAGNOSTIC.findall(ran.output)
     for name, line, message in errors:
         if _NEEDS_THE_BUILD.search(message):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from ofa.agent.approvals import Approvals
@@ -12,6 +13,7 @@ from ofa.agent.shell import Shell
 from ofa.agent.workspace import Workspace
 from ofa.checks.bench import Bench
 from ofa.checks.choice import Check, for_file, for_set
+from ofa.checks.results import Result
 from ofa.config.modes import CHECKS
 from ofa.errors import ConfigError, printable
 from ofa.image.surroundings import from_launcher
@@ -26,7 +28,10 @@ def check(arguments: argparse.Namespace) -> int:
         workspace = Workspace(outside.folders, outside.project or Path("/"))
         shell = Shell(outside.open_workbench) if outside.open_workbench else None
     bench = ProjectBench(workspace, shell, Approvals("auto", None))  # typing the command is approving it
-    checks = dict.fromkeys(_chosen(workspace.resolve(str(path)), bench) for path in arguments.path)
+    paths = [workspace.resolve(str(path)) for path in arguments.path]
+    checks = dict.fromkeys(_chosen(path, bench) for path in paths)
+    if all(each.verifier is _unfit for each in checks):
+        raise ConfigError(f"No check fits {paths[0]}. Name a file or a case's folder: ofa checks {_KNOWN}.")
     status = 0
     for result in (result for each in checks for result in each.run(bench)):
         as_json = json.dumps(result.as_json(workspace.shown))
@@ -39,6 +44,9 @@ def _chosen(path: Path, bench: Bench) -> Check:
     if not path.exists():
         raise ConfigError(f"There is no {path}. Check the name.")
     chosen = for_set(path, bench, CHECKS) or (None if path.is_dir() else for_file(path, bench, CHECKS))
-    if chosen is None:
-        raise ConfigError(f"No check fits {path}. Name a file or a case's folder: ofa checks {_KNOWN}.")
-    return chosen
+    return chosen or Check(_unfit, path)
+
+
+def _unfit(path: Path, _: Bench) -> Iterator[Result]:
+    """So that one such file does not stop `ofa check *`."""
+    yield Result("kind of file", path, [], "No check fits it.")

@@ -60,12 +60,13 @@ def test_job_scripts(site_user):
 
 
 def test_what_cannot_be_checked_is_said_so(user):
-    user.write("job.sh", JOB)
+    user.write("job.sh", JOB + "cat /data/input\n")
+    user.write("notes.txt", "words")
     write_all(user, "case", CAVITY)
-    told = user.output("ofa check job.sh case")
+    told = user.output("ofa check *")
+    assert "warning: /data/input will not be there" in told and "not checked: kind of file, notes.txt" in told
     assert "not checked: modules, job.sh: The sandbox has no module" in told
     assert "passed: patches, case" in told and "The sandbox has no blockMesh" in told
-    user.write("notes.txt", "words")
     for path, cause in {"absent": "There is no", "notes.txt": "No check fits", "/etc": "outside the bound"}.items():
         ran = user.run(f"ofa check {path}")
         assert ran.status == 1 and cause in ran.stderr

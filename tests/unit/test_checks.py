@@ -11,6 +11,7 @@ from support.checking import CAVITY, LocalShell, bench_for, changed, errors, put
 
 from ofa.agent.tools.circuit import circuit_tool
 from ofa.checks.amrex import check_inputs
+from ofa.checks.foam.decomposition import wrong_rank_count
 from ofa.checks.foam.dictionary import FoamSyntaxError, parse
 from ofa.checks.vasp.structure import LayoutError, read_kpoints, read_poscar
 
@@ -218,3 +219,51 @@ def test_the_circuit_tool(arguments, expected):
 
 def test_a_qasm_file(tmp_path):
     assert found(tmp_path, {"a.qasm": qasm("h q[0];\nh q[2];")}, "a.qasm")[0].startswith("a.qasm:5: index 2")
+
+
+IN_FOUR = {f"processor{rank}/0/U": "" for rank in range(4)}
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ("numberOfSubdomains 4; method simple; coeffs { n (2 2 1); }", []),
+        ("numberOfSubdomains 4; method scotch; coeffs { n (2 1 1); }", []),
+        ("numberOfSubdomains 4; method simple; simpleCoeffs { n (2 1 1); }", ["n gives 2 subdomains"]),
+        ("numberOfSubdomains 8; method scotch;", ["This asks for 8 subdomains"]),
+    ],
+)
+def test_a_decomposition_that_does_not_add_up_is_pointed_out(tmp_path, settings, expected):
+    put(tmp_path, {**CAVITY, **IN_FOUR, "system/decomposeParDict": settings})
+    results = results_of(tmp_path, bench_for(tmp_path))
+    assert [each.message.split(",")[0] for result in results for each in result.findings] == expected
+
+
+@pytest.mark.parametrize(
+    ("request_", "command", "wrong"),
+    [
+        ("-n 4", "srun", None),
+        ("-N2 --ntasks-per-node=2", "mpirun", None),
+        ("--ntasks=2", "srun --mpi=pmix", 2),
+        ("--nodes 2 --ntasks-per-node 4", "srun", 8),
+        ("-n 8", "mpirun -np 4", None),
+        ("-n 4", "mpirun -np 6", 6),
+        ("-n 8", "srun -n $RANKS", None),
+        ("-n 8", "decomposePar -force\nsrun", None),
+        ("-n 8", "cd other\nsrun", None),
+        ("-n 8", 'cd "$SLURM_SUBMIT_DIR"\nsrun', 8),
+    ],
+)
+def test_a_job_is_held_to_its_cases_subdomains(tmp_path, request_, command, wrong):
+    text = f"#!/bin/bash\n#SBATCH {request_}\n{command} icoFoam -parallel >log\n"
+    findings = wrong_rank_count(put(tmp_path, IN_FOUR) / "job.sh", text, bench_for(tmp_path))
+    expected = [(text.count("\n"), f"This starts {wrong} ranks")] if wrong else []
+    assert [(each.line, each.message.split(",")[0]) for each in findings] == expected
+
+
+def test_mpi_code_is_compiled_with_the_mpi_that_is_loaded(tmp_path):
+    put(tmp_path, {"mpi/mpi.h": "typedef int MPI_Comm;", "mpi/mpicc": f'#!/bin/sh\nexec gcc -I{tmp_path}/mpi "$@"\n'})
+    (tmp_path / "mpi/mpicc").chmod(0o755)
+    files = {"a.c": "#include <mpi.h>\nMPI_Comm world;\nMPI_Com other;\n"}
+    (fault,) = found(tmp_path, files, "a.c", LocalShell(PATH=f"{tmp_path}/mpi:/usr/bin:/bin"))
+    assert fault.startswith("a.c:3: unknown type name")

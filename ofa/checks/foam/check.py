@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ofa.checks.bench import Bench
 from ofa.checks.foam.case import Case, read_dictionary
+from ofa.checks.foam.decomposition import wrong_decomposition
 from ofa.checks.foam.dictionary import FoamSyntaxError, parse
 from ofa.checks.foam.patches import patches_agree
 from ofa.checks.foam.required import required
@@ -32,6 +33,8 @@ def check_case(folder: Path, bench: Bench) -> Iterator[Result]:
         attempt("required files and entries", folder, required(case)),
         attempt("patches", folder, patches_agree(case)),
     ]
+    if mismatches := list(wrong_decomposition(case)):
+        results.append(Result("decomposition", folder, mismatches))
     yield from results
     if any(result.state == "failed" for result in results):
         yield Result("OpenFOAM's own programs", folder, [], "Mend the above first.")

@@ -96,7 +96,8 @@ def _findings(case: Case, program: str, ran: Ran) -> Iterator[Finding]:
     said = re.split(r"\n\s*From ", ran.output)[0]
     message = " ".join(re.sub(r"--> FOAM FATAL (IO )?ERROR ?:|/\S*/case/", "", said).split())
     if _NOT_THE_CASES_FAULT.search(ran.output):
-        raise CannotCheckError(f"OpenFOAM cannot run it here: {message}")
+        fix = ". Load OpenFOAM's module, which sets WM_PROJECT_DIR." * ("mandatory etc entry" in ran.output)
+        raise CannotCheckError(f"OpenFOAM cannot run it here: {message}{fix}")
     path, line = mesh if program.endswith("Mesh") else case.folder, 0
     for place, number in _PLACE.findall(said):
         # The name goes on with the keys within the file, as in 0/U.boundaryField.inlet.
