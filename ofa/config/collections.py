@@ -60,7 +60,10 @@ class Collections(NamedTuple):
 
 def load_collections(path: Path, checkouts: Path) -> Collections:
     if not path.exists():
-        raise ConfigError(f"There is no {path}. Write it as docs/knowledge.md shows, or name one with --config.")
+        raise ConfigError(
+            f"There is no {path}. Name one with --config, or write it: "
+            '[[collections.NAME.sources]] and, on the next line, path = "FOLDER".'
+        )
     top = checked(read_toml(path), {"embedder": "", "collections": {}}, path)
     sources, descriptions = {}, {}
     for name, table in top.get("collections", {}).items():

@@ -134,7 +134,7 @@ class Commands:
 
     def _sandbox(self, _: str) -> str:
         settings, outside = self._setup.settings, self._setup.surroundings
-        folders = [*outside.folders.items(), *((Path(path), False) for path in outside.protected)]
+        folders = [*outside.folders.items(), *((Path(path), False) for path in dict.fromkeys(outside.protected))]
         lines = [f"{'writable ' if writable else 'read-only'}  {path}" for path, writable in folders]
         system = "the node's /usr, /etc and /opt" if settings.sandbox.software == "host" else "the image"
         facts = {

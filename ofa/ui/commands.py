@@ -39,6 +39,7 @@ def help_text(commands: Sequence[Command]) -> str:
 
 def find_command(text: str, commands: Sequence[Command]) -> tuple[Command, str] | None:
     """None for a question, which may well start with a path or with the word save."""
+    text = "/help" if text.lower() in ("help", "?") else text
     match = re.fullmatch(r"(/[a-z]+)(?:\s+(.*))?|(save) +(\S+)", text, re.DOTALL)
     if not match:
         return None

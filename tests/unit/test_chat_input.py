@@ -71,3 +71,8 @@ def test_saving_replaces_nothing_and_can_be_undone(tmp_path):
     with pytest.raises(ToolError, match="would be replaced"):
         save_reply("Others.", "out", project.workspace, project.undo)
     assert (project / "out/reply.md").read_text() == "Words.\n" and project.undo.undo() == "Removed out/reply.md."
+
+
+def test_help_needs_no_slash():
+    commands = [Command("/help", "", str)]
+    assert [find_command(text, commands) for text in ("help", "?", "help me")] == [(commands[0], "")] * 2 + [None]
