@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+import shlex
 import signal
 
 from ofa.errors import ConfigError, tell
@@ -16,6 +17,8 @@ from ofa.slurm.broker import Broker
 from ofa.wire import in_background
 
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_NOT_FOUND = 127
+_SHELL_WORDS = ("module", "ml", "source", ".", "cd")
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -46,6 +49,8 @@ def execute(arguments: argparse.Namespace) -> int:
         for number in (*_FORWARDED, *([] if interactive else [signal.SIGWINCH])):
             signal.signal(number, lambda received, _: container.signal(received))
         status = container.wait()
+    if status == _NOT_FOUND and (command[0] in _SHELL_WORDS or " " in command[0]):
+        tell(f"Only a shell can run that: `ofa exec -- bash -c {shlex.quote(' '.join(command))}`.")
     for notice in autorun_notices(context):
         tell(notice)
     return status

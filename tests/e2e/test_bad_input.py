@@ -48,3 +48,8 @@ def test_a_refused_allocation_names_slurms_reason_and_the_setting(user, variable
     (message,) = [line for line in result.stderr.splitlines() if "Asking Slurm" not in line]
     assert cause in message and variable.partition("=")[0] in message
     user.assert_nothing_is_left()
+
+
+def test_exec_of_a_shell_line_shows_how_to_run_it(user):
+    result = user.run("ofa exec -- 'ls | wc'")
+    assert result.status == 127 and "ofa exec -- bash -c 'ls | wc'" in result.stderr
