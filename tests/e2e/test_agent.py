@@ -149,10 +149,11 @@ def test_the_prompt_follows_a_resize(user):
 def test_the_chats_own_commands(user):
     user.script_model({"text": "First."}, {"text": "Second."})
     user.write(".envrc", "")
+    (user.project / "opencode.json").symlink_to(".envrc")
     chat = user.terminal(["ofa", "--no-rag"])
     exchanges = [
         ("/help", "forget the conversation"),
-        ("/sandbox", f"writable   {user.project}\nread-only  {user.project}/.envrc"),
+        ("/sandbox", f"writable   {user.project}\nread-only  {user.project}/.envrc\nCommands"),
         ("$ mkdir sub && cd sub", "exit status 0"),
         ("/cwd", f"{user.project}/sub"),
         ("/claer", "Did you mean /clear?"),
