@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import tree_sitter_bash
@@ -15,6 +16,7 @@ from ofa.checks.bench import Bench, run_with, text_of
 from ofa.checks.foam.decomposition import wrong_rank_count
 from ofa.checks.results import CannotCheckError, Finding, Result, attempt
 from ofa.checks.syntax import is_bash, shell_syntax
+from ofa.config.pasted import LOOKALIKE, lookalike_advice
 
 _DIRECTIVE = "#SBATCH"
 _LIKE_A_DIRECTIVE = re.compile(r"([ \t]*)([#!$]*[A-Za-z]{5,7})[ \t]*--?[A-Za-z]")
@@ -32,7 +34,7 @@ def is_job_script(path: Path, text: str) -> bool:
 def check_job_script(path: Path, bench: Bench) -> Iterator[Result]:
     text = text_of(path, bench)
     tree = Parser(Language(tree_sitter_bash.language())).parse(text.encode()).root_node
-    yield attempt("shell syntax", path, shell_syntax(path, bench))
+    yield attempt("shell syntax", path, chain(shell_syntax(path, bench), _pasted(path, text, tree)))
     yield attempt("#SBATCH lines", path, _directives(path, text, tree))
     yield attempt("sbatch --test-only", path, _submission(path, text, bench))
     if rank_count := list(wrong_rank_count(path, text, bench)):
@@ -60,6 +62,16 @@ def _directives(path: Path, text: str, tree: Node) -> Iterator[Finding]:
                 yield Finding(path, row + 1, f"Slurm does not read {word}. Write {_DIRECTIVE}.", is_error)
         if not first_command and line.strip() and not line.lstrip().startswith("#"):
             first_command = row + 1
+
+
+def _pasted(path: Path, text: str, tree: Node) -> Iterator[Finding]:
+    """Bash and Slurm take them as letters, so the script parses, and then does something else."""
+    for row, line in enumerate(text.split("\n") if is_bash(text) else ()):
+        code = re.sub(r"(^|[ \t])#(?!SBATCH).*", "", line)
+        for found in LOOKALIKE.finditer(code):
+            if not _is_quoted(tree, row, len(code[: found.start()].encode())):
+                yield Finding(path, row + 1, lookalike_advice(found[0]), is_error=found[0].isspace())
+                break
 
 
 def _is_quoted(tree: Node, row: int, column: int) -> bool:

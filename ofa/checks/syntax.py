@@ -40,7 +40,11 @@ def is_bash(script: str) -> bool:
 def shell_syntax(path: Path, bench: Bench) -> Iterator[Finding]:
     if not is_bash(text_of(path, bench)):
         raise CannotCheckError("It is not a bash script.")
-    if b"\r\n" in (bench.read(path) or b""):
+    content = bench.read(path) or b""
+    if b"\r" in content and b"\n" not in content:
+        yield Finding(path, 1, "The lines end as on an old Mac, so bash sees only one. Run mac2unix on it.")
+        return
+    if b"\r\n" in content:
         yield Finding(path, 1, "The lines end as on Windows, which bash and sbatch reject. Run dos2unix on it.")
         return
     ran = bench.run(f"LC_ALL=C bash -O extglob -n <{shlex.quote(str(path))}")

@@ -9,6 +9,7 @@ from typing import Any
 
 import tomli
 
+from ofa.config.pasted import LOOKALIKE, lookalike_advice
 from ofa.errors import ConfigError, did_you_mean
 
 _KIND_NAMES = {
@@ -35,7 +36,9 @@ def parse_toml(text: str, origin: Path) -> dict[str, Any]:
     try:
         return tomli.loads(text)
     except tomli.TOMLDecodeError as error:
-        raise ConfigError(f"{origin} is not valid TOML: {error}. Correct that line.") from None
+        pasted = LOOKALIKE.match(text.replace("\r\n", "\n"), error.pos)
+        fix = lookalike_advice(pasted[0]) if pasted else "Correct that line."
+        raise ConfigError(f"{origin} is not valid TOML: {error}. {fix}") from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:

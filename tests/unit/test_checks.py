@@ -13,6 +13,7 @@ from ofa.agent.tools.circuit import circuit_tool
 from ofa.checks.amrex import check_inputs
 from ofa.checks.foam.decomposition import wrong_rank_count
 from ofa.checks.foam.dictionary import FoamSyntaxError, parse
+from ofa.checks.job_script import check_job_script
 from ofa.checks.vasp.structure import LayoutError, read_kpoints, read_poscar
 
 QUICK = settings(max_examples=200, derandomize=True, deadline=None, database=None)
@@ -267,3 +268,23 @@ def test_mpi_code_is_compiled_with_the_mpi_that_is_loaded(tmp_path):
     files = {"a.c": "#include <mpi.h>\nMPI_Comm world;\nMPI_Com other;\n"}
     (fault,) = found(tmp_path, files, "a.c", LocalShell(PATH=f"{tmp_path}/mpi:/usr/bin:/bin"))
     assert fault.startswith("a.c:3: unknown type name")
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("module\u00a0load gcc", "no-break space"),
+        ("#SBATCH\u00a0--nodes=2", "no-break space"),
+        ("srun \u2013n 4 a.out", "en dash"),
+        ("cd \u201cmy run\u201d", "a straight quote"),
+        ('echo "\u00e9t\u00e9 \u2013 fini"  # it\u2019s done', None),
+    ],
+)
+def test_a_character_pasted_into_a_job_script_is_named(tmp_path, line, advice):
+    script = put(tmp_path, {"job.sh": f"#!/bin/bash\n#SBATCH --time=1\n{line}\n"}) / "job.sh"
+    findings = next(check_job_script(script, bench_for(tmp_path, SHELL))).findings
+    assert [(each.line, advice in each.message) for each in findings] == [(3, True)] * bool(advice)
+
+
+def test_a_script_whose_lines_end_in_carriage_returns_fails(tmp_path):
+    assert "mac2unix" in found(tmp_path, {"a.sh": "#!/bin/bash\recho hi\r"}, "a.sh", SHELL)[0]

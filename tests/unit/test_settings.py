@@ -159,3 +159,9 @@ def test_every_spelling_of_a_time_agrees(total):
     days = f"{hours // 24}-{hours % 24}:{minutes}"
     spellings = [f"{total}", f"{total}:00", f"{total - 1}:01", f"{hours}:{minutes:02}:00", days, f"{days}:00"]
     assert {walltime.minutes(text) for text in spellings} == {total}
+
+
+@pytest.mark.parametrize(("line", "advice"), [('name =\u00a0"x"', "plain space"), ("name = \u201cx\u201d", "straight")])
+def test_a_pasted_character_is_named(load, line, advice):
+    with pytest.raises(ConfigError, match=f"line 2.*{advice}"):
+        load(f"[site]\r\n{line}\r\n")
