@@ -71,7 +71,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if argv and argv[0] in SUMMARIES:
         command, arguments = argv[0], command_parser(argv[0]).parse_args(argv[1:])
     else:
-        arguments = chat_parser().parse_args(argv)
+        arguments = chat_parser().parse_args(["--help"] if list(argv) == ["help"] else argv)
         if argv and arguments.question == [argv[0]]:
             _refuse_mistyped_command(argv[0])
         command = (

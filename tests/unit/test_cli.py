@@ -8,7 +8,7 @@ from ofa.errors import ConfigError, SlurmError
 
 @pytest.mark.parametrize(
     ("typed", "meant"),
-    [("docter --json", "doctor"), ("stauts", "status"), ("job", "jobs"), ("help", "--help"), ("serve", "--serve")],
+    [("docter --json", "doctor"), ("stauts", "status"), ("job", "jobs"), ("serve", "--serve")],
 )
 def test_a_mistyped_command_is_not_sent_to_the_model(typed, meant):
     with pytest.raises(ConfigError, match=f"mean `ofa {meant}`"):
@@ -34,3 +34,9 @@ def test_jobs_says_so_where_there_is_no_cluster(tmp_path, monkeypatch):
     monkeypatch.setattr("os.environ", {"HOME": str(tmp_path / "home"), "PATH": str(tmp_path)})
     with pytest.raises(SlurmError, match="no Slurm cluster"):
         run(["jobs"])
+
+
+def test_help_needs_no_dashes(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        parse(["help"])
+    assert "other commands" in capsys.readouterr().out
