@@ -36,7 +36,7 @@ def parse_toml(text: str, origin: Path) -> dict[str, Any]:
     try:
         return tomli.loads(text)
     except tomli.TOMLDecodeError as error:
-        pasted = LOOKALIKE.match(text.replace("\r\n", "\n"), error.pos)
+        pasted = LOOKALIKE.match(text.replace("\r\n", "\n"), getattr(error, "pos", len(text)))  # tomli 2.1
         fix = lookalike_advice(pasted[0]) if pasted else "Correct that line."
         raise ConfigError(f"{origin} is not valid TOML: {error}. {fix}") from None
 
