@@ -1,6 +1,7 @@
 """ofa as a Python package, installed outside the checkout."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -55,8 +56,10 @@ def test_a_wheel_or_a_git_url_builds_an_image_with_a_sites_knowledge_and_weights
     cache = top / "home/.local/share/ofa/cache"
     for stage in ONLY_FOR_THOSE:
         (cache / stage).mkdir(parents=True)
-    run("cp", "-al", *(BUILD / "cache" / stage for stage in FINISHED_STAGES), cache)
-    run("cp", "-a", BUILD / "cache/vectordb", *BUILD.glob("cache/*.done"), cache)
+    # Under sudo the cache is another user's, and a build maps only its own user id.
+    how = "--link" if (BUILD / "cache").stat().st_uid == os.getuid() else "--no-preserve=ownership"
+    run("cp", "-a", how, *(BUILD / "cache" / stage for stage in FINISHED_STAGES), cache)
+    run("cp", "-a", "--no-preserve=ownership", BUILD / "cache/vectordb", *BUILD.glob("cache/*.done"), cache)
     (top / "site/docs").mkdir(parents=True)
     (top / "site/docs/quota.md").write_text("# Quota\n\nAsk for more quota on Tiny with the embiggen command.\n")
     (top / "site/collections.toml").write_text('[[collections.tiny.sources]]\npath = "docs"\n')
