@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import tree_sitter_bash
@@ -12,12 +13,15 @@ from rapidfuzz.distance import OSA
 from tree_sitter import Language, Node, Parser
 
 from ofa.checks.bench import Bench, run_with, text_of
+from ofa.checks.foam.decomposition import wrong_rank_count
 from ofa.checks.results import CannotCheckError, Finding, Result, attempt
 from ofa.checks.syntax import is_bash, shell_syntax
+from ofa.config.pasted import LOOKALIKE, lookalike_advice
 
 _DIRECTIVE = "#SBATCH"
 _LIKE_A_DIRECTIVE = re.compile(r"([ \t]*)([#!$]*[A-Za-z]{5,7})[ \t]*--?[A-Za-z]")
 _NO_SLURM = re.compile(r"Unable to contact|timed out|no answer|machine's PATH|no Slurm|no project|is read-only")
+_HINT = re.compile(r"(?m)^sbatch: ofa: (.*)")
 _MOST_DIRECTIVES_TRIED = 30
 _MODULE_ACTIONS = {"load", "add", "unload", "rm", "swap", "switch", "purge", "reset", "use", "unuse"}
 
@@ -30,9 +34,11 @@ def is_job_script(path: Path, text: str) -> bool:
 def check_job_script(path: Path, bench: Bench) -> Iterator[Result]:
     text = text_of(path, bench)
     tree = Parser(Language(tree_sitter_bash.language())).parse(text.encode()).root_node
-    yield attempt("shell syntax", path, shell_syntax(path, bench))
+    yield attempt("shell syntax", path, chain(shell_syntax(path, bench), _pasted(path, text, tree)))
     yield attempt("#SBATCH lines", path, _directives(path, text, tree))
     yield attempt("sbatch --test-only", path, _submission(path, text, bench))
+    if rank_count := list(wrong_rank_count(path, text, bench)):
+        yield Result("ranks of the decomposed case", path, rank_count)
     statements = tree.children if is_bash(text) else []
     if any(_module_words(node) for node in statements):
         yield attempt("modules", path, _modules(path, statements, bench))
@@ -58,6 +64,16 @@ def _directives(path: Path, text: str, tree: Node) -> Iterator[Finding]:
             first_command = row + 1
 
 
+def _pasted(path: Path, text: str, tree: Node) -> Iterator[Finding]:
+    """Bash and Slurm take them as letters, so the script parses, and then does something else."""
+    for row, line in enumerate(text.split("\n") if is_bash(text) else ()):
+        code = re.sub(r"(^|[ \t])#(?!SBATCH).*", "", line)
+        for found in LOOKALIKE.finditer(code):
+            if not _is_quoted(tree, row, len(code[: found.start()].encode())):
+                yield Finding(path, row + 1, lookalike_advice(found[0]), is_error=found[0].isspace())
+                break
+
+
 def _is_quoted(tree: Node, row: int, column: int) -> bool:
     """As in a script that writes another script."""
     node = tree.descendant_for_point_range((row, column), (row, column + 1))
@@ -65,14 +81,20 @@ def _is_quoted(tree: Node, row: int, column: int) -> bool:
 
 
 def _submission(path: Path, text: str, bench: Bench) -> Iterator[Finding]:
+    hints: list[str] = []
+
     def refusal(without_line: int = 0) -> str:
         source = f"sed {without_line}d" if without_line else "cat"
         folder, name = (shlex.quote(str(each)) for each in (path.parent, path))
         ran = bench.run(f"cd {folder} && {source} {name} | sbatch --test-only")
-        said = " ".join(re.sub(r"(?m)^(sbatch: (error: )?|allocation failure: )", "", ran.output).split())
+        hints[:] = _HINT.findall(ran.output)
+        verdict = _HINT.sub("", ran.output)
+        said = " ".join(re.sub(r"(?m)^(sbatch: (error: )?|allocation failure: )", "", verdict).split())
         return (said or "sbatch failed.") if ran.status else ""
 
-    if not (said := refusal()):
+    said = refusal()
+    yield from (Finding(path, 0, hint, is_error=False) for hint in hints)
+    if not said:
         return
     if _NO_SLURM.search(said):
         raise CannotCheckError(said)
