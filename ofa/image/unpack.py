@@ -65,6 +65,7 @@ def _write_version(folder: Path, version: Path) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     (folder / "bin/ofa").chmod(0o755)
+    shutil.copytree(IMAGE_ROOT / "manual", folder / "docs")
     shutil.copyfile(IMAGE_ROOT / "ofa.vsix", folder / "ofa.vsix")
 
 

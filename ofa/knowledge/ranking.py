@@ -16,6 +16,7 @@ _CANDIDATES = 50  # from each of the two methods
 _MAX_TERMS = 60
 _EVERYDAY = 0.4
 _CLOSE_MATCH = 0.4
+_ON_TOPIC = 0.4  # of closeness and half the coverage
 
 
 class Ranked(NamedTuple):
@@ -55,12 +56,13 @@ class Ranker:
         # Everyday talk, or words that the documents never use, count only with a close match.
         if query.everydayness + (1 - lexical.shares.sum()) / 2 > _EVERYDAY and closeness.max() < _CLOSE_MATCH:
             return []
+        coverage, is_minor = lexical.coverage(lexical.has[numbers]), corpus.is_minor[numbers]
         # The weights are round figures from a plateau: halving any one moves few answers.
         own = (
             0.7 * _standardised(vectors @ query.vector, corpus.sample @ query.vector, 0.01)
             + 0.6 * _standardised(closeness, self._sample_directions @ direction, 0.04)
             + 0.7 * _scaled(lexical.bm25[numbers])
-            + _scaled(lexical.coverage(lexical.has[numbers]))
+            + _scaled(coverage)
         )
         like_the_best = directions @ directions[np.argsort(-own)[:5]].mean(axis=0)
         scores = (
@@ -70,9 +72,12 @@ class Ranker:
             + 0.5 * _best_of_group(own, corpus.section[numbers])
             + 2.0 * _scaled(lexical.by_file)[files]
             - 0.5 * np.log(corpus.length[numbers].clip(200))
-            - 1.5 * corpus.is_minor[numbers]
+            - 1.5 * is_minor
         )
-        rows = np.argsort(-scores)[:count]
+        order = np.argsort(-scores)
+        # Scores are relative, so with nothing better the cluster's manual would answer a question on turbulence.
+        minor_is_on_topic = (closeness + coverage / 2)[is_minor].max(initial=0) > _ON_TOPIC
+        rows = order[minor_is_on_topic | ~is_minor[order]][:count]
         stored = corpus.passages(numbers[rows].tolist())
         ranked = [
             Ranked(number, score + _phrase_share(query, stored[number]), stored[number], directions[row])

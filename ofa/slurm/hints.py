@@ -48,7 +48,8 @@ def hints(context: Context, script: str) -> list[str]:
             if os.path.lexists(context.project_state("home") / top):
                 continue
             real = context.paths.home / top
-            missing[f"{start}/{top}"] = f"~ is {WORKBENCH_HOME} in a job. Write {real}, and run `ofa bind {real}`"
+            bind = "" if any(within(real, each) for each in visible) else f", and run `ofa bind {real}`"
+            missing[f"{start}/{top}"] = f"~ is {WORKBENCH_HOME} in a job. Write {real}{bind}"
         # A path above a bound folder is usually the start of one that goes on with a variable.
         elif not any(within(Path(start + rest), each) or within(each, Path(start + rest)) for each in visible):
             missing[start + rest] = "only the project and bound folders are. Add its folder with `ofa bind DIR[:ro]`"

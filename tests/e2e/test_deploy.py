@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import tomllib
 
@@ -132,6 +133,11 @@ def test_an_upgrade_keeps_the_sites_edits_and_its_jobs(admin, user, environment_
 
 def test_only_the_administrator_can_change_the_install(admin):
     assert admin.output("find $PREFIX/versions -not -type l -perm /022") == ""
+
+
+def test_the_install_has_the_manual_that_its_site_file_names(admin):
+    named = re.search(r"\S+\.md", (admin.prefix / "site.toml").read_text())[0]
+    assert (admin.prefix / named).read_text().startswith("# Configuration")
 
 
 def test_the_launcher_imports_from_one_file(admin):

@@ -244,6 +244,8 @@ def test_what_a_job_will_lack_is_pointed_out(user):
 def test_bind_remembers_a_folder_for_chats_and_jobs(user):
     data = user.write(user.home / "data/table", "rows\n").parent
     user.output(f"ofa bind {data}:ro")
+    hint = user.inside(f"sbatch --test-only --wrap 'ls ~/{data.name}/a'").stderr
+    assert f"Write {data}." in hint and "ofa bind" not in hint
     assert user.output("ofa bind") == f"{data}:ro\n"
     assert user.job(f"cat {data}/table; touch {data}/new 2>/dev/null || echo refused") == "rows\nrefused\n"
     assert user.inside(f"ls {data}", cwd=user.mkdir(user.home / "another")).status != 0

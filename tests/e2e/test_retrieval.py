@@ -253,3 +253,13 @@ def test_the_embedder_leaves_no_telemetry_id(tmp_path):
     program = f"from ofa.knowledge.embedder import *; print(len(Embedder(Path({str(EMBEDDER)!r})).query('a')))"
     output = subprocess.check_output([sys.executable, "-c", program], cwd=SOURCE, env={"HOME": str(tmp_path)})
     assert int(output) > 0 and list(tmp_path.iterdir()) == []
+
+
+def test_a_mode_with_an_empty_collection_gets_the_clusters_manual_only_for_the_cluster(user):
+    user.script_model({"echo": True})
+
+    def given(question):
+        return json.loads(user.output(["ofa", "--openfoam", question]).partition("\n")[0])["messages"][-1]["content"]
+
+    assert given("which turbulence model suits a diffuser?") == "which turbulence model suits a diffuser?"
+    assert '<doc source="slurm/' in given("how do I cancel one task of a job array?")

@@ -13,7 +13,7 @@ from ofa.config.models import installed_models
 from ofa.host.build.workshop import BuildError, Workshop
 
 _PACKAGE = Path(__file__).parents[2]
-_BAKED = ("ofa", "container", "prompts", "modulefiles", "client", "AGENTS.md", "site.toml", "collections.toml")
+_BAKED = ("ofa", "container", "docs", "prompts", "modulefiles", "client", "AGENTS.md", "site.toml", "collections.toml")
 _SITES_OWN = ("prompts", "AGENTS.md")
 _ALWAYS_INDEXED = "hpc_docs"
 
