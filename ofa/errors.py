@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import re
 import sys
 from collections.abc import Callable, Iterable
 
 # C0 and C1 controls except tab and newline, the overrides that reorder text, and undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# ofa's state, on the host and in the agent's container.
+_IN_SCRATCH = re.compile(r"/\.ofa(/|$)|^/var/state")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+FULL, PURGED = "the disk or your quota is full", "scratch was purged"
 
 
 class OfaError(Exception):
@@ -43,6 +49,25 @@ def tell(message: str) -> None:
     print(printable(f"ofa: {message}"), file=sys.stderr, flush=True)
 
 
+def cause(error: OSError) -> str:
+    """As a clause, with no errno."""
+    if error.errno in _NO_ROOM:
+        return f"{FULL} ({error.strerror})"
+    if error.errno in (errno.ENOENT, errno.ESTALE) and _IN_SCRATCH.search(str(error.filename)):
+        return f"{error.strerror}, as when {PURGED}"
+    return error.strerror or str(error)
+
+
+def explained(error: OfaError | OSError) -> str:
+    if isinstance(error, OfaError):
+        return str(error)
+    reason = cause(error)
+    if error.filename:
+        return f"{error.filename}: {reason}."
+    # A failed write does not say which file it was.
+    return f"Cannot write: {reason}. Make room, in $OFA_SCRATCH first." if error.errno in _NO_ROOM else f"{reason}."
+
+
 def did_you_mean(name: str, valid: Iterable[str]) -> str:
     from difflib import get_close_matches
 
@@ -60,8 +85,7 @@ def exit_status(program: Callable[[], int]) -> int:
     except BrokenPipeError:
         sys.stdout = None  # or Python reports the closed pipe again at exit
         return 141
-    except OfaError as error:
-        tell(str(error))
-    except OSError as error:
-        tell(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+    except (OfaError, OSError) as error:
+        with contextlib.suppress(OSError):  # the terminal may be gone, or the log's disk full
+            tell(explained(error))
     return 1

@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 from ofa.agent.tools.base import ToolError
 from ofa.config.paths import AUTORUN_NAMES
+from ofa.errors import cause
 
 
 class Workspace:
@@ -115,4 +116,4 @@ def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ToolError(f"{path}: {error.strerror}.") from None
+        raise ToolError(f"{path}: {cause(error)}.") from None

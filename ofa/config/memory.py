@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ofa.config.paths import Paths
-from ofa.errors import ConfigError
+from ofa.errors import ConfigError, cause
 
 PREFERENCES, LESSONS = "prefs", "lessons"
 MAX_BYTES = 16 << 10
@@ -72,7 +72,7 @@ class Memory:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 yield
         except OSError as error:
-            raise ConfigError(f"Cannot write {self.file}: {error.strerror}. Check your home folder's quota.") from None
+            raise ConfigError(f"Cannot write {self.file}: {cause(error)}. Check your home folder's quota.") from None
 
     def _write(self, entries: Sequence[str]) -> None:
         draft = self.file.with_suffix(".new")

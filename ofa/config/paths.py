@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.errors import ConfigError
+from ofa.errors import ConfigError, cause
 
 IMAGE_ROOT = Path("/ofa")
 IMAGE_PYTHON = IMAGE_ROOT / "python/bin/python3"
@@ -110,7 +110,7 @@ class Paths(NamedTuple):
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise ConfigError(
-                f"Cannot keep state in {folder}: {error.strerror}. Set OFA_SCRATCH to a folder you can write."
+                f"Cannot keep state in {folder}: {cause(error)}. Set OFA_SCRATCH to a folder you can write."
             ) from None
         return folder
 
@@ -124,7 +124,8 @@ class Paths(NamedTuple):
             self.state_folder()
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         found = folder.stat()
-        is_ours = (folder / ".lock").exists() or not any(folder.iterdir())
+        # A purge may have taken the lock.
+        is_ours = folder == self.state / "private" or (folder / ".lock").exists() or not any(folder.iterdir())
         if found.st_uid != os.getuid() or not is_ours or folder == self.vectordb:
             raise ConfigError(f"{folder} is in other use. Set OFA_PRIVATE_VECTORDB to a new folder of your own.")
         if found.st_mode & 0o077:

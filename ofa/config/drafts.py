@@ -1,0 +1,26 @@
+"""Files that get their name only once they are whole."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+
+def append(file: int, content: bytes) -> None:
+    while content:
+        content = content[os.write(file, content) :]
+
+
+def create_whole(path: Path, content: bytes) -> int:
+    """For its owner alone. It is left open, to be added to."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{os.urandom(4).hex()}.new")
+    file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        append(file, content)
+        draft.replace(path)
+    except OSError:
+        os.close(file)
+        draft.unlink(missing_ok=True)
+        raise
+    return file
