@@ -16,7 +16,7 @@ from ofa.agent import events
 from ofa.agent.changes import Change, Version, Watcher, diff_lines
 from ofa.agent.tools.base import ToolError
 from ofa.agent.workspace import Workspace
-from ofa.errors import ConfigError
+from ofa.errors import ConfigError, cause
 
 FORMAT = 1
 MAX_TURNS = 50
@@ -141,7 +141,7 @@ class Undo:
             draft.write_text(json.dumps(record))
             draft.replace(draft.with_suffix(".json"))
         except OSError as error:
-            self._emit(events.Notice(f"This change cannot be undone: {error.strerror}. Check OFA_SCRATCH's quota."))
+            self._emit(events.Notice(f"This change cannot be undone: {cause(error)}. Check $OFA_SCRATCH."))
 
     def _read(self, folder: Path) -> tuple[list[Change], list[str]]:
         try:

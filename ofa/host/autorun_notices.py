@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 
+from ofa.config.drafts import create_whole
 from ofa.sandbox.context import Context
 
 
@@ -18,7 +21,8 @@ def autorun_notices(context: Context) -> list[str]:
     except (FileNotFoundError, ValueError):
         known = None
     if known != present:
-        record.write_text(json.dumps(present))
+        with contextlib.suppress(OSError):  # on a full disk the old record stays, and they are pointed out again
+            os.close(create_whole(record, json.dumps(present).encode()))
     return [
         f"{entry[0]} is new, and your other tools may run what it holds. If you did not make it, read it first."
         for entry in present

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,13 +32,19 @@ class ChatSession(Protocol):
     def farewell(self) -> str: ...
 
 
+class _History(FileHistory):
+    def store_string(self, string: str) -> None:
+        with contextlib.suppress(OSError):  # scratch is full or purged, which the journal reports
+            super().store_string(string)
+
+
 class Chat:
     def __init__(self, printer: Printer, history: Path) -> None:
         self._printer = printer
         self._status = ""
         self._prompt: PromptSession[str] = PromptSession(
             "ofa> ",
-            history=FileHistory(history),
+            history=_History(history),
             key_bindings=_new_line_keys(),
             prompt_continuation=lambda width, _, is_wrapped: "" if is_wrapped else " " * width,
             complete_in_thread=True,
