@@ -7,6 +7,7 @@ import os
 import socket
 import time
 
+from ofa.config.drafts import append
 from ofa.sandbox.context import Context
 from ofa.slurm.caller import Caller
 
@@ -16,7 +17,6 @@ _MAX_CHARS = 4000
 class Audit:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._folder = context.paths.state_folder("audit")
 
     def record(self, caller: Caller, verdict: str, **details: object) -> None:
         entry = {
@@ -28,9 +28,9 @@ class Audit:
             **details,
         }
         # A file for each host, since appends from several can overwrite each other on NFS.
-        path = self._folder / f"{time.strftime('%Y-%m-%d')}-{socket.gethostname()}.jsonl"
+        path = self._context.paths.state_folder("audit") / f"{time.strftime('%Y-%m-%d')}-{socket.gethostname()}.jsonl"
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
-            os.write(descriptor, json.dumps(entry).encode() + b"\n")
+            append(descriptor, json.dumps(entry).encode() + b"\n")
         finally:
             os.close(descriptor)

@@ -7,7 +7,7 @@ import resource
 import socket
 import threading
 
-from ofa.errors import OfaError, SlurmError
+from ofa.errors import OfaError, SlurmError, explained
 from ofa.sandbox.context import Context
 from ofa.slurm.audit import Audit
 from ofa.slurm.caller import Caller
@@ -48,11 +48,18 @@ class Broker:
                 status = self._run_in_turn(caller)
             except (OfaError, OSError) as error:
                 status = 1
-                self._audit.record(caller, "refused", reason=str(error)[:1000])
-                caller.write(stderr=f"{caller.command[:20]}: error: {error}\n")
+                self._record_end(caller, "refused", reason=explained(error)[:1000])
+                caller.write(stderr=f"{caller.command[:20]}: error: {explained(error)}\n")
             else:
-                self._audit.record(caller, "done", status=status, job=caller.job_id)
+                self._record_end(caller, "done", status=status, job=caller.job_id)
             caller.finish(status)
+
+    def _record_end(self, caller: Caller, verdict: str, **details: object) -> None:
+        """The caller must hear the outcome even so, or it would submit again what has been submitted."""
+        try:
+            self._audit.record(caller, verdict, **details)
+        except (OfaError, OSError) as error:
+            caller.write(stderr=f"{caller.command[:20]}: ofa: This is not in the audit log. {explained(error)}\n")
 
     def _read_request(self, caller: Caller) -> None:
         """Callers that stall make way for new ones."""

@@ -44,7 +44,8 @@ def run_job() -> int:
         deliver_lines(context, note)
     if status == 0:
         note.unlink(missing_ok=True)
-    (runner.spool / f"{job_id}.status").write_text(str(status))
+    with contextlib.suppress(OSError):  # a full or purged scratch must not turn a success into a failure
+        (runner.spool / f"{job_id}.status").write_text(str(status))
     return status
 
 
@@ -69,7 +70,7 @@ def _run_script(runner: Runner) -> int:
                 door = job_door(runner.context)
                 door.unlink(missing_ok=True)
                 listener = listen(door)
-                stack.callback(door.unlink)
+                stack.callback(door.unlink, missing_ok=True)
                 runner.add_service(lambda: accept_forever(listener, lambda task: _let_in(task, runner, ways_in)))
             return runner.run(ways_in, words, runner.request.append or requeued)
     finally:

@@ -23,14 +23,15 @@ _MAX_BYTES = 1 << 20
 def expect_lines(context: Context, job_id: str, spool: Path, log: str) -> Path:
     """A note of where the job's lines belong, which stays until the last of them has been copied."""
     note = context.project_state("open-logs") / job_id
-    (spool / f"{job_id}.note").write_text(json.dumps({"spool": str(spool), "log": log}))
-    (spool / f"{job_id}.note").replace(note)
+    with contextlib.suppress(OSError):  # on a full scratch Slurm can write no lines either, but the job can run
+        (spool / f"{job_id}.note").write_text(json.dumps({"spool": str(spool), "log": log}))
+        (spool / f"{job_id}.note").replace(note)
     return note
 
 
 def deliver_lines(context: Context, note: Path) -> None:
     job_id = note.name
-    with contextlib.suppress(FileNotFoundError, FileExistsError):
+    with contextlib.suppress(OSError):  # another has claimed them, or scratch is full or purged
         fields = json.loads(note.read_text())
         spool, start = Path(fields["spool"]), 0
         while (claim := spool / f"{job_id}.from{start}").is_symlink():

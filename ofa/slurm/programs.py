@@ -77,13 +77,16 @@ class Slurm:
     def configuration(self) -> dict[str, str]:
         return dict(re.findall(r"(?m)^(\w+) *= (.*)$", self.output("scontrol", ["show", "config"])))
 
-    def run(self, name: str, arguments: Sequence[str], stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    def run(
+        self, name: str, arguments: Sequence[str], stdin: bytes = b"", kept_open: Sequence[int] = ()
+    ) -> subprocess.CompletedProcess[bytes]:
         self._places.acquire()
         try:
             return subprocess.run(
                 [self.path(name), *arguments],
                 input=stdin,
                 capture_output=True,
+                pass_fds=kept_open,
                 cwd="/",
                 env=self.environment,
                 timeout=_TIMEOUT_SECONDS,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ofa.config.paths import within
-from ofa.errors import SlurmError
+from ofa.errors import PURGED, SlurmError
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.workbench import run_quietly
@@ -19,7 +19,7 @@ from ofa.slurm.ledger import Ledger
 from ofa.slurm.logs import deliver_late_lines
 from ofa.slurm.programs import Slurm
 from ofa.slurm.records import JobRecord, job_records, seconds
-from ofa.slurm.request import Request, expand_name
+from ofa.slurm.request import Request, expand_name, is_purged
 
 _WAITS = {
     "Resources": "it is next, and waits for nodes to become free",
@@ -84,12 +84,18 @@ class Reporter:
         telling = [line for line in lines if _TELLING.search(line) or _OUT_OF_MEMORY.search(line)]
         return {
             **_facts(record),
-            "why": _why(record, lines),
+            "why": _why(record, lines) + self._purge_note(record),
             "used": _use(record),
             "tasks": dict(collections.Counter(each.state for each in records)) if len(records) > 1 else None,
             "log": log,
             "lines": [line[:300] for line in (telling or lines)[-_MAX_LINES:]],
         }
+
+    def _purge_note(self, record: JobRecord) -> str:
+        is_ours = within(record.folder, self._context.paths.state)
+        if record.state == "FAILED" and is_ours and is_purged(record.folder):
+            return f". ofa's files for it are gone: if {PURGED} before it started, submit it again"
+        return ""
 
     def _log(self, record: JobRecord) -> str | None:
         array_id, _, task = record.id.partition("_")

@@ -19,6 +19,7 @@ from ofa.slurm.caller import Caller
 from ofa.slurm.grammar import Options
 
 SCRIPT, ADMITTED = "script", "admitted"
+_REQUEST = "request.json"
 _FORMAT = 1
 # A job that submits a job must not hand on its own id, shape or GPUs. Its choices for srun may go on.
 _DESCRIBES_A_JOB = re.compile(r"SLURMD_|PMIX?_(?!MCA_)|SLURM_(?!MPI_TYPE|TIME_FORMAT|HINT|EXPORT_ENV|ACCOUNT)")
@@ -44,15 +45,19 @@ class Request(NamedTuple):
 
     def spool(self, context: Context) -> Path:
         spool = Path(tempfile.mkdtemp(prefix="", dir=context.project_state("jobs" if self.is_job else "steps")))
-        (spool / "request.json").write_text(json.dumps({"format": _FORMAT, **self._asdict()}))
+        (spool / _REQUEST).write_text(json.dumps({"format": _FORMAT, **self._asdict()}))
         return spool
 
     @classmethod
     def load(cls, spool: Path) -> Request:
-        fields = json.loads((spool / "request.json").read_text())
+        fields = json.loads((spool / _REQUEST).read_text())
         if fields.pop("format") != _FORMAT:
             raise SlurmError("this job was submitted by another version of ofa. Submit it again.")
         return cls(**fields)
+
+
+def is_purged(spool: Path) -> bool:
+    return not all((spool / name).exists() for name in (_REQUEST, ADMITTED))
 
 
 def new_request(context: Context, caller: Caller, options: Options, words: Sequence[str]) -> Request:

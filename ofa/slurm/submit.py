@@ -12,11 +12,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ofa.errors import SlurmError
+from ofa.slurm.abandoned import Guard
 from ofa.slurm.caller import Caller
 from ofa.slurm.desk import Desk
 from ofa.slurm.grammar import Grammar, Options, merged
 from ofa.slurm.hints import hints
 from ofa.slurm.options import HETEROGENEOUS
+from ofa.slurm.records import job_records
 from ofa.slurm.request import SCRIPT, Request
 from ofa.slurm.waiting import wait_for_job
 
@@ -50,9 +52,14 @@ def sbatch(desk: Desk, caller: Caller, grammar: Grammar, given: Options, operand
         return 0
     if not wait_for_job(desk.context, desk.ledger, job_id, caller.has_left):
         return 1
-    # As in Slurm: the highest status of the job's tasks, and 1 for one that did not run to its end.
-    statuses = [int(path.read_text() or 1) for path in spool.glob("*.status")]
-    return max((status if status >= 0 else 1 for status in statuses), default=1)
+    return _status(desk, job_id, spool)
+
+
+def _status(desk: Desk, job_id: str, spool: Path) -> int:
+    """As in Slurm: the highest status of the job's tasks, and 1 for one that did not run to its end."""
+    with contextlib.suppress(OSError, ValueError):  # none is there if scratch was full or purged
+        return max(status if (status := int(path.read_text())) >= 0 else 1 for path in spool.glob("*.status"))
+    return int({record.state for record in job_records(desk.slurm, job_id)} != {"COMPLETED"})
 
 
 def _read_script(caller: Caller, options: Options, operands: Sequence[str]) -> tuple[str, str]:
@@ -80,17 +87,21 @@ def _submit(
     desk: Desk, caller: Caller, arguments: list[str], options: Options, script: str, request: Request
 ) -> tuple[str, Path]:
     spool = request.spool(desk.context)
-    with contextlib.ExitStack() as undo:
+    with contextlib.closing(Guard(desk.slurm.environment)) as guard, contextlib.ExitStack() as undo:
         undo.callback(shutil.rmtree, spool, ignore_errors=True)
         (spool / SCRIPT).write_bytes(os.fsencode(script))
         (spool / SCRIPT).chmod(0o500)
         wrapper = f"#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -m ofa.slurm.job\n"
         # slurmstepd opens the log outside any container, so it must be where no workbench can write.
         ours = ["--hold", "--parsable", "--export=ALL", f"--chdir={spool}", "--output=%j.log", "--open-mode=append"]
-        reply = desk.slurm.run("sbatch", [*arguments, *ours], os.fsencode(wrapper))
+        # Slurm may take the job and its answer be lost. sbatch holds the guard's pipe, since it outlives a killed ofa.
+        guard.watch(str(spool))
+        reply = desk.slurm.run("sbatch", [*arguments, *ours], os.fsencode(wrapper), kept_open=[guard.pipe])
         found = re.search(rb"^([0-9]+)(;.*)?$", reply.stdout, re.MULTILINE)
         said = os.fsdecode(reply.stderr)
         if not found:
+            if "(connect failure)" in said:
+                guard.stand_down()
             raise SlurmError(said.strip().removeprefix("sbatch: error: ") or "Slurm's reply has no job id.")
         caller.write(stderr=said)
         job_id = found[1].decode()
@@ -99,4 +110,5 @@ def _submit(
         if "hold" not in options:
             desk.slurm.output("scontrol", ["release", job_id])
         undo.pop_all()
+        guard.stand_down()
     return job_id, spool

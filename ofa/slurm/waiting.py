@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from ofa.errors import SlurmError
 from ofa.sandbox.context import Context
@@ -38,7 +39,14 @@ def wait_for_job(context: Context, ledger: Ledger, job_id: str, give_up: Callabl
         while time.monotonic() < next_question:
             if give_up(min(max(pause / 10, 0.05), 1)):
                 return False
-            if spool and (changed := spool.stat().st_mtime_ns) != seen:
+            if spool and (changed := _last_change(spool)) != seen:
                 seen, pause = changed, _SHORTEST_SECONDS
                 next_question = min(next_question, started + _SHORTEST_SECONDS)
         max_age = (time.monotonic() - started) / 2
+
+
+def _last_change(spool: Path) -> int:
+    try:
+        return spool.stat().st_mtime_ns
+    except OSError:  # purged, which does not end a running job
+        return 0
