@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import re
 import threading
 import time
 from collections.abc import Mapping
@@ -17,9 +18,11 @@ from typing import NamedTuple
 
 from ofa.config import walltime
 from ofa.config.paths import within
+from ofa.errors import SlurmError
 from ofa.sandbox.context import Context
 from ofa.slurm.programs import Slurm
 
+FORMAT = 1  # of a meter. It is in the name, which a full disk does not cut short
 DAY_SECONDS = 86400
 _METER_SECONDS = 30
 
@@ -70,13 +73,14 @@ class Ledger:
         since = time.time() - DAY_SECONDS
         jobs, seconds = 0, 0.0
         for meter in self._context.paths.state_folder("usage").glob("*_*_*"):
-            start, nodes, _ = meter.name.split("_", 2)
             with contextlib.suppress(FileNotFoundError):
                 end = meter.stat().st_mtime
                 if end < since:
                     meter.unlink()
-                jobs += int(start) >= since
-                seconds += max(0.0, end - max(since, int(start))) * int(nodes)
+                    continue
+                start, nodes = _read_name(meter)
+                jobs += start >= since
+                seconds += max(0.0, end - max(since, start)) * nodes
         return Usage(jobs, seconds / 3600)
 
     def _job(self, row: list[str]) -> QueuedJob:
@@ -96,6 +100,17 @@ class Ledger:
         )
 
 
+def _read_name(meter: Path) -> tuple[int, int]:
+    """Its start and its nodes. Leaving out one that cannot be read would let the day's limits be passed."""
+    known = re.fullmatch(rf"([0-9]+)_([0-9]+)_[0-9]+_[0-9]+(\.v{FORMAT})?", meter.name)  # at first, 1 was not written
+    if not known:
+        raise SlurmError(
+            f"{meter} is not in format {FORMAT}, so today's use cannot be counted. "
+            "Use the newer ofa that wrote it, or wait a day."
+        )
+    return int(known[1]), int(known[2])
+
+
 def job_nodes(environ: Mapping[str, str]) -> int:
     """A step that was started with --jobid is told only of its own."""
     return int(environ.get("SLURM_JOB_NUM_NODES") or environ["SLURM_STEP_NUM_NODES"])
@@ -107,7 +122,7 @@ class Meter:
     def __init__(self, context: Context) -> None:
         environ = context.environ
         run = f"{environ['SLURM_JOB_ID']}_{environ.get('SLURM_RESTART_COUNT', 0)}"
-        name = f"{time.time():.0f}_{job_nodes(environ)}_{run}"
+        name = f"{time.time():.0f}_{job_nodes(environ)}_{run}.v{FORMAT}"
         self._file = context.paths.state_folder("usage") / name
         self._file.touch()
 
