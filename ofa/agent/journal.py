@@ -6,6 +6,8 @@ No two chats ever write to one file, so this needs no lock, which a shared file 
 from __future__ import annotations
 
 import base64
+import contextlib
+import errno
 import json
 import os
 import secrets
@@ -16,7 +18,8 @@ from typing import Any, NamedTuple
 
 from ofa.agent.conversation import NO_PLAN, Entry, Kind
 from ofa.agent.events import Plan
-from ofa.errors import ConfigError
+from ofa.config.drafts import append, create_whole
+from ofa.errors import ConfigError, cause
 from ofa.model.backend import Message, ToolCall
 
 FORMAT = 1
@@ -37,19 +40,26 @@ def new_conversation(mode: str) -> Saved:
 
 
 class Journal:
-    """Nothing is written until something is said."""
+    """Nothing is written until something is said. `rescue` creates a file where this process no longer can."""
 
-    def __init__(self, folder: Path, start: Saved, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        start: Saved,
+        warn: Callable[[str], None],
+        rescue: Callable[[Path, bytes], int] | None = None,
+    ) -> None:
         self.id = start.id
         self.folder = folder / start.id
         self._state = start._replace(entries=list(start.entries))
         self._warn = warn
+        self._rescue = rescue
         self._file: int | None = None
         self._failing = False
 
     @property
     def is_saved(self) -> bool:
-        return any(self.folder.glob("*.jsonl"))
+        return self._file is not None or any(self.folder.glob("*.jsonl"))
 
     def added(self, entry: Entry) -> None:
         self._state.entries.append(entry)
@@ -63,49 +73,61 @@ class Journal:
         self._state = self._state._replace(plan=plan)
         self._write(plan=plan)
 
+    def catch_up(self) -> bool:
+        """Save again what a full disk or a purge has kept from the file. Whether all that was said is saved."""
+        if self._failing or (self._file is not None and self._is_purged()):
+            self._write()
+        return not self._failing
+
     def _write(self, **record: object) -> None:
+        if self._file is not None:
+            with contextlib.suppress(OSError):
+                if not self._is_purged():
+                    return append(self._file, _line(record))
+            file, self._file = self._file, None
+            with contextlib.suppress(OSError):
+                os.close(file)
         try:
-            if self._file is None:
-                self._file = self._begin()
-            else:
-                _append(self._file, record)
-            self._failing = False
+            self._file = self._begin()
         except OSError as error:
-            if self._file is not None:  # the next step starts a new file, with everything in it
-                os.close(self._file)
             if not self._failing:
-                self._warn(f"The conversation is not being saved: {error.strerror}. Check OFA_SCRATCH's quota.")
-            self._file, self._failing = None, True
+                self._warn(f"The conversation is not being saved: {cause(error)}. Make room in $OFA_SCRATCH.")
+        self._failing = self._file is None
+        return None
+
+    def _is_purged(self) -> bool:
+        try:
+            return self._file is None or os.fstat(self._file).st_nlink == 0
+        except OSError:  # NFS calls it stale
+            return True
 
     def _begin(self) -> int:
-        """The file gets its name only once it holds all that went before."""
+        """A new file, with all that went before."""
         state = self._state
         title = state.title or " ".join(state.entries[0].essence.split())[:_TITLE_CHARS] if state.entries else ""
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = self.folder / f"{time.time_ns()}.new"
-        file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        content = _line({"format": FORMAT, "mode": state.mode, "title": title})
+        content += _line({"entries": list(map(_as_json, state.entries)), "plan": state.plan})
+        path = self.folder / f"{time.time_ns()}.jsonl"
         try:
-            _append(file, {"format": FORMAT, "mode": state.mode, "title": title})
-            _append(file, {"entries": list(map(_as_json, state.entries)), "plan": state.plan})
-            draft.replace(draft.with_suffix(".jsonl"))
-        except OSError:
-            os.close(file)
-            draft.unlink()
-            raise
-        return file
+            return create_whole(path, content)
+        except OSError as error:
+            if self._rescue is None or error.errno not in (errno.ENOENT, errno.ESTALE):
+                raise
+            return self._rescue(path, content)
 
 
-def _append(file: int, record: object) -> None:
-    line = json.dumps(record).encode() + b"\n"
-    while line:
-        line = line[os.write(file, line) :]
+def _line(record: object) -> bytes:
+    return json.dumps(record).encode() + b"\n"
 
 
 def load(folder: Path, wanted: str) -> Saved:
     """The latest if no id is given. Any unambiguous part of an id will do."""
     files = _latest_files(folder)
     if not files:
-        raise ConfigError("This project has no saved conversation. Leave out --resume, or go to the chat's folder.")
+        raise ConfigError(
+            "This project has no saved conversation, or it was purged from scratch. "
+            "Leave out --resume, or go to the chat's folder."
+        )
     matching = [file for file in files if wanted in file.parent.name]
     if not matching or (wanted and len(matching) > 1):
         raise ConfigError(

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ofa.errors import SandboxError
+from ofa.errors import PURGED, SandboxError
 from ofa.wire import Channel, in_background
 
 # Starts a workbench with the given grants. Returns the channel to its shell, and the launcher's for approvals.
@@ -21,6 +21,10 @@ class Finished(NamedTuple):
     status: int
     folder: str
     timed_out: bool
+
+
+class _PurgedError(SandboxError):
+    """The workbench has lost its own folders."""
 
 
 class Shell:
@@ -44,11 +48,22 @@ class Shell:
 
     def run(self, command: str, timeout: float, on_output: Callable[[str], None], judge_job: JudgeJob) -> Finished:
         """Ctrl-C and the timeout end the command's whole process group."""
+        try:
+            return self._run(command, timeout, on_output, judge_job)
+        except _PurgedError:  # the command has not started
+            environment = self._environment
+            self._close()
+            self._environment = environment
+            on_output(f"[ofa: {PURGED}, so this is a new workbench, with an empty /tmp and no background process]\n")
+            return self._run(command, timeout, on_output, judge_job)
+
+    def _run(self, command: str, timeout: float, on_output: Callable[[str], None], judge_job: JudgeJob) -> Finished:
+        inherited = {} if self._channels else self._environment
         shell, _ = self._channels = self._channels or self._start()
         self._running = True
         try:
             with contextlib.suppress(OSError):  # a dead workbench is noticed below
-                shell.send(command=command, environment=self._environment if self._grants else {})
+                shell.send(command=command, environment=inherited)
             try:
                 return self._follow(timeout, on_output, judge_job)
             except TimeoutError:
@@ -100,6 +115,8 @@ class Shell:
                     with contextlib.suppress(OSError):
                         launcher.send(refusal=refusal)
                 deadline = time.monotonic() + left  # the person's time is not the command's
+            elif message.get("purged"):
+                raise _PurgedError(f"The command was not run, since {PURGED}. Try again.")
             elif isinstance(message.get("status"), int) and isinstance(message.get("environment"), dict):
                 self._environment = {name: str(value) for name, value in message["environment"].items()}
                 return Finished(message["status"], self._environment.get("PWD", "/"), timed_out=False)
@@ -122,4 +139,6 @@ class Shell:
 
     def _lost(self) -> SandboxError:
         self._close()
-        return SandboxError("The workbench ended. The next command gets a new one, in the project's folder.")
+        return SandboxError(
+            "The workbench ended, so check what the command did. The next one gets a new one, in the project's folder."
+        )

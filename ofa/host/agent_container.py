@@ -10,8 +10,9 @@ from pathlib import Path
 
 from ofa.config.paths import within
 from ofa.config.running import ending_signals
-from ofa.errors import ConfigError
-from ofa.sandbox.container import Container, Streams
+from ofa.errors import ConfigError, tell
+from ofa.host.terminal import restorer
+from ofa.sandbox.container import Container, Streams, violent_death
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 
@@ -52,6 +53,7 @@ def run_agent(
 ) -> int:
     if session and private:  # it can ask for a workbench
         refuse_visible_private_index(context)
+    restore_terminal = restorer()
     agent = start_agent(
         context, argv, mounts, session, shared, (stdin, 1, 2), private=private, keep_terminal=keep_terminal
     )
@@ -59,9 +61,13 @@ def run_agent(
     for number in (signal.SIGINT, *ending_signals()):
         signal.signal(number, lambda received, _: agent.signal(received))
     try:
-        return agent.wait()
+        status = agent.wait()
     finally:
         agent.close()
+    if death := violent_death(status):
+        restore_terminal()
+        tell(f"ofa's container {death}. What it had saved is kept: run the command again, or a chat with --resume.")
+    return status
 
 
 def start_agent(

@@ -6,17 +6,15 @@ import collections
 import contextlib
 import os
 import re
-import shutil
 import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ofa.host.plan import Plan
 from ofa.sandbox.apptainer import explain_failure
+from ofa.slurm.abandoned import Guard, ask_slurm
 from ofa.tunnel import Tunnel, read_greeting
 from ofa.wire import in_background
 
@@ -24,6 +22,8 @@ _JOB_LINE = re.compile(r"salloc: (Pending|Granted) job allocation ([0-9]+)")
 _CHATTER = re.compile(
     r"salloc: (job [0-9]+|Relinq|Waiting|Nodes .* ready|Job allocation .* revoked)|srun: error: .*: task 0"
 )
+_CANCEL_SECONDS = 5
+_NO_CONTROLLER = re.compile("contact slurm controller|Socket timed out|Zero Bytes", re.IGNORECASE)
 _ALLOCATION_FIX = (
     "Set OFA_PARTITION, OFA_ACCOUNT, OFA_GRES (none for no GPU) or OFA_WALLTIME, or [scheduler] in "
     "site.toml, to what `sinfo -o '%P %G %l'` offers. Or use --local to run the model here."
@@ -33,13 +33,14 @@ _ALLOCATION_FIX = (
 class Allocation:
     """`changed` guards the state, and is notified when it moves on."""
 
-    def __init__(self, plan: Plan, changed: threading.Condition, job_file: Path) -> None:
+    def __init__(self, plan: Plan, changed: threading.Condition) -> None:
         self.plan = plan
         self.state = "queued" if plan.allocates else "starting"
         self.details: dict[str, Any] = {}
         self.failure = ""
+        self.was_lost = False  # it was ready, and ofa did not end it
         self._changed = changed
-        self._job_file = job_file
+        self._guard = Guard(plan.environment) if plan.allocates else None
         self._job = "" if plan.allocates else plan.environment.get("SLURM_JOB_ID", "")
         self._granted = not plan.allocates
         self._messages: collections.deque[str] = collections.deque(maxlen=5)
@@ -83,25 +84,29 @@ class Allocation:
     def _live(self) -> None:
         assert self._process.stdout
         listener = in_background(self._read_messages)
-        in_background(self._end_with_process)
+        ending = in_background(self._end_with_process, listener)
         if greeting := read_greeting(self._process.stdout):
             self._update("ready", **greeting)
             in_background(self._ask_slurm)
             self.tunnel.run()
             self._update("ending")
-        self._process.wait()
+        ending.join()
         listener.join(timeout=2)
+        self.was_lost = bool(greeting) and not self.failure
         self.failure = self.failure or self._explain(was_ready=bool(greeting))
-        cancel_recorded_job(self._job_file, self.plan.environment)
         self._update("ended")
 
-    def _end_with_process(self) -> None:
+    def _end_with_process(self, listener: threading.Thread) -> None:
         # If salloc is killed, srun lives on and the allocation with it.
         self._process.wait()
-        cancel_recorded_job(self._job_file, self.plan.environment)
         assert self._process.stdin
         with contextlib.suppress(OSError):
             self._process.stdin.close()
+        listener.join(timeout=1)  # the job's id may be unread
+        with self._changed:
+            guard, self._guard = self._guard, None
+        if guard:
+            guard.close(wait_seconds=_CANCEL_SECONDS)
 
     def _read_messages(self) -> None:
         assert self._process.stderr
@@ -109,7 +114,9 @@ class Allocation:
             line = raw.decode(errors="replace").strip()
             if match := _JOB_LINE.match(line):
                 self._job = match[2]
-                self._job_file.write_text(self._job)
+                with self._changed:
+                    if self._guard:
+                        self._guard.watch(self._job)
                 self._granted = match[1] == "Granted"
                 if self._granted:
                     self._update("starting", reason=None, start=None)
@@ -129,7 +136,7 @@ class Allocation:
         if not self._job:
             return
         arguments = [f"--jobs={self._job}", "--noheader", "--format=%T|%S|%e|%r"]
-        fields = _slurm("squeue", arguments, self.plan.environment).strip().split("|", 3)
+        fields = (ask_slurm("squeue", arguments, self.plan.environment) or "").strip().split("|", 3)
         if len(fields) == 4:
             start, end = (int(field) if field.isdecimal() else None for field in fields[1:3])
             if fields[0] == "PENDING" and self.state == "queued":
@@ -139,29 +146,14 @@ class Allocation:
 
     def _explain(self, was_ready: bool) -> str:
         said = [line.removeprefix("salloc: error: ").removeprefix("ofa: ") for line in self._messages]
+        if self._job and any("time limit" in line.lower() for line in said) and self._granted:
+            return f"The model's job {self._job} reached its time limit, which OFA_WALLTIME sets."
         if was_ready:
             return f"The model stopped: {' '.join(said[-2:]) or 'its job or process was ended'}"
+        if any(map(_NO_CONTROLLER.search, said)):
+            return "Slurm's controller does not answer. Ask again once `sinfo` works, or use --local."
         if self._granted:
             return "The model did not start: " + explain_failure("\n".join(said))
         if self._job and not said:
             return f"Job {self._job} was cancelled while it waited."
         return f"Slurm refused the model's allocation: {'; '.join(said).rstrip('.')}. {_ALLOCATION_FIX}"
-
-
-def cancel_recorded_job(job_file: Path, environment: Mapping[str, str]) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        _slurm("scancel", ["--quiet", job_file.read_text()], environment)
-        job_file.unlink()
-
-
-def _slurm(name: str, arguments: list[str], environment: Mapping[str, str]) -> str:
-    """Best effort. The user's SQUEUE_* and SCANCEL_* defaults could hide our job."""
-    kept = {key: value for key, value in environment.items() if not key.startswith(("SQUEUE_", "SCANCEL_"))}
-    command = [shutil.which(name, path=environment["PATH"]) or name, *arguments]
-    try:
-        result = subprocess.run(
-            command, capture_output=True, env={**kept, "SLURM_TIME_FORMAT": "%s"}, timeout=30, check=False
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return result.stdout.decode(errors="replace")

@@ -9,7 +9,7 @@ import signal
 
 from ofa.errors import ConfigError, tell
 from ofa.host.autorun_notices import autorun_notices
-from ofa.host.terminal import private_terminal
+from ofa.host.terminal import in_foreground, private_terminal
 from ofa.sandbox.context import Context
 from ofa.sandbox.workbench import users_command, workbench
 from ofa.slurm.broker import Broker
@@ -27,7 +27,7 @@ def execute(arguments: argparse.Namespace) -> int:
     context = Context(os.environ)
     for notice in (*context.view.notices, *autorun_notices(context)):
         tell(notice)
-    interactive = os.isatty(0) and os.isatty(1) and _in_foreground()
+    interactive = os.isatty(0) and os.isatty(1) and in_foreground()
     with contextlib.ExitStack() as stack:
         lent = None
         if arguments.with_model:
@@ -49,10 +49,3 @@ def execute(arguments: argparse.Namespace) -> int:
     for notice in autorun_notices(context):
         tell(notice)
     return status
-
-
-def _in_foreground() -> bool:
-    try:
-        return os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:
-        return False

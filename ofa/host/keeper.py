@@ -1,13 +1,12 @@
 """The model keeper: one background process for each user and host, which holds the allocation.
 
 Launchers talk to control.sock; an open connection that has asked for the model is a lease.
-Agents send Ollama's HTTP to model/model.sock, the only part that a container sees.
+Agents send Ollama's HTTP to model/model.sock, which their launcher hands them.
 """
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import signal
 import socket
@@ -17,34 +16,51 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ofa.host.allocation import Allocation, cancel_recorded_job
+from ofa.config.paths import Paths
+from ofa.config.running import run_folder
+from ofa.errors import OfaError
+from ofa.host.allocation import Allocation
 from ofa.host.keeper_client import CONTROL_SOCKET, MODEL_SOCKET
+from ofa.host.keeper_doors import Doors
 from ofa.host.plan import Plan
-from ofa.wire import Channel, accept_forever, in_background, listen
+from ofa.wire import Channel
 
-_JOB_FILE = "job"
 _FIRST_CALL_SECONDS = 10
 
 
 class Keeper:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, doors: Doors) -> None:
+        self._doors = doors
+        self._handlers = {MODEL_SOCKET: self._carry, CONTROL_SOCKET: self._serve}
         self._changed = threading.Condition()
         self._allocation: Allocation | None = None
         self._leases: set[Channel] = set()
+        self._last_given: dict[Channel, Allocation] = {}
         self._at_work: set[Channel] = set()  # each runs a step in the allocation
         self._started = self._last_used = self._last_leased = time.monotonic()
         self._closing = False
 
     def run(self) -> None:
-        in_background(accept_forever, listen(self._folder / MODEL_SOCKET), self._carry)
-        in_background(accept_forever, listen(self._folder / CONTROL_SOCKET), self._serve)
+        self._doors.open(self._handlers)
         try:
             while not self._closing:
                 time.sleep(0.2)
                 self._release_if_unwanted()
+                self._outlast_purge()
         finally:
             self._release("The model's keeper was stopped.")
+
+    def _outlast_purge(self) -> None:
+        """With no chat to serve, or with a new keeper in its place, this one ends."""
+        with self._changed, contextlib.suppress(OfaError, OSError):
+            if self._closing or self._doors.are_open():
+                return
+            if self._leases:
+                run_folder(Paths.find(os.environ), os.environ)
+            if self._leases and self._doors.claim():
+                self._doors.open(self._handlers)
+            else:
+                self._closing = True
 
     def _live_allocation(self) -> Allocation | None:
         return self._allocation if self._allocation and self._allocation.state != "ended" else None
@@ -61,7 +77,7 @@ class Keeper:
                 self._last_leased = now
             if allocation is None:
                 expected = self._allocation is None and now - self._started < _FIRST_CALL_SECONDS
-                self._closing = not self._leases and not expected
+                self._closing |= not self._leases and not expected
                 return
             if allocation.state != "ready" or allocation.tunnel.busy or self._at_work:
                 self._last_used = now
@@ -99,6 +115,7 @@ class Keeper:
                 with self._changed:
                     self._leases.discard(client)
                     self._at_work.discard(client)
+                    self._last_given.pop(client, None)
 
     def _status(self) -> dict[str, Any]:
         allocation = self._live_allocation()
@@ -117,10 +134,14 @@ class Keeper:
             self._release("Another image or other weights were asked for.")
         with self._changed:
             self._changed.wait_for(lambda: not self._allocation or self._allocation.state != "ending")
+            self._outlast_purge()
             if self._closing:
                 raise ConnectionResetError  # the client starts a new keeper
-            allocation = self._live_allocation() or Allocation(plan, self._changed, self._folder / _JOB_FILE)
+            allocation = self._live_allocation() or Allocation(plan, self._changed)
             self._allocation, self._last_used = allocation, time.monotonic()
+            earlier, self._last_given[client] = self._last_given.get(client, allocation), allocation
+            if earlier is not allocation and earlier.was_lost:
+                client.send(state="starting", lost=earlier.failure)
             while allocation.state not in ("ready", "ended"):
                 if allocation.state != "ending":
                     client.send(**allocation.status())  # repeated, which also notices a client that left
@@ -134,31 +155,20 @@ def _task_has_ended(plan: Plan) -> bool:
     return bool(task) and not os.path.exists(f"/proc/{task}")
 
 
-def _clean_up(folder: Path) -> None:
-    for name in (CONTROL_SOCKET, MODEL_SOCKET):
-        (folder / name).unlink(missing_ok=True)
-    cancel_recorded_job(folder / _JOB_FILE, os.environ)
-
-
 def main() -> None:
-    folder = Path(sys.argv[1])
-    with (folder / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return
-        _clean_up(folder)
-        # Two processes share the lock. Whichever of them is killed, the other cleans up.
+    doors = Doors(Path(sys.argv[1]))
+    if not doors.claim():
+        return
+    # Two processes share the lock. Whichever of them is killed, the other cleans up.
+    try:
         if keeper := os.fork():
             signal.signal(signal.SIGTERM, lambda *_: os.kill(keeper, signal.SIGTERM))
             os.waitpid(keeper, 0)
-            _clean_up(folder)
-            return
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-        try:
-            Keeper(folder).run()
-        finally:
-            _clean_up(folder)
+        else:
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+            Keeper(doors).run()
+    finally:
+        doors.close()
 
 
 if __name__ == "__main__":

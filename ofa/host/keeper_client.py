@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +45,8 @@ def _asking(folder: Path, action: str) -> Iterator[dict[str, Any]]:
 class Lease:
     """Keeps the model, once asked for, until this process ends."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Callable[[], Path]) -> None:
+        self._folder = folder  # makes it again after a purge
         self._keeper: Channel | None = None
         self._one_at_a_time = threading.Lock()
 
@@ -54,6 +54,7 @@ class Lease:
         """The model's states on its way; the last one is ready."""
         with self._one_at_a_time:
             for _attempt in range(3):  # a keeper may be on its way out, or have been killed
+                was_known = self._keeper is not None
                 keeper = self._keeper = self._keeper or self._connect(plan)
                 with contextlib.suppress(OSError):
                     keeper.send(do="acquire", plan=plan)
@@ -65,19 +66,21 @@ class Lease:
                         return
                 keeper.close()
                 self._keeper = None
-        raise ModelError(f"The model's keeper keeps stopping. See {self._folder / 'keeper.log'}.")
+                if was_known:
+                    yield {"state": "starting", "lost": "The model's keeper was killed or replaced."}
+        raise ModelError(f"The model's keeper keeps stopping. See {self._folder() / 'keeper.log'}.")
 
     def _connect(self, plan: Plan) -> Channel:
         started: subprocess.Popen[bytes] | None = None
-        log = self._folder / "keeper.log"
+        log = self._folder() / "keeper.log"
         deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline and not (started and started.returncode):
             with contextlib.suppress(OSError):
-                return Channel(connect(self._folder / CONTROL_SOCKET))
+                return Channel(connect(self._folder() / CONTROL_SOCKET))
             if started is None or started.returncode == 0:  # 0: another keeper held the lock
                 with log.open("ab") as output:
                     started = subprocess.Popen(
-                        [sys.executable, "-I", "-m", "ofa.host.keeper", self._folder],
+                        [sys.executable, "-I", "-m", "ofa.host.keeper", log.parent],
                         stdin=subprocess.DEVNULL,
                         stdout=output,
                         stderr=output,

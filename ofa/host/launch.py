@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import argparse
 import os
-import socket
 from pathlib import Path
 
 from ofa.config.memory import LESSONS, PREFERENCES, Memory, memory_folder
-from ofa.config.models import choose_model, installed_models, list_models, model_parameters
+from ofa.config.models import installed_models, list_models
 from ofa.config.paths import within
 from ofa.errors import tell
 from ofa.host.agent_container import run_agent
 from ofa.host.autorun_notices import autorun_notices
-from ofa.host.keeper_client import MODEL_SOCKET
-from ofa.host.plan import keeper_folder
-from ofa.host.services import Services
+from ofa.host.model_access import model_access
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
-from ofa.wire import in_background
 
-_AGENT_MODEL_FOLDER = Path("/var/model")
 _AGENT_STATE = Path("/var/state")
 
 
@@ -50,17 +45,10 @@ def chat(arguments: argparse.Namespace) -> int:
     context = Context(os.environ, read_only=arguments.approve == "read-only")
     if arguments.list_models:
         return list_models(context.paths.models)
-    # Whatever can be wrong is found before anything is allocated.
-    context.apptainer()
-    context.image()
-    model = choose_model(arguments.model, context.settings.model, context.paths.models)
-    parameters = model_parameters(model, context.environ)
-    model_socket = keeper_folder(context) / MODEL_SOCKET
-    model_socket.parent.mkdir(exist_ok=True)
+    access = model_access(context, arguments.model, arguments.local, arguments.approve != "all" and not arguments.trial)
     in_view = context.mounts()
     mounts = [
         *in_view,
-        Mount(model_socket.parent, _AGENT_MODEL_FOLDER),
         Mount(context.project_state("agent"), _AGENT_STATE, writable=True),
         *([] if arguments.trial else memory_mounts(context)),
     ]
@@ -70,24 +58,18 @@ def chat(arguments: argparse.Namespace) -> int:
         tell(notice)
     view = context.view
     session: dict[str, object] = {
-        "model": model,
+        **access.session,
         "installed": installed_models(context.paths.models),
-        "parameters": parameters,
-        "model_socket": str(_AGENT_MODEL_FOLDER / model_socket.name),
         "state": str(_AGENT_STATE),
         "project": view.project and str(view.project),
         "has_slurm": context.settings.scheduler.kind != "none" and bool(context.find_program("sbatch")),
         "protected": [str(mount.target) for mount in in_view if not mount.writable and mount not in view.folders],
         "folders": _folders_for_file_tools(context),
     }
-    services = Services(context, arguments.local, asks_for_jobs=arguments.approve != "all" and not arguments.trial)
-    requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    in_background(services.serve, requests)
     try:
-        session["requests"] = theirs.fileno()
-        return run_agent(context, arguments.argv, mounts, session=session, shared=[theirs])
+        return run_agent(context, arguments.argv, mounts, session=session, shared=[access.requests])
     finally:
-        theirs.close()
-        services.finish()
+        access.requests.close()
+        access.services.finish()
         for notice in autorun_notices(context):
             tell(notice)

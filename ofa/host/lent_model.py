@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import secrets
+import signal
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import NamedTuple
 from ofa.config.listening import Door
 from ofa.errors import ModelError, SandboxError
 from ofa.host.agent_container import refuse_visible_private_index, start_agent
-from ofa.host.serve import model_access
+from ofa.host.model_access import model_access
 from ofa.sandbox.apptainer import has_network_namespaces
 from ofa.sandbox.context import Context
 from ofa.sandbox.workbench import Command
@@ -68,10 +69,9 @@ def lend_model(context: Context, asked: str | None) -> Iterator[LentModel]:
     with ours, open(os.devnull, "r+b") as nothing:
         streams = (nothing.fileno(), nothing.fileno(), 2)
         shared = [theirs, model.requests]
-        server = start_agent(
-            context, _SERVER, [model.mount], session, shared, streams, private=False, keep_terminal=False
-        )
-        with contextlib.closing(server):
+        server = start_agent(context, _SERVER, [], session, shared, streams, private=False, keep_terminal=False)
+        with contextlib.closing(server), contextlib.ExitStack() as ending:
+            ending.callback(server.signal, signal.SIGHUP)  # or it takes the closed lifeline for a killed launcher
             window = ours.recv(32)
             if not window:
                 raise ModelError("The command was not started, since it would have no model.")

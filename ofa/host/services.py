@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import socket
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
+from ofa.config.drafts import create_whole
 from ofa.config.paths import IMAGE_PYTHON
-from ofa.errors import OfaError
+from ofa.errors import OfaError, explained
 from ofa.host.autorun_notices import autorun_notices
 from ofa.host.grants import privileges
 from ofa.host.jobs import ChatJobs
-from ofa.host.keeper_client import Lease, ask_keeper, keeping_busy
+from ofa.host.keeper_client import MODEL_SOCKET, Lease, ask_keeper, keeping_busy
 from ofa.host.plan import Plan, keeper_folder, model_plan
 from ofa.sandbox.context import Context
 from ofa.sandbox.workbench import users_command, workbench
@@ -30,7 +33,7 @@ class Services:
         self._local = local
         self._asks_for_jobs = asks_for_jobs
         self._jobs = ChatJobs(context)
-        self._lease = Lease(keeper_folder(context))
+        self._lease = Lease(lambda: keeper_folder(context))
         self._plan: Plan | None = None
         self._workbenches: list[threading.Thread] = []
 
@@ -38,6 +41,7 @@ class Services:
         handlers: dict[bytes, Callable[..., None]] = {
             b"model": self._model,
             b"model status": self._model_status,
+            b"state file": self._state_file,
             b"workbench": self._workbench,
             b"notices": self._notices,
             b"jobs": self._jobs.answer,
@@ -57,19 +61,40 @@ class Services:
         for thread in self._workbenches:
             thread.join(timeout=30)
 
-    def _model(self, connection: socket.socket) -> None:
-        with contextlib.closing(Channel(connection)) as agent:
+    def _model(self, connection: socket.socket, for_socket: socket.socket) -> None:
+        with contextlib.closing(Channel(connection)) as agent, for_socket:
             try:
                 self._plan = self._plan or model_plan(self._context, self._local)
                 for status in self._lease.acquire(self._plan):
+                    if status["state"] == "ready":
+                        self._hand_over_socket(for_socket)
                     with contextlib.suppress(OSError):
                         agent.send(**status)
-            except OfaError as error:
+            except (OfaError, OSError) as error:
                 with contextlib.suppress(OSError):
-                    agent.send(error=str(error))
+                    agent.send(error=explained(error))
+
+    def _hand_over_socket(self, agent: socket.socket) -> None:
+        """As a descriptor to connect through. A bound folder would be lost for good in a purge."""
+        with agent, contextlib.suppress(OSError):
+            _hand_over(agent, os.open(keeper_folder(self._context) / MODEL_SOCKET, os.O_PATH))
+
+    def _state_file(self, connection: socket.socket) -> None:
+        """A new file of the agent's, once a purge has removed the folder that it has bound."""
+        with contextlib.closing(Channel(connection)) as agent, contextlib.suppress(OSError):
+            request = agent.receive() or {}
+            try:
+                name = Path(request.get("name", "/"))
+                if name.is_absolute() or ".." in name.parts:
+                    raise PermissionError(errno.EACCES, "")
+                file = create_whole(self._context.project_state("agent") / name, request["text"].encode())
+            except (OfaError, OSError) as error:
+                connection.send(b"%d" % (getattr(error, "errno", None) or errno.EIO))
+            else:
+                _hand_over(connection, file)
 
     def _model_status(self, connection: socket.socket) -> None:
-        with contextlib.closing(Channel(connection)) as agent, contextlib.suppress(OSError):
+        with contextlib.closing(Channel(connection)) as agent, contextlib.suppress(OfaError, OSError):
             agent.send(**ask_keeper(keeper_folder(self._context), "status"))
 
     def _workbench(self, commands: socket.socket, control: socket.socket) -> None:
@@ -103,7 +128,7 @@ class Services:
                         in_background(Broker(self._context, chat).serve, bench.broker)
                         bench.container.wait()
                 except (OfaError, OSError) as error:
-                    agent.send(error=str(error))
+                    agent.send(error=explained(error))
 
     @contextlib.contextmanager
     def _borrow_model_job(self) -> Iterator[ModelJob | None]:
@@ -112,5 +137,12 @@ class Services:
             yield (ModelJob(status["job"], len(status["gpus"].split(",")) if status["gpus"] else 0) if ready else None)
 
     def _notices(self, connection: socket.socket) -> None:
-        with contextlib.closing(Channel(connection)) as agent, contextlib.suppress(OSError):
+        with contextlib.closing(Channel(connection)) as agent, contextlib.suppress(OfaError, OSError):
             agent.send(notices=autorun_notices(self._context))
+
+
+def _hand_over(connection: socket.socket, descriptor: int) -> None:
+    try:
+        socket.send_fds(connection, [b"here"], [descriptor])
+    finally:
+        os.close(descriptor)

@@ -1,4 +1,4 @@
-"""A terminal of its own for a command, which could otherwise type into the user's shell."""
+"""The user's terminal: kept from a command, which could type into their shell, and put right after a kill."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ import os
 import signal
 import termios
 import tty
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ofa.sandbox.container import Streams
 from ofa.wire import in_background
+
+_USUAL_MODES = b"\x1b[0m\x1b[?25h\x1b[?7h\x1b[?2004l\n"  # plain, a cursor, wrapping, no bracketed paste
 
 
 @contextlib.contextmanager
@@ -35,6 +37,26 @@ def private_terminal() -> Iterator[Streams]:
         output.join()
         with contextlib.suppress(termios.error):  # the terminal may be gone
             termios.tcsetattr(0, termios.TCSADRAIN, settings)
+
+
+def in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def restorer() -> Callable[[], None]:
+    """Gives the terminal its present modes back, for after a program that was killed in its own."""
+    settings = termios.tcgetattr(0) if in_foreground() else None
+
+    def restore() -> None:
+        if settings and in_foreground():
+            with contextlib.suppress(termios.error, OSError):
+                termios.tcsetattr(0, termios.TCSANOW, settings)
+                os.write(0, _USUAL_MODES)
+
+    return restore
 
 
 def _copy(source: int, target: int) -> None:

@@ -77,6 +77,8 @@ class KeptModel:
                     self._emit(events.Status(""))
                 return status
             waited = True
+            if "lost" in status:
+                self._emit(events.Notice(f"{status['lost'].rstrip('.')}. Getting the model again."))
             self._emit(events.Status(describe(status)))
         raise ModelError("The launcher has gone. Start ofa again.")
 

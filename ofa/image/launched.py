@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import signal
 import sys
 import threading
@@ -15,6 +16,7 @@ from ofa.sandbox.handshake import handshake
 from ofa.wire import Channel, in_background
 
 _SAME_KEYPRESS_SECONDS = 0.25
+_LAST_BREATH_MS = 50
 
 
 def _interrupt_once() -> None:
@@ -30,18 +32,36 @@ def _interrupt_once() -> None:
     signal.signal(signal.SIGINT, handle)
 
 
-def _obey(lifeline: Channel) -> None:
+def _obey(lifeline: Channel, dismissed: threading.Event) -> None:
     main_thread = threading.main_thread().ident or 0
     for message in lifeline:
+        if message["signal"] != signal.SIGINT:
+            dismissed.set()
         signal.pthread_kill(main_thread, message["signal"])
     signal.pthread_kill(main_thread, signal.SIGHUP)  # so that the terminal is restored
     time.sleep(2)
-    os._exit(128 + signal.SIGHUP)
+    _leave(128 + signal.SIGHUP, lifeline, dismissed)
+
+
+def _leave(status: int, lifeline: Channel, dismissed: threading.Event) -> None:
+    """Threads may be loading libraries, which an orderly shutdown would wait for or crash in."""
+    hung_up = select.poll()
+    hung_up.register(lifeline.connection, select.POLLHUP)
+    # A killed launcher's other sockets may close a moment before this one.
+    if status and not dismissed.is_set() and hung_up.poll(_LAST_BREATH_MS):
+        with contextlib.suppress(OSError):
+            message = "\nofa: The launcher was killed. What was saved is kept: run it again, or a chat with --resume.\n"
+            os.write(2, message.encode())
+    os._exit(status)
+
+
+def _ignore_endings() -> None:
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.SIG_IGN)
 
 
 def _end(number: int, _: object) -> None:
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.SIG_IGN)
+    _ignore_endings()
     raise SystemExit(128 + number)
 
 
@@ -51,19 +71,20 @@ def main() -> None:
     _interrupt_once()
     signal.signal(signal.SIGTERM, _end)
     signal.signal(signal.SIGHUP, _end)
-    lifeline.send(ready=True)
-    in_background(_obey, lifeline)
-    status = 1
+    status, dismissed = 1, threading.Event()
     try:
+        with contextlib.suppress(OSError):  # `_obey` notices
+            lifeline.send(ready=True)
+        in_background(_obey, lifeline, dismissed)
         status = exit_status(lambda: cli.run(setup["argv"], session=setup["session"]))
-    except SystemExit as ending:
-        status = int(ending.code or 0)
+    except SystemExit as request:
+        status = int(request.code or 0)
     except BaseException:
         sys.excepthook(*sys.exc_info())
-    # Threads may be loading libraries, which an orderly shutdown would wait for or crash in.
+    _ignore_endings()
     with contextlib.suppress(OSError, AttributeError):
         sys.stdout.flush()
-    os._exit(status)
+    _leave(status, lifeline, dismissed)
 
 
 if __name__ == "__main__":

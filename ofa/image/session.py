@@ -72,6 +72,7 @@ class Session:
         try:
             return parts.agent.turn("\n\n".join(filter(None, [typed, piped])), attached, images)
         finally:
+            parts.journal.catch_up()
             self._model_status = (0, {})
             with self._holding:
                 held, self._held_notices = self._held_notices, None
@@ -110,6 +111,8 @@ class Session:
 
     def farewell(self) -> str:
         journal = self._assembled and self._assembled.journal
+        if journal and not journal.catch_up():
+            return "The end of this chat could not be saved, so --resume will not have it."
         return f"To go on with this chat: ofa --resume {journal.id}" if journal and journal.is_saved else ""
 
     def _allocation(self) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import tempfile
@@ -11,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ofa.config.paths import within
-from ofa.errors import SandboxError
+from ofa.errors import PURGED, SandboxError
 from ofa.sandbox.apptainer import apptainer_environment, effective, exec_command, explain_failure
 from ofa.sandbox.context import Context
 from ofa.sandbox.gpu import NO_GPUS, Gpus
@@ -73,6 +74,10 @@ class Container:
                 self.close()
                 messages.seek(0)
                 cause = reply.get("error") or explain_failure(messages.read().decode(errors="replace"))
+                if death := violent_death(self.wait()):
+                    cause = f"it {death}."
+                elif any(within(each.source, context.paths.state) and not each.source.exists() for each in mounts):
+                    cause = f"{PURGED} meanwhile. Try again."
                 raise SandboxError(f"The sandbox did not start: {cause}")
 
     def signal(self, number: int) -> None:
@@ -90,6 +95,15 @@ class Container:
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
+
+
+def violent_death(status: int) -> str:
+    """For the signals that leave a program no time to speak for itself; otherwise empty."""
+    if status - 128 == signal.SIGKILL:
+        return "was killed by SIGKILL, as when the node runs out of memory"
+    if status - 128 in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGABRT):
+        return f"crashed with {signal.Signals(status - 128).name}"
+    return ""
 
 
 def _shield() -> None:

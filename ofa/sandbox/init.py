@@ -21,11 +21,13 @@ def main() -> None:
         broker.listen(1024)
     to_host = socket.socket(fileno=setup["to_host"])
     if setup["for_job"]:
-        _send_ways_in(to_host)
+        with contextlib.suppress(ConnectionError):
+            _send_ways_in(to_host)
     kernel.forbid_inspection()  # we have none of the commands' filters, so they must not take us over
     # Signals come over the lifeline. With no handler, process 1 ignores the copies that Apptainer sends.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    lifeline.send(ready=True)
+    with contextlib.suppress(ConnectionError):  # the host has ended meanwhile, so no command comes below
+        lifeline.send(ready=True)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # for the orphans of commands that join from outside
     command = (lifeline.receive() or {}).get("command")
     if command is None:

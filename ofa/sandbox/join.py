@@ -21,6 +21,7 @@ from pathlib import Path
 from ofa.errors import SandboxError
 from ofa.sandbox import kernel
 from ofa.sandbox.command import JOB_SIGNALS, become
+from ofa.sandbox.container import violent_death
 from ofa.sandbox.init import NAMESPACES
 from ofa.sandbox.workbench import Command, Relay, serve_command
 from ofa.wire import in_background
@@ -45,7 +46,7 @@ class Joined:
                 self._signals.close()
                 _escort(ways_in, command, theirs, signals)
             except OSError as error:
-                os.write(2, f"ofa: The task cannot enter its workbench: {error}.\n".encode())
+                os.write(2, f"ofa: The task cannot enter its workbench: {error.strerror}.\n".encode())
             finally:
                 os._exit(126)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -61,9 +62,11 @@ class Joined:
     def wait(self) -> int:
         """Negative for a signal."""
         status = self._signals.recv(16)
-        os.waitpid(self._pid, 0)
+        ending = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         if not status:
-            raise SandboxError("The task was killed, or could not enter its workbench.")
+            raise SandboxError(
+                f"The task {violent_death(128 - ending) or 'was killed, or could not enter its workbench'}."
+            )
         return int(status)
 
 

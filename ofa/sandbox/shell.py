@@ -29,8 +29,10 @@ class Shell:
 
     def serve(self) -> None:
         for message in self._agent:
-            if "command" in message:
-                self._environment.update(message.get("environment", {}))  # the lasting shell's, for a grant
+            if "command" in message and _is_purged():
+                self._agent.send(purged=True)
+            elif "command" in message:
+                self._environment.update(message.get("environment", {}))  # an earlier shell's
                 self._start(message["command"])
             elif self._running:
                 with contextlib.suppress(ProcessLookupError):
@@ -83,6 +85,14 @@ class Shell:
         with process.stdout:
             while os.read(pipe, 1 << 20):  # or background processes would die of SIGPIPE
                 pass
+
+
+def _is_purged() -> bool:
+    """These are bound from scratch, and nothing can be made in a folder that has been removed."""
+    try:
+        return any(os.stat(folder).st_nlink == 0 for folder in ("/tmp", os.environ["HOME"]))
+    except OSError:  # NFS calls it stale
+        return True
 
 
 if __name__ == "__main__":
