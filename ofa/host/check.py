@@ -25,7 +25,6 @@ def check(arguments: argparse.Namespace) -> int:
     session = {
         "model": "",
         "parameters": {},
-        "model_socket": "",
         "has_slurm": False,
         "requests": theirs.fileno(),
         "project": context.view.project and str(context.view.project),

@@ -9,7 +9,7 @@ from ofa.config.models import choose_model
 from ofa.config.paths import within
 from ofa.errors import ConfigError, ModelError
 from ofa.host.agent_container import refuse_visible_private_index, run_agent
-from ofa.host.serve import model_access
+from ofa.host.model_access import model_access
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 
@@ -32,7 +32,7 @@ def private(arguments: argparse.Namespace) -> int:
         return run_agent(context, argv, mounts)
     access = model_access(context, model, arguments.local)
     session = {**access.session, "parameters": {}}  # a chat's sampling does not suit reading a page
-    return run_agent(context, argv, [*mounts, access.mount], session=session, shared=[access.requests])
+    return run_agent(context, argv, mounts, session=session, shared=[access.requests])
 
 
 def _local_model(context: Context, asked: str | None) -> str | None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import os
 import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -26,10 +28,12 @@ class Surroundings(NamedTuple):
     notices: Callable[[], list[str]] = list
     describe_jobs: Callable[[str, float], str] | None = None  # given an id or none, and how long to wait
     job_ends: Callable[[], Iterable[str]] = list
+    create_in_state: Callable[[Path, bytes], int] | None = None  # for when a purge has taken the bound folder
 
 
 def from_launcher(session: Mapping[str, Any]) -> Surroundings:
     requests = socket.socket(fileno=session["requests"])
+    model_socket = os.open(os.devnull, os.O_PATH)  # becomes the keeper's, whenever the model is ready
 
     def call(service: str, count: int = 1) -> list[Channel]:
         pairs = [socket.socketpair() for _ in range(count)]
@@ -39,11 +43,25 @@ def from_launcher(session: Mapping[str, Any]) -> Surroundings:
         return [Channel(ours) for ours, _ in pairs]
 
     def model_states() -> Iterator[Mapping[str, Any]]:
-        with contextlib.closing(call("model")[0]) as launcher:
+        launcher, for_socket = call("model", 2)
+        with contextlib.closing(launcher), contextlib.closing(for_socket):
             for status in launcher:
                 if "error" in status:
                     raise ModelError(status["error"])
+                if status["state"] == "ready":
+                    for descriptor in socket.recv_fds(for_socket.connection, 16, 1)[1]:
+                        os.dup2(descriptor, model_socket, inheritable=False)
+                        os.close(descriptor)
                 yield status
+
+    def create_in_state(path: Path, content: bytes) -> int:
+        with contextlib.closing(call("state file")[0]) as launcher:
+            launcher.send(name=str(path.relative_to(session["state"])), text=content.decode())
+            reply, descriptors, _, _ = socket.recv_fds(launcher.connection, 16, 1)
+        if not descriptors:
+            number = int(reply or errno.EPIPE)
+            raise OSError(number, os.strerror(number))
+        return descriptors[0]
 
     def open_workbench(grants: Sequence[str]) -> tuple[Channel, Channel]:
         shell, control = call("workbench", 2)
@@ -65,7 +83,7 @@ def from_launcher(session: Mapping[str, Any]) -> Surroundings:
     return Surroundings(
         model=session["model"],
         parameters=session["parameters"],
-        model_socket=session["model_socket"],
+        model_socket=f"/proc/self/fd/{model_socket}",
         model_states=model_states,
         protected=session.get("protected", ()),
         folders={Path(path): writable for path, writable in session["folders"].items()},
@@ -76,4 +94,5 @@ def from_launcher(session: Mapping[str, Any]) -> Surroundings:
         notices=lambda: list(one_reply("notices").get("notices", ())),
         describe_jobs=describe_jobs if session.get("has_slurm") else None,
         job_ends=lambda: (message["text"] for message in call("job ends")[0]),
+        create_in_state=create_in_state,
     )

@@ -92,12 +92,14 @@ def test_read_only_holds_even_for_an_approved_command(user):
 
 
 def test_a_command_cannot_reach_the_terminal_the_model_or_the_agent(user):
-    probe = "echo y >/dev/tty; ls /var/model /var/state; pgrep -f 'image.launche[d]' || echo alone"
+    probe = "echo y >/dev/tty; ls /var/state; pgrep -f 'image.launche[d]' || echo alone"
+    probe += "; ls -l /proc/*/fd | grep -c model.sock"
     user.script_model({"calls": [bash(probe)]}, ECHO)
     chat = user.terminal("ofa --no-rag --approve auto go >request.json")
     assert chat.finish() == 0
     told = json.loads(user.read("request.json"))["messages"][-1]["content"]
-    assert "/dev/tty: No such device" in told and told.count("No such file") == 2 and "alone" in told
+    assert "/dev/tty: No such device" in told and "/var/state': No such file" in told and "alone" in told
+    assert "0" in told.splitlines()
 
 
 def test_a_timeout_ends_the_command_and_long_output_keeps_both_ends(user):
