@@ -11,13 +11,14 @@ import fcntl
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ofa.errors import KnowledgeError, tell
 
 FORMAT = 2
+_INVENTORY = "inventory.json"
 
 
 class Manifest(NamedTuple):
@@ -38,6 +39,14 @@ def read_manifest(folder: Path) -> Manifest:
         return Manifest(**fields)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise KnowledgeError(f"its manifest cannot be read ({error})") from None
+
+
+def has_every_file(folder: Path) -> bool | None:
+    """None if it has no list of them."""
+    try:
+        return all((folder / name).exists() for name in json.loads((folder / _INVENTORY).read_text()))
+    except (OSError, ValueError):
+        return None
 
 
 def published(folder: Path) -> dict[str, Path]:
@@ -72,8 +81,11 @@ def only_writer(folder: Path) -> Iterator[None]:
         os.close(lock)
 
 
-def publish(link: Path, draft: Path, manifest: Manifest) -> None:
+def publish(link: Path, draft: Path, manifest: Manifest, verify: Callable[[Path], object]) -> None:
+    """`verify` raises unless the draft can be searched: a purge may have taken part of it."""
     (draft / "manifest.json").write_text(json.dumps(manifest._asdict()))
+    (draft / _INVENTORY).write_text(json.dumps([str(path.relative_to(draft)) for path in draft.rglob("*")]))
+    verify(draft)
     # Whoever may read the index's folder may read the collection, whatever the umask.
     mode = link.parent.stat().st_mode & 0o2775
     for path in (draft, *draft.rglob("*")):
@@ -88,6 +100,11 @@ def publish(link: Path, draft: Path, manifest: Manifest) -> None:
         link.rename(f"{finished}.copy")
     new_link.replace(link)
     sweep(link)
+
+
+def discard_drafts(link: Path) -> None:
+    for draft in link.parent.glob(f".{link.name}.work/v*/"):
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def sweep(link: Path) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,7 +16,7 @@ from ofa.knowledge.chunking import passages
 from ofa.knowledge.dense import write_dense
 from ofa.knowledge.document import Part
 from ofa.knowledge.embedder import Embedder
-from ofa.knowledge.generations import work_folder
+from ofa.knowledge.generations import discard_drafts, work_folder
 from ofa.knowledge.gist import gist
 from ofa.knowledge.pdf import PdfReader
 from ofa.knowledge.readers import read_document
@@ -53,8 +52,7 @@ class Indexer:
         self._vectors = KnownVectors(embedder.name, embedder.dimensions, self._work, refresh.link if reusable else None)
 
     def build(self) -> Built:
-        for abandoned in self._work.glob("v*/"):
-            shutil.rmtree(abandoned, ignore_errors=True)
+        discard_drafts(self._refresh.link)
         folder = Path(tempfile.mkdtemp(prefix="v", dir=self._work))
         store, notes, files = StoreWriter(folder), {}, 0
         for file in self._files(list(self._refresh.scan.files.values())):

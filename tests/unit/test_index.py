@@ -11,7 +11,7 @@ import pytest
 from ofa.agent.tools.docs import Documentation
 from ofa.config.collections import Source
 from ofa.errors import KnowledgeError
-from ofa.knowledge import indexer, search
+from ofa.knowledge import dense, indexer, search
 from ofa.knowledge.embedder import embedder_name
 from ofa.knowledge.generations import drop
 from ofa.knowledge.refresh import Options, Refresh
@@ -218,3 +218,35 @@ def test_a_file_of_pictures_is_named_and_an_empty_one_is_not(site, capsys):
 def test_colour_codes_in_a_pasted_log_hide_no_word(site):
     site.refresh()
     assert site.find("\x1b[31mwalltime\x1b[0m") == site.find("walltime") != ""
+
+
+@pytest.mark.parametrize("lost", ["layout.npy", "chroma/*/header.bin", "[iv]*"])
+def test_a_refresh_makes_an_index_again_that_has_lost_files(site, lost):
+    site.refresh()
+    for path in site.link.glob(lost):
+        path.unlink()
+    with pytest.raises(KnowledgeError, match=r"lost files.*--clear"):
+        site.refresh(incremental=True)
+    assert site.refresh() == 3 and "two days" in site.find("walltime")
+
+
+def test_an_index_without_an_inventory_is_kept(site):
+    site.refresh()
+    (site.link / "inventory.json").unlink()
+    assert site.refresh() == 0
+
+
+@pytest.mark.parametrize("cause", ["purged", "quota is full"])
+def test_a_draft_that_is_not_whole_never_replaces_the_index(site, monkeypatch, cause):
+    def write_dense(folder, *more):
+        if cause != "purged":
+            raise RuntimeError("Error in compaction: No space left on device (os error 28)")
+        dense.write_dense(folder, *more)
+        (folder.parent / "layout.npy").unlink()
+
+    site.refresh()
+    site.write(more="More.")
+    monkeypatch.setattr(indexer, "write_dense", write_dense)
+    with pytest.raises(KnowledgeError, match=cause):
+        site.refresh()
+    assert "two days" in site.find("walltime") and not list(site.link.parent.glob(".docs.work/v*"))
