@@ -3,7 +3,8 @@
 
 A model's manifest file holds its script: {"tools": bool, "vision": bool, "window": characters, "steps": [...]},
 and perhaps "tokens", the context that it was trained for.
-The step taken is the number of assistant messages so far. A step may have:
+The step taken is the number of assistant messages so far. With "turns", {question: steps}, it is counted from the
+last of those questions, whatever came before it. A step may have:
   text, thinking   what to stream
   calls            [[name, arguments], ...]
   echo             reply with the request itself, as JSON
@@ -83,9 +84,12 @@ class Handler(BaseHTTPRequestHandler):
             if messages[-1].get("content", "").startswith(start):
                 return self.answer(200, part(content=text), end)
         gaps.extend(self.received - each for each in replied[-1:])
+        steps, turns = script["steps"], script.get("turns", {})
+        if asked := [index for index, each in enumerate(messages) if each.get("content") in turns]:
+            steps, messages = turns[messages[asked[-1]]["content"]], messages[asked[-1] :]
         number = sum(each["role"] == "assistant" for each in messages)
         number -= any(each.get("content") == EXAMPLE_QUESTION for each in messages)
-        step = script["steps"][min(number, len(script["steps"]) - 1)]
+        step = steps[min(number, len(steps) - 1)]
         if failures[name, number] < step.get("fail", 0):
             failures[name, number] += 1
             return self.answer(500, {"error": "error parsing tool call"})

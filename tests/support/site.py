@@ -169,9 +169,9 @@ class User:
         self.configure(f'[sandbox]\nsoftware = "host"\nread_only = ["{self.site.software}"]\n{more}')
         self.environment.update(BASH_ENV=LMOD, MODULEPATH=f"{self.site.software}/modules")
 
-    def script_model(self, *steps, tools=True, vision=False, window=1_000_000):
+    def script_model(self, *steps, tools=True, vision=False, window=1_000_000, **more):
         weights = self.home / "weights"
-        script = json.dumps({"tools": tools, "vision": vision, "window": window, "steps": steps})
+        script = json.dumps({"tools": tools, "vision": vision, "window": window, "steps": steps, **more})
         self.write(weights / "manifests/registry.ollama.ai/library/scripted/latest", script)
         self.environment["OLLAMA_MODELS"] = str(weights)
         self.environment["OFA_APPTAINER"] = str(self.site.prefix / "scripted/apptainer")

@@ -20,7 +20,7 @@ class Terminal:
     def text(self):
         return re.sub(r"\n{3,}", "\n\n", "\n".join(line.rstrip() for line in self._screen.display))
 
-    def _read(self):
+    def read(self):
         try:
             data = self.child.read_nonblocking(1 << 16, 0.05)
         except pexpect.TIMEOUT:
@@ -40,7 +40,7 @@ class Terminal:
     def _read_until(self, condition, text, seconds):
         deadline = time.monotonic() + seconds
         while not condition():
-            assert self._read() and time.monotonic() < deadline, f"no {text!r} on the screen:\n{self.text}"
+            assert self.read() and time.monotonic() < deadline, f"no {text!r} on the screen:\n{self.text}"
 
     def type(self, line):
         self.child.send(line + "\r")
@@ -54,7 +54,7 @@ class Terminal:
 
     def finish(self, seconds=30):
         deadline = time.monotonic() + seconds
-        while self._read():
+        while self.read():
             assert time.monotonic() < deadline, f"still running:\n{self.text}"
         self.child.wait()
         assert b"Traceback" not in self.raw, self.text
