@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import itertools
 import os
 import secrets
 import stat
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
@@ -14,6 +16,8 @@ from typing import BinaryIO
 from ofa.agent.tools.base import ToolError
 from ofa.config.paths import AUTORUN_NAMES
 from ofa.errors import cause
+
+_TURN_SECONDS = 5
 
 
 class Workspace:
@@ -67,6 +71,21 @@ class Workspace:
                     yield sorted(itertools.islice(found, limit), key=lambda entry: entry.name)
             finally:
                 os.close(folder)
+
+    @contextlib.contextmanager
+    def exclusively(self, path: Path) -> Iterator[None]:
+        """Keeps another chat from the file's folder, where it exists and has locks. The wait is bounded."""
+        deadline = time.monotonic() + _TURN_SECONDS
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError), _parent(path) as place:
+                folder = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=place)
+                stack.callback(os.close, folder)
+                while time.monotonic() < deadline:
+                    with contextlib.suppress(BlockingIOError):
+                        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    time.sleep(0.01)
+            yield
 
     def shown(self, path: Path) -> str:
         return str(path.relative_to(self.folder) if path.is_relative_to(self.folder) else path)

@@ -86,9 +86,10 @@ class FileTools:
     def _change(self, path: Path, before: Version | None, after: bytes) -> Outcome:
         diff = diff_lines(before.content if before else b"", after)
         require(self._approvals, Request(Action.EDIT, f"{'Change' if before else 'Create'} {path}?", "\n".join(diff)))
-        if self._undo.version(path) != before:
-            raise ToolError(f"{path} changed meanwhile, so it was left alone. Read it again.")
-        self._undo.write(path, before, after)
+        with self._workspace.exclusively(path):
+            if self._undo.version(path) != before:
+                raise ToolError(f"{path} changed meanwhile, so it was left alone. Read it again.")
+            self._undo.write(path, before, after)
         self._reader.note(path, after)
         added, removed = (sum(line.startswith(sign) for line in diff) for sign in "+-")
         report = f"Wrote {self._workspace.shown(path)} (+{added} -{removed})."
