@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from ofa.agent.conversation import NO_PLAN, Entry, Kind
 from ofa.agent.events import Plan
-from ofa.config.drafts import append, create_whole
+from ofa.config.drafts import append, create_whole, is_removed
 from ofa.errors import ConfigError, cause
 from ofa.model.backend import Message, ToolCall
 
@@ -75,14 +75,14 @@ class Journal:
 
     def catch_up(self) -> bool:
         """Save again what a full disk or a purge has kept from the file. Whether all that was said is saved."""
-        if self._failing or (self._file is not None and self._is_purged()):
+        if self._failing or (self._file is not None and is_removed(self._file)):
             self._write()
         return not self._failing
 
     def _write(self, **record: object) -> None:
         if self._file is not None:
             with contextlib.suppress(OSError):
-                if not self._is_purged():
+                if not is_removed(self._file):
                     return append(self._file, _line(record))
             file, self._file = self._file, None
             with contextlib.suppress(OSError):
@@ -94,12 +94,6 @@ class Journal:
                 self._warn(f"The conversation is not being saved: {cause(error)}. Make room in $OFA_SCRATCH.")
         self._failing = self._file is None
         return None
-
-    def _is_purged(self) -> bool:
-        try:
-            return self._file is None or os.fstat(self._file).st_nlink == 0
-        except OSError:  # NFS calls it stale
-            return True
 
     def _begin(self) -> int:
         """A new file, with all that went before."""

@@ -1,9 +1,20 @@
-"""Files that get their name only once they are whole."""
+"""Files that get their name only once they are whole, and that a purge may take while they are in use."""
 
 from __future__ import annotations
 
 import os
-from pathlib import Path
+
+TYPE_CHECKING = False  # the workbench's shell loads this module at each start
+if TYPE_CHECKING:
+    from pathlib import Path
+
+
+def is_removed(place: int | str) -> bool:
+    """Of an open file, or a bound folder."""
+    try:
+        return os.stat(place).st_nlink == 0
+    except OSError:  # NFS calls it stale
+        return True
 
 
 def append(file: int, content: bytes) -> None:

@@ -48,7 +48,7 @@ def _leave(status: int, lifeline: Channel, dismissed: threading.Event) -> None:
     hung_up = select.poll()
     hung_up.register(lifeline.connection, select.POLLHUP)
     # A killed launcher's other sockets may close a moment before this one.
-    if status and not dismissed.is_set() and hung_up.poll(_LAST_BREATH_MS):
+    if not dismissed.is_set() and hung_up.poll(_LAST_BREATH_MS if status else 0):
         with contextlib.suppress(OSError):
             message = "\nofa: The launcher was killed. What was saved is kept: run it again, or a chat with --resume.\n"
             os.write(2, message.encode())

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.errors import KnowledgeError, tell
+from ofa.errors import PURGED, KnowledgeError, tell
 
 FORMAT = 2
 _INVENTORY = "inventory.json"
@@ -67,7 +67,10 @@ def work_folder(link: Path) -> Path:
 
 @contextlib.contextmanager
 def only_writer(folder: Path) -> Iterator[None]:
-    lock = os.open(folder / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        lock = os.open(folder / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+    except FileNotFoundError:
+        raise KnowledgeError(f"{folder} vanished meanwhile, as when {PURGED}. Run this again.") from None
     try:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -74,9 +74,9 @@ class Container:
                 self.close()
                 messages.seek(0)
                 cause = reply.get("error") or explain_failure(messages.read().decode(errors="replace"))
-                if death := violent_death(self.wait()):
+                if not reply and (death := violent_death(self.wait())):
                     cause = f"it {death}."
-                elif any(within(each.source, context.paths.state) and not each.source.exists() for each in mounts):
+                elif any(within(each.source, context.paths.scratch) and not each.source.exists() for each in mounts):
                     cause = f"{PURGED} meanwhile. Try again."
                 raise SandboxError(f"The sandbox did not start: {cause}")
 

@@ -14,6 +14,7 @@ import subprocess
 import tempfile
 from typing import IO
 
+from ofa.config.drafts import is_removed
 from ofa.wire import Channel, in_background
 
 _PROLOGUE = (
@@ -26,10 +27,11 @@ class Shell:
         self._agent = agent
         self._environment = {**os.environ, "TERM": "dumb", "PAGER": "cat", "GIT_EDITOR": "true"}
         self._running: subprocess.Popen[bytes] | None = None
+        self._never_linked = _lost_folders()  # some file systems count no links
 
     def serve(self) -> None:
         for message in self._agent:
-            if "command" in message and _is_purged():
+            if "command" in message and _lost_folders() - self._never_linked:
                 self._agent.send(purged=True)
             elif "command" in message:
                 self._environment.update(message.get("environment", {}))  # an earlier shell's
@@ -87,12 +89,9 @@ class Shell:
                 pass
 
 
-def _is_purged() -> bool:
+def _lost_folders() -> set[str]:
     """These are bound from scratch, and nothing can be made in a folder that has been removed."""
-    try:
-        return any(os.stat(folder).st_nlink == 0 for folder in ("/tmp", os.environ["HOME"]))
-    except OSError:  # NFS calls it stale
-        return True
+    return {folder for folder in ("/tmp", os.environ["HOME"]) if is_removed(folder)}
 
 
 if __name__ == "__main__":

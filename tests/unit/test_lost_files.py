@@ -6,14 +6,17 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
+from support.project import Project
 
 from ofa.agent import journal
 from ofa.agent.conversation import Conversation
 from ofa.config.paths import Paths
-from ofa.errors import SlurmError, explained
+from ofa.errors import KnowledgeError, SlurmError, explained
+from ofa.knowledge.generations import only_writer
 from ofa.sandbox.context import Context
 from ofa.slurm.ledger import Ledger, Meter
 from ofa.slurm.programs import Slurm
@@ -43,6 +46,24 @@ def test_a_purged_conversation_is_saved_again_whole(tmp_path):
     assert journal.load(tmp_path / "chats", "").entries == conversation.entries
     shutil.rmtree(tmp_path / "chats")
     assert saved.catch_up() and journal.load(tmp_path / "chats", "").entries == conversation.entries
+
+
+def test_an_index_folder_that_has_just_been_purged_is_explained(tmp_path):
+    with pytest.raises(KnowledgeError, match="purged"), only_writer(tmp_path / "gone"):
+        pass
+
+
+def test_an_edit_waits_for_another_chats_and_then_leaves_it_alone(tmp_path, monkeypatch):
+    project, waiting, outcomes = Project(tmp_path), threading.Event(), []
+    project.put({"a": "one two"})
+    monkeypatch.setattr(time, "sleep", lambda _: waiting.set())
+    edit = threading.Thread(target=lambda: outcomes.append(project.call("edit", path="a", old="one", new="1")))
+    with project.workspace.exclusively(project / "a"):
+        edit.start()
+        assert waiting.wait(60)
+        project.put({"a": "one 2"})
+    edit.join()
+    assert "changed meanwhile" in outcomes[0].for_model and (project / "a").read_text() == "one 2"
 
 
 def test_the_private_index_is_still_ours_without_its_lock(tmp_path):

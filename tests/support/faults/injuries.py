@@ -50,10 +50,11 @@ def kill(pattern):
 
 
 def kill_launcher(run):
-    """It can print nothing itself, and before the agent has shown anything nobody can."""
-    if not run.sittings or not run.sittings[-1].said:
+    """It can print nothing itself, so the cause is asked for only while an agent is at work."""
+    has_witness = run.sittings and run.sittings[-1].said and pids(run.user, AGENT)
+    if (is_hit := kill(LAUNCHER)(run)) and not has_witness:
         run.cause = None
-    return kill(LAUNCHER)(run)
+    return is_hit
 
 
 def reach_time_limit(run):
