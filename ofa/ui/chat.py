@@ -58,12 +58,16 @@ class Chat:
         loop = application.loop if application.is_running else None
         if isinstance(event, events.Status | events.Done):
             self._status = event.text if isinstance(event, events.Status) else ""
-        if loop is None:
-            self._printer(event)
-        elif isinstance(event, events.Status):
-            application.invalidate()
-        else:
-            loop.call_soon_threadsafe(run_in_terminal, lambda: self._printer(event), context=application.context)
+        if loop is not None:
+            with contextlib.suppress(RuntimeError):  # Enter has just ended the prompt, and closed its loop
+                if isinstance(event, events.Status):
+                    loop.call_soon_threadsafe(application.invalidate)
+                else:
+                    loop.call_soon_threadsafe(
+                        run_in_terminal, lambda: self._printer(event), context=application.context
+                    )
+                return
+        self._printer(event)
 
     def run(self, session: ChatSession, commands: Sequence[Command]) -> int:
         commands = [Command("/help", "show this", lambda _: help_text(commands)), *commands]

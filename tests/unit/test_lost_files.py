@@ -1,5 +1,6 @@
 """Full disks, purges and a host that has gone, where no cluster is needed."""
 
+import asyncio
 import errno
 import os
 import shutil
@@ -12,7 +13,7 @@ import time
 import pytest
 from support.project import Project
 
-from ofa.agent import journal
+from ofa.agent import events, journal
 from ofa.agent.conversation import Conversation
 from ofa.config.paths import Paths
 from ofa.errors import KnowledgeError, SlurmError, explained
@@ -20,6 +21,7 @@ from ofa.knowledge.generations import only_writer
 from ofa.sandbox.context import Context
 from ofa.slurm.ledger import Ledger, Meter
 from ofa.slurm.programs import Slurm
+from ofa.ui.chat import Chat
 from ofa.wire import Channel
 
 
@@ -64,6 +66,16 @@ def test_an_edit_waits_for_another_chats_and_then_leaves_it_alone(tmp_path, monk
         project.put({"a": "one 2"})
     edit.join()
     assert "changed meanwhile" in outcomes[0].for_model and (project / "a").read_text() == "one 2"
+
+
+@pytest.mark.parametrize("event", [events.Status("Queued"), events.Notice("A job ended.")])
+def test_an_event_that_comes_as_the_prompt_ends_is_still_shown(tmp_path, event):
+    shown, loop = [], asyncio.new_event_loop()
+    chat = Chat(shown.append, tmp_path / "history")
+    loop.close()
+    chat._prompt.app.loop, chat._prompt.app._is_running = loop, True
+    chat.show(event)
+    assert shown == [event]
 
 
 def test_the_private_index_is_still_ours_without_its_lock(tmp_path):
