@@ -79,6 +79,7 @@ def _escort(ways_in: Sequence[int], command: Command, to_host: socket.socket, pa
         for name, descriptor in zip(NAMESPACES, namespaces)
         if not os.path.samestat(os.fstat(descriptor), os.stat(f"/proc/self/ns/{name}"))
     ]
+    inherited = list(map(int, os.listdir("/proc/self/fd")))
     sys.meta_path.clear()  # from here on, a path means whatever the workbench has put there
     for descriptor in foreign:
         kernel.call("setns", descriptor, 0)
@@ -90,9 +91,10 @@ def _escort(ways_in: Sequence[int], command: Command, to_host: socket.socket, pa
     child = os.fork()
     if child == 0:
         become(command._asdict(), to_host)
-    to_host.close()
-    for descriptor in command.descriptors:
-        os.close(descriptor)
+    # Among them is the workbench's lifeline, which must close if the parent is killed.
+    for descriptor in inherited:
+        if descriptor > 2 and descriptor != parent.fileno():
+            os.closerange(descriptor, descriptor + 1)
     _relay_until_end(child, parent)
 
 
@@ -101,7 +103,8 @@ def _relay_until_end(child: int, parent: socket.socket) -> None:
         signal.sigwait([signal.SIGCHLD, signal.SIGIO])
         ended, status = os.waitpid(child, os.WNOHANG)
         if ended:
-            parent.sendall(b"%d" % os.waitstatus_to_exitcode(status))
+            with contextlib.suppress(ConnectionError):
+                parent.sendall(b"%d" % os.waitstatus_to_exitcode(status))
             return
         with contextlib.suppress(BlockingIOError):
             for number in parent.recv(64, socket.MSG_DONTWAIT):

@@ -159,10 +159,14 @@ def test_a_purge_spares_a_running_job_and_is_named_for_a_queued_one(user):
     assert "scratch was purged" in user.output(["ofa", "jobs", queued])
 
 
-def test_a_job_whose_escort_is_killed_names_the_signal(user):
+@pytest.mark.parametrize("victim", ["wrapper", "escort"])
+def test_a_job_whose_host_side_is_killed_ends_whole_and_names_the_signal(user, victim):
     job = user.inside(f"sbatch --parsable --wrap '{WAITS}'").stdout.strip()
     wait_for((user.project / "begun").exists, "the job")
-    wrappers = ",".join(map(str, injuries.pids(user, injuries.JOB_BROKER)))
-    os.kill(int(user.output(["pgrep", "--parent", wrappers, "--full", "ofa.slurm.job"])), signal.SIGKILL)
+    both = injuries.pids(user, injuries.JOB_BROKER)
+    escort = int(user.output(["pgrep", "--parent", ",".join(map(str, both)), "--full", "ofa.slurm.job"]))
+    (wrapper,) = set(both) - {escort}
+    os.kill(escort if victim == "escort" else wrapper, signal.SIGKILL)
     wait_for(lambda: not user.queue(), "the job's end")
     assert "killed by SIGKILL" in user.output(["ofa", "jobs", job])
+    user.assert_nothing_is_left()

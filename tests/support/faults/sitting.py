@@ -5,6 +5,7 @@ import time
 
 SHELL = "sleep 86400"
 PATIENCE_SECONDS = 180
+_LAST_WORDS_SECONDS = 2
 CRASH = re.compile(r"Traceback|Unhandled exception|\[Errno \d+\]|os error \d+|panicked")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 
@@ -62,5 +63,7 @@ class Sitting:
     def _until(self, condition):
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not self.has_ended and (self.read() or not condition()):
-            assert not CRASH.search(self.said), "message: a traceback or a bare errno"
+            if CRASH.search(self.said):
+                deadline = min(deadline, time.monotonic() + _LAST_WORDS_SECONDS)
+                assert time.monotonic() < deadline, "message: a traceback or a bare errno"
             assert time.monotonic() < deadline, "hang: the command neither ended nor showed a prompt"
