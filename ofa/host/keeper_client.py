@@ -74,10 +74,12 @@ class Lease:
         started: subprocess.Popen[bytes] | None = None
         log = self._folder() / "keeper.log"
         deadline = time.monotonic() + _START_SECONDS
-        while time.monotonic() < deadline and not (started and started.returncode):
+        while time.monotonic() < deadline and not (started and started.returncode and log.exists()):
             with contextlib.suppress(OSError):
                 return Channel(connect(self._folder() / CONTROL_SOCKET))
-            if started is None or started.returncode == 0:  # 0: another keeper held the lock
+            if started is None or started.returncode == 0 or (started.returncode and not log.exists()):
+                # Another keeper held the lock, or a purge came in between.
+                log = self._folder() / "keeper.log"
                 with log.open("ab") as output:
                     started = subprocess.Popen(
                         [sys.executable, "-I", "-m", "ofa.host.keeper", log.parent],

@@ -15,6 +15,7 @@ import tempfile
 from typing import IO
 
 from ofa.config.drafts import is_removed
+from ofa.errors import PURGED
 from ofa.wire import Channel, in_background
 
 _PROLOGUE = (
@@ -31,7 +32,7 @@ class Shell:
 
     def serve(self) -> None:
         for message in self._agent:
-            if "command" in message and _lost_folders() - self._never_linked:
+            if "command" in message and self._is_purged():
                 self._agent.send(purged=True)
             elif "command" in message:
                 self._environment.update(message.get("environment", {}))  # an earlier shell's
@@ -39,6 +40,9 @@ class Shell:
             elif self._running:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(self._running.pid, signal.SIGKILL)
+
+    def _is_purged(self) -> bool:
+        return bool(_lost_folders() - self._never_linked)
 
     def _start(self, command: str) -> None:
         state = tempfile.TemporaryFile(dir="/dev/shm")  # noqa: SIM115 (_finish closes it)
@@ -77,6 +81,8 @@ class Shell:
                 break
         status = process.wait()
         self._running = None
+        if status and self._is_purged():
+            self._agent.send(output=f"[ofa: {PURGED} meanwhile, and with it /tmp or $HOME]\n")
         with state:
             state.seek(0)
             entries = [entry.partition("=") for entry in os.fsdecode(state.read()).split("\0") if entry]

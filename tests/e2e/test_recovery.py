@@ -149,6 +149,14 @@ def test_a_chat_outlasts_a_purge_with_its_model_its_shell_and_all_its_turns(user
     assert "first question" in request and "second question" in request
 
 
+def test_a_command_that_fails_of_a_purge_is_told_so(user):
+    chat = open_chat(user)
+    chat.type(f"$ {WAITS}; mktemp")
+    wait_for((user.project / "begun").exists, "the command")
+    user.output(f"rm -rf {user.state}/tmp; touch go")
+    chat.expect("scratch was purged meanwhile")
+
+
 def test_a_purge_spares_a_running_job_and_is_named_for_a_queued_one(user):
     queued = user.inside("sbatch --parsable --hold --wrap true").stdout.strip()
     waiting = user.start(["ofa", "exec", "--", "sbatch", "--wait", "--wrap", WAITS])
