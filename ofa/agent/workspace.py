@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import itertools
 import os
 import secrets
 import stat
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
 from ofa.agent.tools.base import ToolError
 from ofa.config.paths import AUTORUN_NAMES
+from ofa.errors import cause
+
+_TURN_SECONDS = 5
 
 
 class Workspace:
@@ -67,6 +72,21 @@ class Workspace:
             finally:
                 os.close(folder)
 
+    @contextlib.contextmanager
+    def exclusively(self, path: Path) -> Iterator[None]:
+        """Keeps another chat from the file's folder, where it exists and has locks. The wait is bounded."""
+        deadline = time.monotonic() + _TURN_SECONDS
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError), _parent(path) as place:
+                folder = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=place)
+                stack.callback(os.close, folder)
+                while time.monotonic() < deadline:
+                    with contextlib.suppress(BlockingIOError):
+                        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    time.sleep(0.01)
+            yield
+
     def shown(self, path: Path) -> str:
         # As text, since Path.relative_to took half of a grep's time.
         return "." if path == self.folder else str(path).removeprefix(os.path.join(self.folder, ""))
@@ -116,4 +136,4 @@ def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ToolError(f"{path}: {error.strerror}.") from None
+        raise ToolError(f"{path}: {cause(error)}.") from None

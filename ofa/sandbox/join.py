@@ -21,6 +21,7 @@ from pathlib import Path
 from ofa.errors import SandboxError
 from ofa.sandbox import kernel
 from ofa.sandbox.command import JOB_SIGNALS, become
+from ofa.sandbox.container import violent_death
 from ofa.sandbox.init import NAMESPACES
 from ofa.sandbox.workbench import Command, Relay, serve_command
 from ofa.wire import in_background
@@ -45,7 +46,7 @@ class Joined:
                 self._signals.close()
                 _escort(ways_in, command, theirs, signals)
             except OSError as error:
-                os.write(2, f"ofa: The task cannot enter its workbench: {error}.\n".encode())
+                os.write(2, f"ofa: The task cannot enter its workbench: {error.strerror}.\n".encode())
             finally:
                 os._exit(126)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -61,9 +62,11 @@ class Joined:
     def wait(self) -> int:
         """Negative for a signal."""
         status = self._signals.recv(16)
-        os.waitpid(self._pid, 0)
+        ending = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         if not status:
-            raise SandboxError("The task was killed, or could not enter its workbench.")
+            raise SandboxError(
+                f"The task {violent_death(128 - ending) or 'was killed, or could not enter its workbench'}."
+            )
         return int(status)
 
 
@@ -76,6 +79,7 @@ def _escort(ways_in: Sequence[int], command: Command, to_host: socket.socket, pa
         for name, descriptor in zip(NAMESPACES, namespaces)
         if not os.path.samestat(os.fstat(descriptor), os.stat(f"/proc/self/ns/{name}"))
     ]
+    inherited = list(map(int, os.listdir("/proc/self/fd")))
     sys.meta_path.clear()  # from here on, a path means whatever the workbench has put there
     for descriptor in foreign:
         kernel.call("setns", descriptor, 0)
@@ -87,9 +91,10 @@ def _escort(ways_in: Sequence[int], command: Command, to_host: socket.socket, pa
     child = os.fork()
     if child == 0:
         become(command._asdict(), to_host)
-    to_host.close()
-    for descriptor in command.descriptors:
-        os.close(descriptor)
+    # Among them is the workbench's lifeline, which must close if the parent is killed.
+    for descriptor in inherited:
+        if descriptor > 2 and descriptor != parent.fileno():
+            os.closerange(descriptor, descriptor + 1)
     _relay_until_end(child, parent)
 
 
@@ -98,7 +103,8 @@ def _relay_until_end(child: int, parent: socket.socket) -> None:
         signal.sigwait([signal.SIGCHLD, signal.SIGIO])
         ended, status = os.waitpid(child, os.WNOHANG)
         if ended:
-            parent.sendall(b"%d" % os.waitstatus_to_exitcode(status))
+            with contextlib.suppress(ConnectionError):
+                parent.sendall(b"%d" % os.waitstatus_to_exitcode(status))
             return
         with contextlib.suppress(BlockingIOError):
             for number in parent.recv(64, socket.MSG_DONTWAIT):

@@ -14,6 +14,8 @@ import subprocess
 import tempfile
 from typing import IO
 
+from ofa.config.drafts import is_removed
+from ofa.errors import PURGED
 from ofa.wire import Channel, in_background
 
 _PROLOGUE = (
@@ -26,15 +28,21 @@ class Shell:
         self._agent = agent
         self._environment = {**os.environ, "TERM": "dumb", "PAGER": "cat", "GIT_EDITOR": "true"}
         self._running: subprocess.Popen[bytes] | None = None
+        self._never_linked = _lost_folders()  # some file systems count no links
 
     def serve(self) -> None:
         for message in self._agent:
-            if "command" in message:
-                self._environment.update(message.get("environment", {}))  # the lasting shell's, for a grant
+            if "command" in message and self._is_purged():
+                self._agent.send(purged=True)
+            elif "command" in message:
+                self._environment.update(message.get("environment", {}))  # an earlier shell's
                 self._start(message["command"])
             elif self._running:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(self._running.pid, signal.SIGKILL)
+
+    def _is_purged(self) -> bool:
+        return bool(_lost_folders() - self._never_linked)
 
     def _start(self, command: str) -> None:
         state = tempfile.TemporaryFile(dir="/dev/shm")  # noqa: SIM115 (_finish closes it)
@@ -73,6 +81,8 @@ class Shell:
                 break
         status = process.wait()
         self._running = None
+        if status and self._is_purged():
+            self._agent.send(output=f"[ofa: {PURGED} meanwhile, and with it /tmp or $HOME]\n")
         with state:
             state.seek(0)
             entries = [entry.partition("=") for entry in os.fsdecode(state.read()).split("\0") if entry]
@@ -83,6 +93,11 @@ class Shell:
         with process.stdout:
             while os.read(pipe, 1 << 20):  # or background processes would die of SIGPIPE
                 pass
+
+
+def _lost_folders() -> set[str]:
+    """These are bound from scratch, and nothing can be made in a folder that has been removed."""
+    return {folder for folder in ("/tmp", os.environ["HOME"]) if is_removed(folder)}
 
 
 if __name__ == "__main__":

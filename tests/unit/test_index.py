@@ -11,7 +11,7 @@ import pytest
 from ofa.agent.tools.docs import Documentation
 from ofa.config.collections import Source
 from ofa.errors import KnowledgeError
-from ofa.knowledge import indexer, search, stock
+from ofa.knowledge import dense, indexer, search, stock
 from ofa.knowledge.embedder import embedder_name
 from ofa.knowledge.generations import drop
 from ofa.knowledge.refresh import Options, Refresh
@@ -238,3 +238,35 @@ def test_an_index_holds_no_stray_memory(site, passages):
     elements, places = lengths.with_name("data_level0.bin").read_bytes(), lengths.stat().st_size // 4
     assert not any(lengths.read_bytes()) and not any(elements[len(elements) // places * passages :])
     assert "purged monthly" in site.find("when is scratch purged?")
+
+
+@pytest.mark.parametrize("lost", ["layout.npy", "chroma/*/header.bin", "[iv]*"])
+def test_a_refresh_makes_an_index_again_that_has_lost_files(site, lost):
+    site.refresh()
+    for path in site.link.glob(lost):
+        path.unlink()
+    with pytest.raises(KnowledgeError, match=r"lost files.*--clear"):
+        site.refresh(incremental=True)
+    assert site.refresh() == 3 and "two days" in site.find("walltime")
+
+
+def test_an_index_without_an_inventory_is_kept(site):
+    site.refresh()
+    (site.link / "inventory.json").unlink()
+    assert site.refresh() == 0
+
+
+@pytest.mark.parametrize("cause", ["purged", "quota is full"])
+def test_a_draft_that_is_not_whole_never_replaces_the_index(site, monkeypatch, cause):
+    def write_dense(folder, *more):
+        if cause != "purged":
+            raise RuntimeError("Error in compaction: No space left on device (os error 28)")
+        dense.write_dense(folder, *more)
+        (folder.parent / "layout.npy").unlink()
+
+    site.refresh()
+    site.write(more="More.")
+    monkeypatch.setattr(indexer, "write_dense", write_dense)
+    with pytest.raises(KnowledgeError, match=cause):
+        site.refresh()
+    assert "two days" in site.find("walltime") and not list(site.link.parent.glob(".docs.work/v*"))
