@@ -10,7 +10,6 @@ import contextlib
 import errno
 import json
 import os
-import secrets
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -36,7 +35,7 @@ class Saved(NamedTuple):
 
 
 def new_conversation(mode: str) -> Saved:
-    return Saved(f"{time.strftime('%y%m%d')}-{secrets.token_hex(3)}", mode, "", [], NO_PLAN)
+    return Saved(f"{time.strftime('%y%m%d')}-{os.urandom(3).hex()}", mode, "", [], NO_PLAN)
 
 
 class Journal:
@@ -63,6 +62,9 @@ class Journal:
 
     def added(self, entry: Entry) -> None:
         self._state.entries.append(entry)
+        if entry.kind is Kind.QUESTION and not self._state.title:  # which is in a file's first line
+            self._state = self._state._replace(title=" ".join(entry.essence.split())[:_TITLE_CHARS])
+            self._close()
         self._write(entry=_as_json(entry))
 
     def rewritten(self, entries: Sequence[Entry]) -> None:
@@ -84,9 +86,7 @@ class Journal:
             with contextlib.suppress(OSError):
                 if not is_removed(self._file):
                     return append(self._file, _line(record))
-            file, self._file = self._file, None
-            with contextlib.suppress(OSError):
-                os.close(file)
+            self._close()
         try:
             self._file = self._begin()
         except OSError as error:
@@ -95,11 +95,16 @@ class Journal:
         self._failing = self._file is None
         return None
 
+    def _close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            with contextlib.suppress(OSError):
+                os.close(file)
+
     def _begin(self) -> int:
         """A new file, with all that went before."""
         state = self._state
-        title = state.title or " ".join(state.entries[0].essence.split())[:_TITLE_CHARS] if state.entries else ""
-        content = _line({"format": FORMAT, "mode": state.mode, "title": title})
+        content = _line({"format": FORMAT, "mode": state.mode, "title": state.title})
         content += _line({"entries": list(map(_as_json, state.entries)), "plan": state.plan})
         path = self.folder / f"{time.time_ns()}.jsonl"
         try:

@@ -169,3 +169,12 @@ def test_a_chat_goes_on_while_it_cannot_be_saved_and_catches_up(tmp_path):
     folder.unlink()
     conversation.ask("Three.")
     assert len(warnings) == 1 and journal.load(folder, "").entries == conversation.entries
+
+
+def test_a_conversation_is_named_by_its_first_question(tmp_path):
+    conversation = saved_chat(tmp_path)
+    conversation.add_skill("tidy", "Keep things tidy.")
+    conversation.ask("Why does it crash?", "<doc>")
+    conversation.ask("And now?")
+    saved = journal.load(tmp_path, "")
+    assert saved.title == "Why does it crash?" and saved.entries == conversation.entries
