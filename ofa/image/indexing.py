@@ -13,7 +13,8 @@ from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.errors import ConfigError, KnowledgeError, printable, tell
 from ofa.knowledge.embedder import embedder_name
 from ofa.knowledge.generations import only_writer, published, read_manifest
-from ofa.knowledge.refresh import Options, Refresh
+from ofa.knowledge.refresh import Refresh
+from ofa.knowledge.survey import Options
 
 
 def indexing_options() -> Options:
@@ -82,7 +83,6 @@ def _list(collections: Collections, paths: Paths) -> int:
 
 def summary(link: Path) -> str:
     try:
-        manifest = read_manifest(link)
+        return read_manifest(link).summary()
     except KnowledgeError as error:
         return str(error)
-    return f"{manifest.passages} passages from {manifest.files} files"

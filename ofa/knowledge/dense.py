@@ -27,15 +27,17 @@ def write_dense(folder: Path, vectors: NDArray[np.float16], threads: int) -> Non
         for start in range(0, len(vectors), _BATCH):
             batch = vectors[start : start + _BATCH].astype(np.float32)
             dense.add(ids=[str(start + offset) for offset in range(len(batch))], embeddings=batch)
+        if len(vectors) == 1:  # the threshold cannot be lower than 2
+            dense.upsert(ids=["0"], embeddings=batch)
     # Every reader copies the catalogue. Its row for each vector serves only filters and metadata.
     with contextlib.closing(sqlite3.connect(folder / _CATALOGUE)) as catalogue:
         catalogue.executescript("DELETE FROM embeddings; VACUUM")
-    _wipe_unused(folder, len(vectors))
+    for lengths in folder.glob("*/length.bin"):  # four bytes for each place, used only by another metric
+        _wipe_unused(lengths, len(vectors))
 
 
-def _wipe_unused(folder: Path, count: int) -> None:
+def _wipe_unused(lengths: Path, count: int) -> None:
     """Chroma saves memory that it never set, which may hold whatever this process has read, for all to see."""
-    (lengths,) = folder.glob("*/length.bin")  # four bytes for each place, used only by another metric
     elements, places = lengths.with_name("data_level0.bin"), lengths.stat().st_size // 4
     for path, used in ((lengths, 0), (elements, elements.stat().st_size // places * count)):
         size = path.stat().st_size

@@ -30,6 +30,9 @@ class Manifest(NamedTuple):
     passages: int
     notes: dict[str, list[str]]  # for each file, what could not be read of it
 
+    def summary(self) -> str:
+        return f"{self.passages} passage{'s' * (self.passages != 1)} from {self.files} file{'s' * (self.files != 1)}"
+
 
 def read_manifest(folder: Path) -> Manifest:
     try:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tqdm import tqdm
 
@@ -24,10 +24,8 @@ from ofa.knowledge.pdf import PdfReader
 from ofa.knowledge.readers import read_document
 from ofa.knowledge.scan import SECRET, File
 from ofa.knowledge.store import StoredFile, StoredFiles, StoreWriter
+from ofa.knowledge.survey import Survey
 from ofa.knowledge.vectors import VECTORS, KnownVectors, map_vectors
-
-if TYPE_CHECKING:
-    from ofa.knowledge.refresh import Refresh
 
 _WORTH_A_JOB = 50_000  # passages
 _BLANK_BYTES = 100
@@ -43,21 +41,21 @@ class Built(NamedTuple):
 
 
 class Indexer:
-    def __init__(self, refresh: Refresh) -> None:
-        self._refresh = refresh
-        self._options = options = refresh.options
-        self._work = work_folder(refresh.link)
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._options = options = survey.options
+        self._work = work_folder(survey.link)
         self._pdf = PdfReader(options.ocr, self._work, options.vision)
         self._embedder = embedder = Embedder(options.embedder)
-        self._stored = StoredFiles(refresh.link) if refresh.previous else None
-        reusable = refresh.previous and refresh.previous.embedder == embedder.name and not options.force
-        self._vectors = KnownVectors(embedder.name, embedder.dimensions, self._work, refresh.link if reusable else None)
+        self._stored = StoredFiles(survey.link) if survey.previous else None
+        reusable = survey.previous and survey.previous.embedder == embedder.name and not options.force
+        self._vectors = KnownVectors(embedder.name, embedder.dimensions, self._work, survey.link if reusable else None)
 
     def build(self) -> Built:
-        discard_drafts(self._refresh.link)
+        discard_drafts(self._survey.link)
         folder = Path(tempfile.mkdtemp(prefix="v", dir=self._work))
         store, notes, files = StoreWriter(folder), {}, 0
-        for file in self._files(list(self._refresh.scan.files.values())):
+        for file in self._files(list(self._survey.scan.files.values())):
             files += bool(store.add(file, passages(file.parts)))
             if file.notes:
                 notes[file.name] = file.notes
@@ -78,7 +76,7 @@ class Indexer:
 
     def embed_share(self, index: int, count: int) -> int:
         """One job's part of the files, into a journal that the next `build` finds."""
-        share = list(self._refresh.scan.files.values())[index::count]
+        share = list(self._survey.scan.files.values())[index::count]
         texts = (each.searched_text(file.name) for file in self._files(share) for each in passages(file.parts))
         _, new = self._keyed(texts)
         self._embed(new)
@@ -87,13 +85,13 @@ class Indexer:
     def _files(self, wanted: Sequence[File]) -> Iterator[StoredFile]:
         stamps: Mapping[str, str] = self._stored.stamps() if self._stored else {}
         for file in self._progress(wanted, len(wanted), "reading", "files"):
-            stamp = f"{file.stamp} {self._refresh.reading}"
+            stamp = self._survey.stamp(file)
             if self._stored and stamps.get(file.name) == stamp and not self._options.force:
                 yield self._stored.get(file.name)._replace(url=file.url)
             else:
                 yield StoredFile(file.name, file.url, stamp, *self._read(file))
         for name in stamps:
-            if self._stored and name not in self._refresh.scan.files and self._refresh.keeps(name):
+            if self._stored and name not in self._survey.scan.files and self._survey.keeps(name):
                 yield self._stored.get(name)
 
     def _read(self, file: File) -> tuple[list[Part], list[str]]:
@@ -123,4 +121,4 @@ class Indexer:
         self._vectors.add(zip(new, vectors, strict=True))
 
     def _progress[T](self, items: Iterable[T], count: int, doing: str, unit: str = "passages") -> Iterable[T]:
-        return tqdm(items, f"{self._refresh.link.name}: {doing}", count, False, disable=None, unit=f" {unit}")
+        return tqdm(items, f"{self._survey.link.name}: {doing}", count, False, disable=None, unit=f" {unit}")

@@ -14,8 +14,9 @@ from ofa.errors import KnowledgeError
 from ofa.knowledge import dense, indexer, search, stock
 from ofa.knowledge.embedder import embedder_name
 from ofa.knowledge.generations import drop
-from ofa.knowledge.refresh import Options, Refresh
+from ofa.knowledge.refresh import Refresh
 from ofa.knowledge.shelves import Shelves
+from ofa.knowledge.survey import Options
 from ofa.knowledge.terms import terms
 
 

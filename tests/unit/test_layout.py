@@ -1,6 +1,7 @@
 """Imports point one way, so the trusted host side stays small."""
 
 import ast
+import graphlib
 import sys
 from pathlib import Path
 
@@ -40,6 +41,14 @@ def test_a_part_imports_only_what_is_below_it(part):
     allowed = {part, *SHARED, *MAY_IMPORT[part]}
     found = imports((PACKAGE / part).rglob("*.py"))
     assert [(file, name) for file, name in found if name[0] in ("ofa", "") and name[1] not in allowed] == []
+
+
+def test_no_modules_import_each_other():
+    graph = {}
+    for file, name in imports(PACKAGE.rglob("*.py")):
+        if name[0] == "ofa":  # its last part is a module, or a name in one
+            graph.setdefault(file, set()).update(f"{'/'.join(name[1:end])}.py" for end in (-1, None))
+    assert "errors.py" in graphlib.TopologicalSorter(graph).static_order()
 
 
 def test_the_trusted_parts_need_only_spython_and_tomli():
