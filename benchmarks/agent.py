@@ -1,5 +1,6 @@
 """What the agent adds to a command and to a step, and how soon the real model starts to answer."""
 
+import contextlib
 import json
 import os
 import statistics
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pexpect
 from support.bare_ollama import REAL, BareOllama
-from support.site import DEMO_MODEL, Site, User
+from support.site import DEMO_MODEL, User, deployed_site
 
 QUESTION = "how do I run a job array?"
 BASELINE_CHARS = 30_000
@@ -124,14 +125,17 @@ def baseline_seconds(user):
 def first_token(user):
     chat = RealChat(user, "--hpc")
     time.sleep(TYPING_SECONDS)
-    ours = chat.seconds_to_first_token(QUESTION)
+    ours = {f"after {TYPING_SECONDS} s of typing": chat.seconds_to_first_token(QUESTION)}
     chat.close()
     user.output("ofa stop")
-    report("first token of a documentation answer, ofa", f"{ours:.1f} s")
+    chat = RealChat(user, "--hpc")
+    ours["asked at once, the model not loaded"] = chat.seconds_to_first_token(QUESTION)
+    chat.close()
+    user.output("ofa stop")
     baseline = baseline_seconds(user)
-    report(
-        "first token of a documentation answer, baseline", f"{baseline:.1f} s", f"{baseline / ours:.1f} times; target 4"
-    )
+    report("first token of a documentation answer, baseline", f"{baseline:.1f} s")
+    for label, seconds in ours.items():
+        report(f"ofa, {label}", f"{seconds:.1f} s", f"{baseline / seconds:.1f} times; target 5")
 
 
 def late_turn(user):
@@ -148,22 +152,14 @@ def late_turn(user):
     chat.close()
 
 
-def main(measurements=(commands, steps, first_token, late_turn)):
-    site = Site()
-    try:
-        site.deploy()
+def main():
+    with deployed_site() as site:
         cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
         print(f"The agent; {cores} cores, load {load:.1f}; first tokens from {DEMO_MODEL} on the CPU")
-        for measure in measurements:
-            user = User(site)
-            user.configure("[scheduler]\nlinger_minutes = 5\n")
-            try:
+        for measure in (commands, steps, first_token, late_turn):
+            with contextlib.closing(User(site)) as user:
+                user.configure("[scheduler]\nlinger_minutes = 5\n")
                 measure(user)
-            finally:
-                user.close()
-    finally:
-        if not site.was_up:
-            site.down()
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from support.bare_ollama import REAL, BareOllama
 from support.serving import Server, pid_of
-from support.site import DEMO_MODEL, SOURCE, Site, User
+from support.site import DEMO_MODEL, SOURCE, deployed_user
 
 from ofa.agent.prompt import served_prompt
 from ofa.config.models import model_parameters
@@ -135,13 +135,11 @@ def load(user):
 
 def main():
     with contextlib.ExitStack() as stack:
-        site = Site()
-        if not site.was_up:
-            stack.callback(site.down)
-        site.deploy()
-        user = stack.enter_context(contextlib.closing(User(site)))
+        user = stack.enter_context(deployed_user())
         user.environment["SLURM_CPUS_ON_NODE"] = "1"  # as in the allocation; the client needs a core too
-        weights = shutil.copytree(site.prefix / "models", Path(stack.enter_context(tempfile.TemporaryDirectory()), "w"))
+        weights = shutil.copytree(
+            user.site.prefix / "models", Path(stack.enter_context(tempfile.TemporaryDirectory()), "w")
+        )
         cores, busy = len(os.sched_getaffinity(0)), os.getloadavg()[0]
         print(f"Serving, beside Ollama called directly; {cores} cores, load {busy:.1f}, {DEMO_MODEL} on one of them")
         with contextlib.closing(BareOllama(REAL, weights)) as ollama:

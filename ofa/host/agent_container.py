@@ -11,6 +11,7 @@ from pathlib import Path
 from ofa.config.paths import within
 from ofa.config.running import ending_signals
 from ofa.errors import ConfigError, tell
+from ofa.host import certificates
 from ofa.host.terminal import restorer
 from ofa.sandbox.container import Container, Streams, violent_death
 from ofa.sandbox.context import Context
@@ -18,7 +19,6 @@ from ofa.sandbox.mounts import Mount
 
 _PASSED_PREFIXES = ("OFA_", "HF_", "SLURMD_", "SLURM_CPUS_", "PROMPT_TOOLKIT_")
 _PASSED = ("TERM", "COLORTERM", "NO_COLOR", "TZ", "USER", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-_CERTIFICATES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 
 
 def writable_mount(folder: Path, variable: str) -> Mount:
@@ -93,11 +93,9 @@ def start_agent(
         if name.startswith(_PASSED_PREFIXES) or name.upper() in _PASSED
     }
     environment.update(paths.as_environment())
-    # The host's authorities, since a site's proxy or inference service may have its own.
-    for bundle in filter(os.path.isfile, [context.environ.get("SSL_CERT_FILE", ""), *_CERTIFICATES]):
-        environment["SSL_CERT_FILE"] = "/var/certificates.pem"
-        mounts.append(Mount(Path(bundle).resolve(), Path(environment["SSL_CERT_FILE"])))
-        break
+    if bundle := certificates.authorities(context.environ):
+        environment["SSL_CERT_FILE"] = certificates.IN_A_CONTAINER
+        mounts.append(Mount(bundle, Path(certificates.IN_A_CONTAINER)))
     setup = {"argv": list(argv), "environment": environment, "session": session}
     agent = Container(
         context,

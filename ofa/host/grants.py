@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ofa.host import certificates
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.own_files import generated_file
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
+_AUTHORITY_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _GIT_DEFAULTS = "/var/gitconfig"
 
 
@@ -29,11 +33,16 @@ def privileges(context: Context, grants: Sequence[str]) -> Privileges:
         for name, value in context.environ.items()
         if network and name.lower() in _PROXY_VARIABLES and "@" not in value  # a password stays outside
     }
-    if not git:
-        return Privileges(network, (), (), variables)
-    # As the lowest layer of git's settings, so that a repository's own name and address win.
-    identity = generated_file(context, _GIT_DEFAULTS, _git_identity(context))
-    return Privileges(network, (".git",), (identity,), {**variables, "GIT_CONFIG_SYSTEM": _GIT_DEFAULTS})
+    mounts = []
+    if network and (bundle := certificates.authorities(context.environ)):
+        public = _CERTIFICATE.findall(bundle.read_text("ascii", "ignore"))  # such a file can also hold a key
+        mounts.append(generated_file(context, certificates.IN_A_CONTAINER, "\n".join([*public, ""])))
+        variables.update(dict.fromkeys(_AUTHORITY_VARIABLES, certificates.IN_A_CONTAINER))
+    if git:
+        # As the lowest layer of git's settings, so that a repository's own name and address win.
+        mounts.append(generated_file(context, _GIT_DEFAULTS, _git_identity(context)))
+        variables["GIT_CONFIG_SYSTEM"] = _GIT_DEFAULTS
+    return Privileges(network, [".git"] * git, mounts, variables)
 
 
 def _git_identity(context: Context) -> str:

@@ -7,6 +7,7 @@ import re
 import signal
 import zipfile
 
+from support.serving import free_port
 from support.site import wait_for
 
 ECHO = {"echo": True}
@@ -121,6 +122,17 @@ def test_a_destructive_command_is_declined_with_no_terminal_even_when_all_is_app
     user.write("results/a.dat", "1")
     user.script_model(calls(bash("rm -rf results")), {"text": "Kept.", "expect": "Leave it to the user"})
     assert user.output("ofa --no-rag --approve all go") == "Kept.\n" and user.read("results/a.dat") == "1"
+
+
+def test_a_grant_trusts_the_hosts_authorities_and_gets_no_key(user):
+    subject = "-subj /CN=localhost -addext subjectAltName=DNS:localhost"
+    user.output(f"cd && openssl req -x509 -newkey ed25519 -nodes {subject} -keyout key -out cert && cat key cert >both")
+    port = free_port()
+    server = user.start(f"cd && exec openssl s_server -www -cert both -accept 127.0.0.1:{port}")
+    wait_for(lambda: "ACCEPT" in server.stdout, "the server")
+    command = f"curl -fsS -o /dev/null https://localhost:{port} && ! grep -q KEY $SSL_CERT_FILE && echo trusted"
+    user.script_model(calls(bash(command, network=True)), {"text": "Done.", "expect": "trusted\n"})
+    assert user.output("ofa --no-rag --approve all go", SSL_CERT_FILE=user.home / "both") == "Done.\n"
 
 
 def test_grants_make_pip_clone_and_commit_work_for_one_command_each(user):
