@@ -34,7 +34,7 @@ def admin(site):
         answers = {"The cluster's name": "Tiny", "Most nodes": "many", "That will not do": "1"}
         asked = 0
         while "Installed" not in wizard.text:
-            wait_for(lambda n=asked: wizard._read() and (wizard.text.count("]:") > n or "Installed" in wizard.text), "")
+            wait_for(lambda n=asked: wizard.read() and (wizard.text.count("]:") > n or "Installed" in wizard.text), "")
             asked += 1
             last_lines = "".join(wizard.text.strip().splitlines()[-2:])
             wizard.type(answers.pop(next((key for key in answers if key in last_lines), None), ""))
