@@ -23,6 +23,7 @@ _CHATTER = re.compile(
     r"salloc: (job [0-9]+|Relinq|Waiting|Nodes .* ready|Job allocation .* revoked)|srun: error: .*: task 0"
 )
 _CANCEL_SECONDS = 5
+_TIMED_OUT = re.compile("has exceeded its time limit|DUE TO TIME LIMIT")
 _NO_CONTROLLER = re.compile("contact slurm controller|Socket timed out|Zero Bytes", re.IGNORECASE)
 _ALLOCATION_FIX = (
     "Set OFA_PARTITION, OFA_ACCOUNT, OFA_GRES (none for no GPU) or OFA_WALLTIME, or [scheduler] in "
@@ -43,6 +44,7 @@ class Allocation:
         self._guard = Guard(plan.environment) if plan.allocates else None
         self._job = "" if plan.allocates else plan.environment.get("SLURM_JOB_ID", "")
         self._granted = not plan.allocates
+        self._timed_out = False
         self._messages: collections.deque[str] = collections.deque(maxlen=5)
         self._process = subprocess.Popen(
             plan.command,
@@ -124,6 +126,7 @@ class Allocation:
                     in_background(self._watch_queue)
             elif line and not _CHATTER.match(line):
                 self._messages.append(line)
+                self._timed_out |= bool(_TIMED_OUT.search(line))  # later lines can push this one out
 
     def _watch_queue(self) -> None:
         pause = 0.5
@@ -146,7 +149,7 @@ class Allocation:
 
     def _explain(self, was_ready: bool) -> str:
         said = [line.removeprefix("salloc: error: ").removeprefix("ofa: ") for line in self._messages]
-        if self._job and any("time limit" in line.lower() for line in said) and self._granted:
+        if self._timed_out:
             return f"The model's job {self._job} reached its time limit, which OFA_WALLTIME sets."
         if was_ready:
             return f"The model stopped: {' '.join(said[-2:]) or 'its job or process was ended'}"

@@ -52,11 +52,16 @@ class _Supervisor:
         self._server.close()
 
 
+def _end(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it comes from Slurm, and again from Apptainer
+    raise SystemExit(128 + signal.SIGTERM)
+
+
 def main() -> int:
     variables = json.loads(sys.argv[1])
     if "--private-network" in sys.argv:  # under `apptainer run`, which has the host's
         enter_private_network()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    signal.signal(signal.SIGTERM, _end)
     with contextlib.closing(_Supervisor(variables)) as ollama:
         gpus = [value for name, value in variables.items() if name.endswith("_VISIBLE_DEVICES")]
         send_greeting(
@@ -74,4 +79,9 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status(main))
+    try:
+        status = exit_status(main)
+    except SystemExit:
+        status = 128 + signal.SIGTERM
+    # An orderly shutdown crashes in the threads that still read, and its noise would pass for the cause.
+    os._exit(status)

@@ -6,7 +6,7 @@ import time
 SHELL = "sleep 86400"
 PATIENCE_SECONDS = 180
 _LAST_WORDS_SECONDS = 2
-CRASH = re.compile(r"Traceback|Unhandled exception|\[Errno \d+\]|os error \d+|panicked")
+CRASH = re.compile(r"Traceback|\.py\", line \d|Unhandled exception|\[Errno \d+\]|os error \d+|panicked")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 
 
