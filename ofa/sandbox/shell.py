@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import errno
 import os
 import select
 import signal
@@ -28,11 +29,10 @@ class Shell:
         self._agent = agent
         self._environment = {**os.environ, "TERM": "dumb", "PAGER": "cat", "GIT_EDITOR": "true"}
         self._running: subprocess.Popen[bytes] | None = None
-        self._never_linked = _lost_folders()  # some file systems count no links
 
     def serve(self) -> None:
         for message in self._agent:
-            if "command" in message and self._is_purged():
+            if "command" in message and _is_purged():
                 self._agent.send(purged=True)
             elif "command" in message:
                 self._environment.update(message.get("environment", {}))  # an earlier shell's
@@ -40,9 +40,6 @@ class Shell:
             elif self._running:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(self._running.pid, signal.SIGKILL)
-
-    def _is_purged(self) -> bool:
-        return bool(_lost_folders() - self._never_linked)
 
     def _start(self, command: str) -> None:
         state = tempfile.TemporaryFile(dir="/dev/shm")  # noqa: SIM115 (_finish closes it)
@@ -81,7 +78,7 @@ class Shell:
                 break
         status = process.wait()
         self._running = None
-        if status and self._is_purged():
+        if status and _is_purged():
             self._agent.send(output=f"[ofa: {PURGED} meanwhile, and with it /tmp or $HOME]\n")
         with state:
             state.seek(0)
@@ -95,9 +92,15 @@ class Shell:
                 pass
 
 
-def _lost_folders() -> set[str]:
+def _is_purged() -> bool:
     """These are bound from scratch, and nothing can be made in a folder that has been removed."""
-    return {folder for folder in ("/tmp", os.environ["HOME"]) if is_removed(folder)}
+    for folder in filter(is_removed, ("/tmp", os.environ["HOME"])):
+        try:  # some file systems count no links for any folder
+            os.rmdir(tempfile.mkdtemp(dir=folder))
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ESTALE):
+                return True
+    return False
 
 
 if __name__ == "__main__":

@@ -78,6 +78,21 @@ def test_an_event_that_comes_as_the_prompt_ends_is_still_shown(tmp_path, event):
     assert shown == [event]
 
 
+def test_a_shell_whose_home_was_purged_before_it_started_runs_nothing(tmp_path):
+    (tmp_path / "home").mkdir()
+    home, (ours, theirs) = os.open(tmp_path / "home", os.O_PATH), socket.socketpair()
+    (tmp_path / "home").rmdir()
+    variables = {**os.environ, "HOME": f"/proc/self/fd/{home}", "PWD": str(tmp_path)}
+    command = [sys.executable, "-m", "ofa.sandbox.shell"]
+    with theirs, subprocess.Popen(command, stdin=theirs, env=variables, pass_fds=[home]):
+        agent = Channel(ours)
+        agent.send(command="true")
+        reply = agent.receive()
+        agent.close()
+    os.close(home)
+    assert reply == {"purged": True}
+
+
 def test_the_private_index_is_still_ours_without_its_lock(tmp_path):
     paths = Paths.find({"HOME": str(tmp_path), "OFA_SCRATCH": str(tmp_path / "scratch")})
     (paths.private_store() / "notes").mkdir()
