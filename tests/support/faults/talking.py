@@ -141,4 +141,5 @@ class RealModel(Chat):
         return ((question, "") for question, _ in super()._turns(parts[:2]))
 
     def _has_replied(self, said, reply):
-        return "limit of OFA_NUM_PREDICT" in said or "ofa:" not in said
+        """Its replies are kept short, and one that is cut off is no fault's doing."""
+        return "OFA_NUM_PREDICT" in said or "ofa:" not in said
