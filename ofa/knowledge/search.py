@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ofa.config.cores import usable_cores
-from ofa.errors import KnowledgeError
+from ofa.errors import PURGED, KnowledgeError
 from ofa.knowledge.corpus import Corpus
 from ofa.knowledge.embedder import Embedder, embedder_name
 from ofa.knowledge.packing import Result, pack
@@ -86,6 +86,7 @@ class Library:
         try:
             return Collection(shelf.folder, self._embedder_name)
         except Exception as error:  # SQLite, NumPy and Chroma each report damage in their own way
+            damage = f"it has lost files, as when {PURGED}" if isinstance(error, FileNotFoundError) else error
             raise KnowledgeError(
-                f"The index {shelf.folder} cannot be used: {error}. Make it again with `{shelf.rebuild}`."
+                f"The index {shelf.folder} cannot be used: {damage}. Make it again with `{shelf.rebuild}`."
             ) from None

@@ -230,6 +230,13 @@ def test_a_refresh_makes_an_index_again_that_has_lost_files(site, lost):
     assert site.refresh() == 3 and "two days" in site.find("walltime")
 
 
+def test_a_search_says_in_words_that_an_index_has_lost_files(site):
+    site.refresh()
+    (site.link / "layout.npy").unlink()
+    with pytest.raises(KnowledgeError, match=r"used: it has lost files.*ofa index"):
+        site.library()
+
+
 def test_an_index_without_an_inventory_is_kept(site):
     site.refresh()
     (site.link / "inventory.json").unlink()
