@@ -23,7 +23,7 @@ from ofa.config.site import Settings
 from ofa.model.backend import Message
 from ofa.serve.prompts import Persona
 
-FIRST_TOKEN_ROUNDS, SPEED_ROUNDS, SPEED_TOKENS = 41, 15, 100
+FIRST_TOKEN_ROUNDS, SPEED_ROUNDS, SPEED_TOKENS = 41, 11, 100
 REQUESTS, STREAMS, REPLIES = 10_000, 32, 97
 WINDOW = 8192
 STORY = "Write a very long story about a lighthouse keeper."

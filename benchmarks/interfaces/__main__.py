@@ -8,7 +8,7 @@ import sys
 from cases import CASES
 from support.site import User, deployed_site
 
-TRIALS, ENOUGH_SECONDS = 3, 10
+TRIALS, ENOUGH_SECONDS = 3, 5
 
 
 def median_seconds(site, prepare, size):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from ofa.config.cores import usable_cores
-from ofa.errors import KnowledgeError
+from ofa.errors import PURGED, KnowledgeError
 from ofa.knowledge.embedder import Embedder, embedder_name
 from ofa.knowledge.shelves import Shelf
 
@@ -38,8 +38,9 @@ class Stock:
         try:
             opened = self._open.get(shelf.folder) or Collection(shelf.folder, self._embedder_name)
         except Exception as error:  # SQLite, NumPy and Chroma each report damage in their own way
+            damage = f"it has lost files, as when {PURGED}" if isinstance(error, FileNotFoundError) else error
             raise KnowledgeError(
-                f"The index {shelf.folder} cannot be used: {error}. Make it again with `{shelf.rebuild}`."
+                f"The index {shelf.folder} cannot be used: {damage}. Make it again with `{shelf.rebuild}`."
             ) from None
         self._open[shelf.folder] = opened
         return opened
