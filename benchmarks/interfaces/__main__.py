@@ -4,6 +4,7 @@ import contextlib
 import os
 import statistics
 import sys
+from importlib import import_module
 
 from cases import CASES
 from support.site import User, deployed_site
@@ -21,6 +22,8 @@ def median_seconds(site, prepare, size):
 
 
 def main(wanted):
+    for module in ("chats", "servers", "commands"):  # each adds its cases
+        import_module(module)
     print(f"Interfaces, median seconds; {len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}")
     with deployed_site() as site:
         for interface, label, sizes, prepare in CASES:
