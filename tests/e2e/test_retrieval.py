@@ -106,7 +106,7 @@ def test_a_terminal_shows_progress(admin):
 @pytest.mark.parametrize(
     ("command", "advice"),
     [
-        ("ofa index --config none.toml", "name one with --config"),
+        ("ofa index --config none.toml", "Name one with --config"),
         ("ofa search --batch /dev/null", "The batch is empty"),
         ("sed -i '1i embedder = \"other\"' c.toml; ofa index --config c.toml", "asks for other"),
     ],
