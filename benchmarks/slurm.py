@@ -25,6 +25,9 @@ def query(_=None):
 def step():
     return float(run(["srun", "date", "+%s.%N"]))
 
+def whole_step():
+    run(["srun", "true"])
+
 def batch():
     run(["sbatch", "--wait", "-o", "began", "--wrap", "date +%s.%N"])
     return float(open("began").read())
@@ -36,6 +39,7 @@ def crowd():
 print(json.dumps({
     "squeue": [seconds(query) for _ in range(20)],
     "srun, until the task runs": [seconds(step) for _ in range(3)],
+    "srun true, until it returns": [seconds(whole_step) for _ in range(2)],
     "sbatch, until the script runs": [seconds(batch) for _ in range(3)],
     "50 squeue at once, all answered": [seconds(crowd)],
 }))

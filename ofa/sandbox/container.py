@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import signal
 import socket
@@ -42,6 +43,7 @@ class Container:
         root: Path | None = None,
         shielded: bool = False,
     ) -> None:
+        self._ignores_signals = False
         apptainer = context.apptainer()
         mounts = [*(() if root else _host_files(network)), *mounts, *_covers(context, apptainer, mounts)]
         mounts = effective(with_submounts(mounts))
@@ -79,6 +81,7 @@ class Container:
                 elif any(within(each.source, context.paths.scratch) and not each.source.exists() for each in mounts):
                     cause = f"{PURGED} meanwhile. Try again."
                 raise SandboxError(f"The sandbox did not start: {cause}")
+        self._ignores_signals = shielded  # only now, so that a failing Apptainer has time to say why
 
     def signal(self, number: int) -> None:
         with contextlib.suppress(OSError):
@@ -90,6 +93,8 @@ class Container:
 
     def close(self) -> None:
         self.lifeline.close()
+        if self._ignores_signals and self.process.poll() is None:
+            _kill_children(self.process.pid)  # or Apptainer waits 2 s for squashfuse to heed a SIGTERM
         try:
             self.process.wait(_GRACE_SECONDS)
         except subprocess.TimeoutExpired:
@@ -112,6 +117,14 @@ def _shield() -> None:
     from ofa.sandbox.seccomp import shield_from
 
     shield_from(JOB_SIGNALS)
+
+
+def _kill_children(parent: int) -> None:
+    for listing in glob.glob(f"/proc/{parent}/task/*/children"):
+        with contextlib.suppress(OSError):
+            for child in Path(listing).read_text().split():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(child), signal.SIGKILL)
 
 
 def _covers(context: Context, apptainer: Path, mounts: Sequence[Mount]) -> list[Mount]:
