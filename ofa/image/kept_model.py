@@ -11,7 +11,7 @@ from ofa.config.progress import describe
 from ofa.errors import ModelError
 from ofa.image.once import once
 from ofa.image.surroundings import Surroundings
-from ofa.model.backend import Delta, Message, ToolSpec
+from ofa.model.backend import Abilities, Delta, Message, ToolSpec
 from ofa.wire import in_background
 
 if TYPE_CHECKING:
@@ -43,10 +43,17 @@ class KeptModel:
     def window(self) -> int:
         return self._when_loaded().window()
 
+    def abilities(self) -> Abilities:
+        return self._when_loaded().abilities()
+
     def chat(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec] = (),
+        schema: dict[str, Any] | None = None,
+        sampling: Mapping[str, Any] = {},
     ) -> Iterator[Delta]:
-        return self._when_loaded().chat(messages, tools, schema)
+        return self._when_loaded().chat(messages, tools, schema, sampling)
 
     def _when_loaded(self) -> OllamaBackend:
         self.has_loaded()

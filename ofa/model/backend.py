@@ -54,6 +54,13 @@ class Delta(NamedTuple):
     usage: Usage | None = None  # at the end
 
 
+class Abilities(NamedTuple):
+    """What decides how a model is asked to act."""
+
+    parameters: int = 0  # how many weights it has; 0 if the server does not say
+    tool_choice: bool = False  # whether `sampling` may hold OpenAI's tool_choice
+
+
 class ContextFullError(ModelError):
     """The conversation no longer fits the model's window."""
 
@@ -75,6 +82,21 @@ class Backend(Protocol):
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
     ) -> Iterator[Delta]:
         """With a schema, the text is JSON that fits it."""
+
+
+class Model(Protocol):
+    """A back end with all that its server offers."""
+
+    def chat(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec] = (),
+        schema: dict[str, Any] | None = None,
+        sampling: Mapping[str, Any] = {},
+    ) -> Iterator[Delta]:
+        """`sampling` has OpenAI's names, and lies over the model's parameters."""
+
+    def abilities(self) -> Abilities: ...
 
 
 def server_error(status: int, message: str) -> ModelError:

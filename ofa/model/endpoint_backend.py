@@ -13,6 +13,7 @@ import httpx
 from ofa.errors import ModelError
 from ofa.model.backend import (
     DEFAULT_CONTEXT,
+    Abilities,
     Delta,
     Message,
     PassingModelError,
@@ -64,6 +65,9 @@ class EndpointBackend:
     def sees_images(self) -> bool:
         """As far as can be known. A service that does not will refuse the request."""
         return True
+
+    def abilities(self) -> Abilities:
+        return Abilities(tool_choice=True)
 
     def chat(
         self,

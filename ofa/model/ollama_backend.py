@@ -14,6 +14,7 @@ import ollama
 
 from ofa.model.backend import (
     DEFAULT_CONTEXT,
+    Abilities,
     Delta,
     Message,
     NoToolSupportError,
@@ -77,6 +78,11 @@ class OllamaBackend:
         self._acquire()
         with _translated():
             return "vision" in (self._show().capabilities or ())
+
+    def abilities(self) -> Abilities:
+        self._acquire()
+        with _translated():
+            return Abilities(parameters=(self._show().modelinfo or {}).get("general.parameter_count", 0))
 
     def chat(
         self,
