@@ -11,6 +11,7 @@ from ofa import __version__
 _NAMED_AS_THEIR_FLAGS = ("code", "hpc", "openfoam", "amrex", "marbles", "quantum-computing", "vasp")
 MODES = {**{name: name for name in _NAMED_AS_THEIR_FLAGS}, "rhel9_reframe": "reframe"}  # by flag
 APPROVAL_MODES = ("read-only", "ask", "auto", "all")
+LEVELS = ("easy", "medium", "hard")  # of eval's tasks
 DEFAULT_BUDGET = 6000
 SUMMARIES = {
     "exec": "run one command in the workbench",
@@ -151,6 +152,11 @@ def command_parser(command: str) -> _Parser:
         add("--local", action="store_true", help="run the model here, without an allocation")
         add("--minutes", type=_positive, default=10, metavar="N", help="for each task (default: 10)")
         add("--suite", type=_path, action="append", metavar="FILE", help="tasks of your own")
+        add("--level", choices=LEVELS, help="only the tasks of this level")
+        add("--split", choices=("tuning", "held-out"), help="only the tasks that ofa was tuned on, or the others")
+        add("--repeat", type=_positive, default=1, metavar="N", help="try each task N times")
+        add("--agent", metavar="COMMAND", help='score another agent: a shell command that gets the task as "$1"')
+        add("--transcripts", type=_path, metavar="DIR", help="save what the agent printed in each attempt")
         add("--control", choices=("reference", "nothing"), help="in place of a model: each solution, or nothing")
         add("--retrieval", type=_path, metavar="FILE", help='score retrieval on lines with "question" and "evidence"')
         add("--collection", action="append", metavar="NAME", help="with --retrieval: search only this one")

@@ -31,11 +31,21 @@ def throwaway_project(context: Context) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="ofa-trial-", dir=context.paths.scratch) as top:
         project = Path(top, "project")
         project.mkdir()
-        state = Context(context.environ, project).project_state()
         try:
             yield project
         finally:
-            shutil.rmtree(state, ignore_errors=True)
+            _forget(context, project)
+
+
+def empty_project(context: Context, project: Path) -> None:
+    """Make a throwaway project new again under the same path, which other agents put in their cached prompt."""
+    _forget(context, project)
+    project.rename(Path(tempfile.mkdtemp(dir=project.parent), "used"))  # it may hold folders that cannot be written
+    project.mkdir()
+
+
+def _forget(context: Context, project: Path) -> None:
+    shutil.rmtree(Context(context.environ, project).project_state(), ignore_errors=True)
 
 
 def run(command: Sequence[str], folder: Path, environ: Mapping[str, str], seconds: float, stdin: str = "") -> Ran:

@@ -49,7 +49,7 @@ def serve(arguments: argparse.Namespace) -> int:
     if is_lent:
         _hide_private_index()
     memory = str if is_lent else functools.partial(remembered, paths)
-    personas = _personas(paths, settings, memory, retrieve=not arguments.no_rag)
+    personas = _personas(paths, settings, memory, retrieve=not arguments.no_rag, with_bare=is_lent)
 
     def make_server() -> Serve:
         from ofa.serve.app import api_routes, run
@@ -143,7 +143,9 @@ class _Model:
         raise ModelError("The launcher has gone. Start ofa again.")
 
 
-def _personas(paths: Paths, settings: Settings, memory: Callable[[], str], retrieve: bool) -> dict[str, Persona]:
+def _personas(
+    paths: Paths, settings: Settings, memory: Callable[[], str], retrieve: bool, with_bare: bool
+) -> dict[str, Persona]:
     from ofa.serve.prompts import Persona
 
     layers = [IMAGE_ROOT, paths.root]
@@ -153,6 +155,8 @@ def _personas(paths: Paths, settings: Settings, memory: Callable[[], str], retri
         mode = load_mode(name, layers)
         library = libraries(mode.collections) if retrieve and mode.collections else None
         personas[f"ofa-{name}"] = Persona(served_prompt(mode, layers, settings), memory, library)
+    if with_bare:  # for an agent that brings its own rules
+        personas["ofa-bare"] = Persona("", str, None)
     return personas
 
 

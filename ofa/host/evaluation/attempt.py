@@ -7,13 +7,13 @@ import hashlib
 import json
 import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from ofa.errors import ModelError
+from ofa.errors import ConfigError, ModelError
+from ofa.host.evaluation.scores import Score
 from ofa.host.evaluation.suite import Task
-from ofa.host.rehearsal import OFA, Ran, run, throwaway_project
+from ofa.host.rehearsal import OFA, Ran, empty_project, run
 from ofa.sandbox.context import Context
 from ofa.sandbox.view import BIND_VARIABLES
 from ofa.slurm.ledger import Ledger
@@ -26,17 +26,12 @@ answer=$(cat)
 says() { grep -qiE -- "$1" <<<"$answer"; }
 never() { ! "$@"; }
 is() { [ "$(echo $1)" = "$(echo $2)" ]; }
+first_numbers() {
+    [ "$(grep -oE '[0-9][0-9.]*' <<<"$answer" | wc -l)" -le 12 ] ||
+        answer=$(sed -zE 's/(([^0-9]*[0-9][0-9.]*){3}).*/\\1/' <<<"$answer")
+}
 """
-
-
-class Score(NamedTuple):
-    task: str
-    ok: bool
-    steps: int = 0
-    prompt_tokens: int = 0
-    reply_tokens: int = 0
-    seconds: float = 0.0
-    note: str = ""
+_NOT_RUN = (126, 127)  # the shell's statuses for a command that it cannot run or find
 
 
 class Attempt:
@@ -44,6 +39,7 @@ class Attempt:
         self._task = task
         self._project = project
         self._seconds = seconds
+        self._binds = {name: context.environ.get(name, "") for name in BIND_VARIABLES}
         # The user's binds and private documents would change the score, and have no place in it.
         self._environ = {
             **context.environ,
@@ -51,14 +47,18 @@ class Attempt:
             **dict.fromkeys(BIND_VARIABLES, ""),
             "OFA_PRIVATE_VECTORDB": str(project.with_name("private")),
         }
+        self.transcript = ""
         for name, content in task.files.items():
             (project / name).parent.mkdir(parents=True, exist_ok=True)
             (project / name).write_text(content, encoding="utf-8")
+        if task.setup and (made := self._ofa("exec", "--", "bash", "-ec", task.setup)).status != 0:
+            raise ConfigError(f"The setup of {task.name} failed: {made.stderr.strip()[-300:]}")
 
     def by_model(self, options: Sequence[str]) -> Score:
-        task, started = self._task, time.monotonic()
-        ran = self._ofa("--json", f"--mode={task.mode}", "--approve=auto", "--trial", *options, "--", task.prompt)
-        seconds = round(time.monotonic() - started, 1)
+        task = self._task
+        ran, seconds = self._timed(
+            "--json", f"--mode={task.mode}", "--approve=auto", "--trial", *options, "--", task.prompt
+        )
         events = [json.loads(line) for line in ran.stdout.split("\n")[:-1]]
         steps = [event for event in events if event["type"] == "step"]
         failure = " ".join(event["text"] for event in events if event["type"] == "failure")
@@ -66,15 +66,21 @@ class Attempt:
             raise ModelError(f"The model did not run: {failure or ran.stderr.strip().removeprefix('ofa: ')}")
         last_call = max((index for index, event in enumerate(events) if event["type"] == "tool_started"), default=0)
         answer = "".join(event["text"] for event in events[last_call:] if event["type"] == "text")
-        late = f"stopped after {self._seconds:g} s" if ran.status is None else ""
         read, written = (sum(step[kind] for step in steps) for kind in ("prompt_tokens", "reply_tokens"))
-        return Score(task.name, not late and self.passes(answer), len(steps), read, written, seconds, late or failure)
+        score = self._score(ran, answer, seconds, failure)
+        return score._replace(steps=len(steps), prompt_tokens=read, reply_tokens=written)
+
+    def by_agent(self, command: str, model: str) -> Score:
+        """What it prints is its answer. It keeps the user's binds, since those hold its install."""
+        words = ("exec", "--with-model", f"--model={model}", "--", "bash", "-c", command, "agent", self._task.prompt)
+        ran, seconds = self._timed(*words, variables=self._binds)
+        if ran.status in _NOT_RUN:
+            raise ConfigError(f"The agent did not start: {ran.stderr.strip()[-300:]} Bind its install.")
+        return self._score(ran, ran.stdout, seconds)
 
     def by_script(self, script: str) -> Score:
-        started = time.monotonic()
-        ran = self._ofa("exec", "--", "bash", "-ec", script) if script else Ran(0, "", "")
-        note = ran.stderr.strip()[-300:] if ran.status != 0 else ""
-        return Score(self._task.name, self.passes(ran.stdout), seconds=round(time.monotonic() - started, 1), note=note)
+        ran, seconds = self._timed("exec", "--", "bash", "-ec", script)
+        return self._score(ran, ran.stdout, seconds, ran.stderr.strip()[-300:] if ran.status else "")
 
     def passes(self, answer: str) -> bool:
         task = self._task
@@ -100,15 +106,26 @@ class Attempt:
         for job_id in {job.id for job in ledger.of_project()}:
             wait_for_job(context, ledger, job_id, give_up)
 
+    def _score(self, ran: Ran, answer: str, seconds: float, note: str = "") -> Score:
+        late = f"stopped after {self._seconds:g} s" if ran.status is None else ""
+        ok = not late and self.passes(answer)
+        return Score(self._task.name, self._task.level, ok, ran.status, seconds=seconds, note=late or note)
+
+    def _timed(self, *arguments: str, variables: Mapping[str, str] = {}) -> tuple[Ran, float]:
+        started = time.monotonic()
+        ran = run([*OFA, *arguments], self._project, {**self._environ, **variables}, self._seconds)
+        self.transcript = ran.stdout + ran.stderr
+        return ran, round(time.monotonic() - started, 1)
+
     def _ofa(self, *arguments: str, stdin: str = "") -> Ran:
         return run([*OFA, *arguments], self._project, self._environ, self._seconds, stdin)
 
 
 @contextlib.contextmanager
-def fresh_attempt(context: Context, task: Task, seconds: float) -> Iterator[Attempt]:
-    with throwaway_project(context) as project:
-        attempt = Attempt(context, task, project, seconds)
-        try:
-            yield attempt
-        finally:
-            attempt.cancel_jobs()
+def fresh_attempt(context: Context, task: Task, project: Path, seconds: float) -> Iterator[Attempt]:
+    empty_project(context, project)
+    attempt = Attempt(context, task, project, seconds)
+    try:
+        yield attempt
+    finally:
+        attempt.cancel_jobs()

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import os
 from collections.abc import Sequence
 
 from ofa.config.models import choose_model
 from ofa.errors import ConfigError, printable, tell
-from ofa.host.evaluation.attempt import Score, fresh_attempt
+from ofa.host.evaluation.attempt import fresh_attempt
 from ofa.host.evaluation.retrieval import score_retrieval
+from ofa.host.evaluation.scores import HEADER, Score, as_json, as_row, totals_as_text
 from ofa.host.evaluation.suite import Task, load_tasks
 from ofa.host.plan import uses_slurm
+from ofa.host.rehearsal import throwaway_project
 from ofa.sandbox.context import Context
-
-_ROW = "{:24} {:6} {:>6} {:>10} {:>10} {:>8}  {}"
-_SUMMED = ("steps", "prompt_tokens", "reply_tokens", "seconds")
 
 
 def evaluate(arguments: argparse.Namespace) -> int:
@@ -30,11 +30,10 @@ def evaluate(arguments: argparse.Namespace) -> int:
         )
         print(json.dumps(found) if arguments.json else printable("\n".join(lines)))
         return 0
-    tasks = load_tasks(arguments.suite or (), arguments.tasks)
+    tasks = _chosen(load_tasks(arguments.suite or (), arguments.tasks), arguments)
     if arguments.list:
-        print(
-            printable("\n".join(f"{task.name:24} {task.mode:18} {task.prompt.splitlines()[0][:60]}" for task in tasks))
-        )
+        rows = (f"{task.name:30} {task.level:7}{task.mode:18} {task.prompt.splitlines()[0][:60]}" for task in tasks)
+        print(printable("\n".join(rows)))
         return 0
     if not uses_slurm(context) and (left_out := [task.name for task in tasks if task.slurm]):
         tasks = [task for task in tasks if not task.slurm]
@@ -45,29 +44,44 @@ def evaluate(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _chosen(tasks: Sequence[Task], arguments: argparse.Namespace) -> list[Task]:
+    if arguments.agent and (arguments.control or arguments.no_checks or arguments.local):
+        raise ConfigError("--agent does not go with --control, --no-checks or --local. Leave those out.")
+    chosen = [
+        task
+        for task in tasks
+        if arguments.level in (None, task.level)
+        and arguments.split in (None, "held-out" if task.held_out else "tuning")
+    ]
+    if not chosen:
+        raise ConfigError("No task has that level and split. `ofa eval --list` shows the tasks.")
+    return chosen
+
+
 def _score_tasks(context: Context, tasks: Sequence[Task], arguments: argparse.Namespace) -> None:
     solver = arguments.control or choose_model(arguments.model, context.settings.model, context.paths.models)
     options = [f"--model={solver}", *["--no-checks"] * arguments.no_checks, *["--local"] * arguments.local]
+    show = tell if arguments.json else lambda text: print(printable(text), flush=True)
+    if arguments.transcripts:
+        arguments.transcripts.mkdir(parents=True, exist_ok=True)
     scores: list[Score] = []
     if not arguments.json:
-        print(_ROW.format("TASK", "RESULT", "STEPS", "TOKENS IN", "TOKENS OUT", "SECONDS", "").rstrip())
-    for task in tasks:
-        with fresh_attempt(context, task, arguments.minutes * 60) as attempt:
-            if arguments.control:
-                score = attempt.by_script(task.solution if arguments.control == "reference" else "")
-            else:
-                score = attempt.by_model(options)
-        scores.append(score)
-        row = _ROW.format(score.task, "pass" if score.ok else "FAIL", *score[2:])
-        if arguments.json:
-            tell(row.rstrip())
-        else:
-            print(printable(row.rstrip()), flush=True)
-    passed = sum(score.ok for score in scores)
-    totals = {name: round(sum(getattr(score, name) for score in scores), 1) for name in _SUMMED}
+        show(HEADER)
+    with throwaway_project(context) as project:
+        for number, task in itertools.product(range(1, arguments.repeat + 1), tasks):
+            with fresh_attempt(context, task, project, arguments.minutes * 60) as attempt:
+                if arguments.control:
+                    scores.append(attempt.by_script(task.solution if arguments.control == "reference" else ""))
+                elif arguments.agent:
+                    scores.append(attempt.by_agent(arguments.agent, solver))
+                else:
+                    scores.append(attempt.by_model(options))
+            if arguments.transcripts:
+                name = f"{task.name.replace('/', '-')}.{number}.txt"
+                (arguments.transcripts / name).write_text(attempt.transcript, encoding="utf-8")
+            show(as_row(scores[-1]))
     if arguments.json:
-        summary = {"model": solver, "checks": not arguments.no_checks, "passed": passed, **totals}
-        print(json.dumps({**summary, "tasks": [score._asdict() for score in scores]}))
+        about = {"model": solver, "agent": arguments.agent or "ofa", "checks": not arguments.no_checks}
+        print(json.dumps({**about, **as_json(scores)}))
     else:
-        about = f"{solver}, checks {'off' if arguments.no_checks else 'on'}"
-        print(printable(_ROW.format("all", f"{passed}/{len(scores)}", *totals.values(), about)))
+        show(totals_as_text(scores, solver + ", checks off" * arguments.no_checks))

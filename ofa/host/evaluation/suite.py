@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from ofa.config.flags import LEVELS
 from ofa.config.tables import checked, read_toml
 from ofa.errors import ConfigError, did_you_mean
 
@@ -15,6 +16,9 @@ SHIPPED = Path(__file__).with_name("tasks")
 class Task(NamedTuple):
     name: str
     prompt: str = ""
+    level: str = "medium"
+    held_out: bool = False  # never looked at while ofa is tuned
+    setup: str = ""  # a bash script that makes more of the project
     judge: str = ""  # a bash script, which the model never sees
     solution: str = ""  # a bash script that does the task and prints the answer
     mode: str = "code"
@@ -42,6 +46,8 @@ def _task(name: str, table: object, file: Path) -> Task:
     task = Task(name, **checked(table, Task._field_defaults, file, name))
     if not (task.prompt and task.judge):
         raise ConfigError(f"{file}: [{name}] needs a prompt and a judge.")
+    if task.level not in LEVELS:
+        raise ConfigError(f"{file}: {name}.level cannot be {task.level}. {did_you_mean(task.level, LEVELS)}")
     for path, content in task.files.items():
         if not isinstance(content, str) or path.startswith("/") or ".." in PurePosixPath(path).parts:
             raise ConfigError(f'{file}: write each of {name}.files as "a/relative.name" = "its text", not {path}.')
