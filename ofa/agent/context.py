@@ -24,14 +24,18 @@ class ContextWindow:
     """Tokens are counted by the server. What it has not seen yet is reckoned at the rate of what it has."""
 
     def __init__(
-        self, backend: Backend, tools: Sequence[ToolSpec], window: Callable[[], int], emit: events.Emit
+        self, backend: Backend, tools: Callable[[], Sequence[ToolSpec]], window: Callable[[], int], emit: events.Emit
     ) -> None:
         self._backend = backend
-        self._tools_size = len(json.dumps([tool.as_function() for tool in tools]))
+        self._tools = tools
         self._ask_window = window
         self._emit = emit
         self._chars_a_token = _FIRST_CHARS_A_TOKEN
         self.size = 0  # in tokens; unknown until the model is there
+
+    @property
+    def _tools_size(self) -> int:
+        return len(json.dumps([tool.as_function() for tool in self._tools()]))
 
     def measure(self) -> None:
         self.size = self._ask_window()

@@ -72,6 +72,9 @@ class Conversation:
     def messages(self) -> list[Message]:
         return [Message("system", self.system), *(entry.message for entry in self._entries)]
 
+    def holds(self, text: str) -> bool:
+        return any(text in entry.message.content for entry in self._entries)
+
     def ask(self, question: str, documents: str = "", images: Sequence[bytes] = ()) -> None:
         message = Message("user", f"{documents}\n\n{question}" if documents else question, images=tuple(images))
         self._append(Entry(Kind.QUESTION, message, question if documents else None))

@@ -64,6 +64,15 @@ class Checked(NamedTuple):
     text: str  # all of that, for a person
 
 
+class Summary(NamedTuple):
+    """What a turn really did, as ofa saw it and not as the model tells it."""
+
+    changed: list[str]
+    ran: list[dict[str, str]]  # each has command and ending
+    unchecked: list[str]
+    problem: str  # why the task does not count as done
+
+
 class Failure(NamedTuple):
     text: str
 
@@ -84,6 +93,7 @@ Event = (
     | Step
     | Sources
     | Checked
+    | Summary
     | Failure
     | Done
 )

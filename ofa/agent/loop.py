@@ -9,16 +9,19 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from ofa.agent import events
+from ofa.agent.calling import Caller, ToolChoice
 from ofa.agent.context import ContextWindow
 from ofa.agent.conversation import NO_PLAN, Conversation
-from ofa.agent.slips import call_in_text, looks_like_a_call
-from ofa.agent.tools.base import Outcome, Tool, failed
-from ofa.agent.tools.docs import Documentation
-from ofa.errors import ModelError, OfaError, did_you_mean
-from ofa.model.backend import Backend, ContextFullError, Message, PassingModelError, ToolCall, Usage
+from ofa.agent.evidence import Evidence
+from ofa.agent.text_calls import calls_in_text, looks_like_a_call
+from ofa.agent.toolbox import Toolbox
+from ofa.agent.tools.base import Outcome
+from ofa.errors import ModelError, OfaError
+from ofa.model.backend import BadRequestError as ImagesRefusedError
+from ofa.model.backend import ContextFullError, Message, PassingModelError, ToolCall, Usage
 
 MAX_STEPS = 100
-MAX_SETBACKS = 3  # failed or repeated calls in a row
+MAX_SETBACKS = 3  # replies in a row of which no call was carried out, or brought anything new
 RETRY_PAUSES = (0.5, 3.0)  # in seconds: the keeper may not have noticed yet that a model has gone
 _REPEATED = "\n[You made this call before, with this result. Do something else.]"
 
@@ -28,90 +31,108 @@ class Supervisor(Protocol):
 
     is_satisfied: bool
 
-    def after_call(self) -> str: ...
+    def after_call(self, call: ToolCall, outcome: Outcome, /) -> str: ...
     def after_reply(self, reply: str, /) -> str: ...
+
+
+class _CutShortError(Exception):
+    """A reply reached a token limit."""
 
 
 class Agent:
     def __init__(
         self,
-        backend: Backend,
-        window: Callable[[], int],
+        caller: Callable[[], Caller],
+        context: ContextWindow,
         conversation: Conversation,
-        tools: Sequence[Tool],
-        documentation: Documentation | None,
+        toolbox: Toolbox,
+        evidence: Evidence,
         emit: events.Emit,
         supervisors: Sequence[Supervisor] = (),
     ) -> None:
+        """`caller` waits for the model, since the way to ask depends on it."""
         self.conversation = conversation
-        self._backend = backend
-        self._tools = {tool.name: tool for tool in tools}
-        self._specs = [tool.spec() for tool in tools]
-        self._documentation = documentation
+        self.context = context
+        self._caller = caller
+        self._toolbox = toolbox
+        self._evidence = evidence
         self._emit = emit
         self._supervisors = supervisors
-        self.context = ContextWindow(backend, self._specs, window, emit)
+        self._sends_images = True
 
     def prime(self) -> None:
         """Have the server read the rules, the tools and the conversation so far while the person types."""
         with contextlib.suppress(ModelError):  # the first question meets it again
             self.context.measure()
-            for delta in self._backend.chat([*self.conversation.messages(), Message("user", "Say OK.")], self._specs):
+            messages = [*self.conversation.messages(), Message("user", "Say OK.")]
+            for delta in self._caller().prime(messages, self._toolbox.specs):
                 if delta.text or delta.thinking or delta.call:
                     return
 
-    def turn(self, question: str, attached: str = "", images: Sequence[bytes] = ()) -> bool:
-        """Whether the model got to the end. Ctrl-C leaves the conversation fit to go on."""
-        ok = False
+    def turn(
+        self,
+        question: str,
+        look: Callable[[], str] = str,
+        images: Sequence[bytes] = (),
+        take_citations: Callable[[], list[dict[str, str]]] = list,
+    ) -> bool:
+        """Whether it was a success. `look` gives what joins the question. Ctrl-C leaves the conversation fit to go on."""
+        ok = has_answer = False
         try:
             plan = self.conversation.plan
             if plan.steps and plan.done == len(plan.steps):
                 self.conversation.set_plan(NO_PLAN)
-            found = self._documentation.context_for(question) if self._documentation else ""
-            self.conversation.ask(question, "\n\n".join(filter(None, [found, attached])), images)
-            ok = self._work()
+            self.conversation.ask(question, look(), images)
+            with contextlib.suppress(_CutShortError):
+                ok = self._work()
+            has_answer = True
         except OfaError as error:
             self._emit(events.Failure(str(error)))
         finally:
-            citations = self._documentation.take_citations() if self._documentation else []
-            if ok and citations:
+            if (citations := take_citations()) and has_answer:
                 self._emit(events.Sources(citations))
+            if summary := self._evidence.summary(explains=has_answer and not ok):
+                self._emit(summary)
             self._emit(events.Done(ok))
         return ok
 
     def _work(self) -> bool:
-        setbacks = 0
+        setbacks, choice = 0, ToolChoice.AUTO
         attempts: set[str] = set()  # all of them, since a small model also goes round in longer circles
         for _step in range(MAX_STEPS):
-            reply = self._reply(may_call=True)
+            reply, choice = self._reply(choice), ToolChoice.AUTO
             if reply.calls:
-                for progress in self._run_calls(reply.calls, attempts):
-                    setbacks = 0 if progress else setbacks + 1
-            elif looks_like_a_call(reply.content, self._tools):
+                setbacks = 0 if self._run_calls(reply.calls, attempts) else setbacks + 1
+            elif looks_like_a_call(reply.content, self._toolbox.knows):
                 self._emit(events.Notice("The model wrote a call as text. Asking again."))
                 self.conversation.note("That call came as text, so nothing ran. Make it again, as a tool call.")
-                setbacks += 1
+                setbacks, choice = setbacks + 1, ToolChoice.REQUIRED
             elif demand := next(filter(None, (each.after_reply(reply.content) for each in self._supervisors)), ""):
                 self._emit(events.Text("\n\n"))
                 self.conversation.note(demand)
+            elif demand := self._evidence.demand(reply.content):
+                self._emit(events.Text("\n\n"))
+                self.conversation.note(demand)
+                choice = ToolChoice.REQUIRED if self._evidence.demands_a_call else ToolChoice.AUTO
             else:
-                return all(each.is_satisfied for each in self._supervisors)
+                return all(each.is_satisfied for each in (self._evidence, *self._supervisors))
             if setbacks >= MAX_SETBACKS:
                 break
-        cause = f"{setbacks} failed or repeated calls in a row" if setbacks >= MAX_SETBACKS else f"{MAX_STEPS} steps"
+        cause = f"{setbacks} replies in a row that got nowhere" if setbacks >= MAX_SETBACKS else f"{MAX_STEPS} steps"
         self._emit(events.Notice(f"Stopping after {cause}."))
         self.conversation.note("Use no more tools for now. Answer as far as you can, and say what is not done.")
-        self._reply(may_call=False)
+        self._reply(ToolChoice.NONE)
         return False
 
-    def _run_calls(self, calls: Sequence[ToolCall], attempts: set[str]) -> list[bool]:
-        """Whether each got somewhere."""
+    def _run_calls(self, calls: Sequence[ToolCall], attempts: set[str]) -> bool:
+        """Whether any got somewhere. A command that fails in a new way did: that is how debugging goes."""
         progress: list[bool] = []
         images: list[bytes] = []
         try:
             for call in calls:
                 self._emit(events.ToolStarted(call.name, call.arguments))
-                outcome = self._run(call)
+                outcome = self._toolbox.run(call)
+                self._evidence.record(call, outcome)
                 attempt = json.dumps([call.name, call.arguments, outcome.for_model], sort_keys=True)
                 is_repeated = attempt in attempts
                 attempts.add(attempt)
@@ -119,80 +140,74 @@ class Agent:
                 self._emit(events.ToolFinished(call.name, outcome.ok, outcome.for_person))
                 result = outcome.for_model + _REPEATED * (is_repeated and not outcome.ok)
                 try:
-                    result += "".join(each.after_call() for each in self._supervisors)
+                    result += "".join(each.after_call(call, outcome) for each in self._supervisors)
                 finally:  # the call has been made, even if its check is interrupted
-                    progress.append(outcome.ok and not is_repeated)
+                    progress.append(not outcome.is_rejected and not is_repeated)
                     self._answer(call, result)
         finally:
             for call in calls[len(progress) :]:  # every call needs its result, or the server rejects the next request
                 self._answer(call, "The user interrupted this call.")
         if images:  # OpenAI's protocol has none in a tool's result
             self.conversation.note("The images that you read.", "[Images were dropped to make room.]", images)
-        return progress
-
-    def _run(self, call: ToolCall) -> Outcome:
-        if call.name not in self._tools:
-            return failed(f"No such tool. {did_you_mean(call.name, self._tools)}")
-        return self._tools[call.name].run(call.arguments)
+        return any(progress)
 
     def _answer(self, call: ToolCall, text: str) -> None:
         self.conversation.add(Message("tool", text.encode(errors="replace").decode(), answers=call))
 
-    def _reply(self, may_call: bool) -> Message:
+    def _reply(self, choice: ToolChoice) -> Message:
         pauses = list(RETRY_PAUSES)
         while True:
             try:
                 self.context.keep_room(self.conversation)
-                reply = self._stream(may_call)
+                return self._stream(choice)
             except ContextFullError:
                 if not self.context.make_room(self.conversation):
                     self.conversation.drop_last_turn()
                     raise ModelError(
                         "This request does not fit the model's context. Shorten it, or raise OFA_NUM_CTX."
                     ) from None
-            except ModelError as error:
-                if isinstance(error, PassingModelError) and pauses:
-                    self._emit(events.Notice(f"{str(error).rstrip('.')}. Asking again."))
-                    time.sleep(pauses.pop(0))
-                elif not self._drop_images(error):
+            except PassingModelError as error:
+                if not pauses:
                     raise
-            else:
-                self.conversation.add(reply)
-                return reply
+                self._emit(events.Notice(f"{str(error).rstrip('.')}. Asking again."))
+                time.sleep(pauses.pop(0))
+            except ImagesRefusedError as error:
+                if not self._sends_images:
+                    raise
+                # The conversation keeps them, for a model that can see.
+                self._sends_images = False
+                self._emit(events.Notice(f"{str(error).rstrip('.')}. Asking again without the images."))
+                self.conversation.note("The images could not be given to you. Say so, and do not guess at them.")
 
-    def _drop_images(self, error: ModelError) -> bool:
-        """Or a model that cannot see would fail on every later message."""
-        entries = self.conversation.entries
-        if not any(entry.message.images for entry in entries):
-            return False
-        self._emit(events.Notice(f"{str(error).rstrip('.')}. Asking again without the images."))
-        self.conversation.rewrite([entry._replace(message=entry.message._replace(images=())) for entry in entries])
-        self.conversation.note("The images could not be given to you. Say so, and do not guess at them.")
-        return True
-
-    def _stream(self, may_call: bool) -> Message:
-        text, thinking, calls, cut_short = "", "", [], False
-        usage = Usage(0, 0)
-        # The tools are sent even when none may be called: they come first in the prompt, which is cached.
-        for delta in self._backend.chat(self.conversation.messages(), self._specs):
+    def _stream(self, choice: ToolChoice) -> Message:
+        """Get one reply, and add it to the conversation."""
+        texts, thoughts, calls = list[str](), list[str](), list[ToolCall]()
+        cut_short, usage = False, None
+        messages = [each if self._sends_images else each._replace(images=()) for each in self.conversation.messages()]
+        for delta in self._caller().reply(messages, self._toolbox.specs, choice):
             if delta.thinking:
+                thoughts.append(delta.thinking)
                 self._emit(events.Thinking(delta.thinking))
             if delta.text:
+                texts.append(delta.text)
                 self._emit(events.Text(delta.text))
             if delta.call:
                 calls.append(delta.call)
             if delta.usage:
                 self.context.learn(self.conversation, delta.usage)
-                usage = delta.usage
-            text, thinking, cut_short = (text + delta.text, thinking + delta.thinking, cut_short or delta.cut_short)
-        self._emit(events.Step(*usage))
-        if cut_short:
-            unused = " Its calls were not run." * bool(calls)
-            self._emit(events.Notice(f"The reply reached the limit of OFA_NUM_PREDICT or OFA_NUM_CTX.{unused}"))
-        elif not text.strip() and not calls:
+            cut_short, usage = cut_short or delta.cut_short, delta.usage or usage
+        text, thinking = "".join(texts), "".join(thoughts)
+        self._emit(events.Step(*(usage or Usage(0, 0))))
+        if not (cut_short or text.strip() or calls):
             raise PassingModelError("The model's reply was empty.")
-        if cut_short or not may_call:
-            return Message("assistant", text or "[I was stopped here.]", thinking=thinking)
-        if not calls and (recovered := call_in_text(text, self._tools)):
-            text, calls = "", [recovered]
-        return Message("assistant", text, tuple(calls), thinking=thinking)
+        if cut_short or choice is ToolChoice.NONE:
+            text, dropped, calls = text or "[I was stopped here.]", bool(calls), []
+        elif not calls:
+            text, calls = calls_in_text(text, self._toolbox.knows)
+        reply = Message("assistant", text, tuple(map(self._toolbox.understood, calls)), thinking=thinking)
+        self.conversation.add(reply)
+        if cut_short:
+            unused = " Its calls were not run." * dropped
+            self._emit(events.Notice(f"The reply reached the limit of OFA_NUM_PREDICT or OFA_NUM_CTX.{unused}"))
+            raise _CutShortError
+        return reply

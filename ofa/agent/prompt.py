@@ -17,17 +17,18 @@ def served_prompt(mode: Mode, layers: Sequence[Path], settings: Settings) -> str
 def system_prompt(
     mode: Mode, layers: Sequence[Path], settings: Settings, folders: Mapping[Path, bool], has_workbench: bool
 ) -> str:
+    """`folders` are those besides the project. Its own path is left out, so that the server's cache serves them all."""
     facts = _about_the_site(settings)
-    bound = ", ".join(f"{path}{'' if writable else ' (read-only)'}" for path, writable in folders.items())
-    facts.append(f"Your folders: {bound or 'none'}.")
+    if bound := ", ".join(f"{path}{'' if writable else ' (read-only)'}" for path, writable in folders.items()):
+        facts.append(f"You also see: {bound}.")
     if not has_workbench:
         facts.append("You cannot run commands in this session. Give the user the commands to run.")
     elif settings.sandbox.network == "host":
         facts.append("At this site, your commands and jobs do have the network.")
     if has_workbench and settings.sandbox.software == "host":
-        facts.append("The node's own software is visible, so `module avail`, `module load` and the site's MPI work.")
+        facts.append("`module` and the site's MPI work.")
     elif has_workbench:
-        facts.append("You have bash, git, make, gcc, g++, gfortran and Python, but no `module` command and no MPI.")
+        facts.append("You have git, make, gcc, g++, gfortran and python3, but no modules or MPI.")
     sandbox = [layered_text("AGENTS.md", layers)] if has_workbench else []
     rules = "\n".join(layered_text(f"prompts/{name}.md", layers) for name in ("common", "tools"))
     return "\n\n".join([rules, mode.prompt, *sandbox, "\n".join(facts)])

@@ -28,26 +28,25 @@ class Review:
         self,
         bench: Bench,
         kinds: Collection[str],
-        take_changed: Callable[[], list[Path]],
+        last_changed: Callable[[], list[Path]],
         shown: Callable[[Path], str],
         report: Report,
     ) -> None:
         self._bench = bench
         self._kinds = kinds
-        self._take_changed = take_changed
+        self._last_changed = last_changed
         self._shown = shown
         self._report = report
         self.start_turn()
 
     def start_turn(self) -> None:
-        self._take_changed()
         self._failing: dict[Check, list[Result]] = {}
         self._changed_sets: dict[Check, None] = {}
         self._demands: list[str] = []
         self.is_satisfied = True
 
-    def after_call(self) -> str:
-        changed = self._take_changed()
+    def after_call(self, *_: object) -> str:
+        changed = self._last_changed()
         for path in changed:
             if len(self._changed_sets) < _MAX_SETS and (check := for_set(path, self._bench, self._kinds)):
                 self._changed_sets[check] = None

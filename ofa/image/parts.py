@@ -10,18 +10,26 @@ from typing import TYPE_CHECKING
 from ofa.agent import events, journal
 from ofa.agent.approvals import Approvals
 from ofa.agent.bench import ProjectBench
+from ofa.agent.briefing import Briefer, Briefing
+from ofa.agent.calling import FreeCaller
 from ofa.agent.cases.writer import CaseWriter, Options
+from ofa.agent.context import ContextWindow
 from ofa.agent.conversation import Conversation
+from ofa.agent.evidence import Evidence
+from ofa.agent.guided.guide import Guide
+from ofa.agent.guided.selection import needs_guiding
+from ofa.agent.intent import Goal, Intent
 from ofa.agent.loop import Agent
 from ofa.agent.memory import remembered
+from ofa.agent.need_for_docs import Need, need_for_docs
 from ofa.agent.outputs import Outputs
 from ofa.agent.project_notes import project_notes
 from ofa.agent.prompt import system_prompt
 from ofa.agent.review import Review
 from ofa.agent.saving import save_files
 from ofa.agent.shell import Shell
-from ofa.agent.slips import WithFoldedThinking
-from ofa.agent.tools.base import Tool
+from ofa.agent.thinking import WithFoldedThinking
+from ofa.agent.toolbox import Toolbox
 from ofa.agent.tools.bash import BashTool
 from ofa.agent.tools.circuit import circuit_tool
 from ofa.agent.tools.docs import Documentation
@@ -29,6 +37,7 @@ from ofa.agent.tools.files import FileTools
 from ofa.agent.tools.finding import Finder
 from ofa.agent.tools.jobs import jobs_tool
 from ofa.agent.tools.plan import plan_tool
+from ofa.agent.tools.python import python_tool
 from ofa.agent.tools.reading import Reader
 from ofa.agent.tools.remember import Remember
 from ofa.agent.tools.remote import remote_tools
@@ -36,15 +45,21 @@ from ofa.agent.tools.skill import skill_tool
 from ofa.agent.tools.web import WebTools
 from ofa.agent.undo import Undo
 from ofa.agent.workspace import Workspace
-from ofa.checks.results import Result
+from ofa.checks.bench import Bench, text_of
+from ofa.checks.job_script import is_job_script
+from ofa.checks.results import CannotCheckError, Result
+from ofa.config.flags import DEFAULT_BUDGET
 from ofa.config.paths import IMAGE_ROOT
+from ofa.image.documents import open_library
 from ofa.image.kept_model import KeptModel
+from ofa.image.once import once
 from ofa.image.setup import Setup
 from ofa.model.endpoint_backend import EndpointBackend
-from ofa.model.schema_tools import WithSchemaFallback
 
 if TYPE_CHECKING:
     from ofa.knowledge.search import Library
+
+_SMALL_MODELS_BUDGET = 2500  # in characters of documentation; such a model mostly runs on a CPU
 
 
 class Parts:
@@ -67,26 +82,83 @@ class Parts:
         self.undo = Undo(self.workspace, outside.project, lambda: self.journal.folder / "undo", emit)
         self.remember = Remember(setup.paths, approvals)
         self.documentation = Documentation(library) if library else None
+        self._strict_library = once(self._open_strict_library)
         self.bash = shell = None
         if outside.open_workbench:
             shell = Shell(outside.open_workbench)
             self.bash = BashTool(shell, self.workspace, self._outputs, self.undo, approvals, emit, setup.settings)
         bench = ProjectBench(self.workspace, shell, approvals)
         kinds = setup.mode.checks if setup.is_checked else ()
-        self.review = Review(bench, kinds, self.undo.take_changed, self.workspace.shown, self._report)
+        self.evidence = Evidence(
+            self.undo.take_changed,
+            self.workspace.shown,
+            lambda path: is_job_script(path, _text_or_nothing(path, bench)),
+            can_run=shell is not None,
+            refusals=lambda: getattr(approvals, "refusals", 0),
+        )
+        self.review = Review(bench, kinds, lambda: self.evidence.last_changed, self.workspace.shown, self._report)
         options = Options(setup.is_fast, setup.is_checked, self._save_case if setup.save_to else None)
         self.cases = CaseWriter(bench, library, options, emit, self._report)
-        backend = WithSchemaFallback(WithFoldedThinking(source))
-        conversation = self._conversation(setup.start)
+        self._briefer = Briefer(self.workspace, self.reader, outside.describe_jobs)
+        self._toolbox = self._tools(approvals)
+        self._model = WithFoldedThinking(source)
+        self._guide = Guide(self._model, self.evidence, self.workspace, self.reader, self.cases.is_writing)
+        self._is_guided = once(lambda: needs_guiding(source.abilities()))
+        free = FreeCaller(self._model)
         self.agent = Agent(
-            backend,
-            source.window,
-            conversation,
-            self._tools(approvals),
-            self.documentation,
+            lambda: self._guide if self._is_guided() else free,
+            ContextWindow(self._model, lambda: self._toolbox.specs, source.window, emit),
+            self._conversation(setup.start),
+            self._toolbox,
+            self.evidence,
             emit,
-            [self.cases, self.review],
+            [self.cases, self.review, self._guide],
         )
+
+    def turn(self, typed: str, piped: str, is_a_case: bool) -> bool:
+        attached, images = "", list[bytes]()
+        if "@" in typed:
+            from ofa.agent.attachments import attachments
+
+            attached, images = attachments(typed, self.workspace, self.reader, self._emit)
+        conversation = self.agent.conversation
+        briefing = self._briefer.brief(typed, conversation.holds)
+        if is_a_case or (piped and not briefing.is_about_files):  # then the result is in the reply
+            briefing = briefing._replace(
+                intent=Intent(Goal.QUESTION if briefing.intent.goal is not Goal.RUN else Goal.OPEN)
+            )
+        self.undo.start_turn()
+        self.evidence.start_turn(briefing.intent)
+        self.review.start_turn()
+        self.cases.start_turn()
+        self.remember.start_turn(typed)
+        self._guide.start_turn(typed, briefing)
+        question = "\n\n".join(filter(None, [typed, piped]))
+        case = self.cases.begin(f"{typed} {piped}") if is_a_case else ""
+
+        def look() -> str:
+            passages = self._passages(question, briefing)
+            self._toolbox.offer_for(typed, passages)
+            return "\n\n".join(filter(None, [passages, briefing.text, attached, case]))
+
+        return self.agent.turn(
+            question, look, images, self.documentation.take_citations if self.documentation else list
+        )
+
+    def _passages(self, question: str, briefing: Briefing) -> str:
+        if self.documentation is None:
+            return ""
+        need = need_for_docs(question, briefing, self._setup.mode.name, self.documentation.has_topic)
+        if need is Need.NONE:
+            return ""
+        budget = _SMALL_MODELS_BUDGET if self._is_guided() else DEFAULT_BUDGET
+        return self.documentation.context_for(
+            question, budget, self._strict_library() if need is Need.CLOSE_MATCH else None
+        )
+
+    def _open_strict_library(self) -> Library:
+        """The cluster's manual is searched in every mode, but unless it is named its passages must match closely."""
+        return open_library([each for each in self._setup.mode.collections if each.collection != "hpc_docs"])
 
     def start_afresh(self) -> None:
         self.agent.conversation = self._conversation(journal.new_conversation(self._setup.mode.name))
@@ -98,7 +170,8 @@ class Parts:
     def system(self) -> str:
         setup, outside = self._setup, self._setup.surroundings
         layers = [IMAGE_ROOT, setup.paths.root]
-        rules = system_prompt(setup.mode, layers, setup.settings, outside.folders, self.bash is not None)
+        others = {path: writable for path, writable in outside.folders.items() if path != outside.project}
+        rules = system_prompt(setup.mode, layers, setup.settings, others, self.bash is not None)
         notes = project_notes(self.workspace, outside.project, self._emit) if outside.project else ""
         return "\n\n".join(filter(None, [rules, notes, remembered(setup.paths)]))
 
@@ -107,11 +180,11 @@ class Parts:
         self.journal = journal.Journal(folder, start, lambda text: self._emit(events.Notice(text)), rescue)
         return Conversation(self.system(), self.journal, start.entries, start.plan)
 
-    def _tools(self, approvals: Approvals) -> list[Tool]:
-        setup = self._setup
-        return [
+    def _tools(self, approvals: Approvals) -> Toolbox:
+        setup, files = self._setup, FileTools(self.workspace, self.reader, self.undo, approvals)
+        listed = [
             self.reader.tool(),
-            *FileTools(self.workspace, self.reader, self.undo, approvals).tools(),
+            *files.tools(),
             *Finder(self.workspace, self._outputs).tools(),
             *([self.bash.tool()] if self.bash else []),
             *([jobs_tool(setup.surroundings.describe_jobs)] if setup.surroundings.describe_jobs else []),
@@ -123,6 +196,7 @@ class Parts:
             skill_tool(setup.skills),
             self.remember.tool(),
         ]
+        return Toolbox(listed, [*files.simple_tools(), *([python_tool(self.bash.tool())] if self.bash else [])])
 
     def _report(self, result: Result, shown: Callable[[Path], str]) -> None:
         self._emit(events.Checked(**result.as_json(shown), text=result.as_text(shown)))
@@ -134,3 +208,10 @@ class Parts:
     def _on_plan(self, plan: events.Plan) -> None:
         self.agent.conversation.set_plan(plan)
         self._emit(plan)
+
+
+def _text_or_nothing(path: Path, bench: Bench) -> str:
+    try:
+        return text_of(path, bench)
+    except CannotCheckError:
+        return ""

@@ -55,22 +55,11 @@ class Session:
         self._asked = True
         self.warm_up(interactive=False)
         parts = self.parts()
-        attached, images = "", list[bytes]()
-        if "@" in typed:
-            from ofa.agent.attachments import attachments
-
-            attached, images = attachments(typed, parts.workspace, parts.reader, self.emit)
-        parts.undo.start_turn()
-        parts.review.start_turn()
-        parts.cases.start_turn()
-        if is_a_case:
-            attached = f"{attached}\n\n{parts.cases.begin(f'{typed} {piped}')}".lstrip()
-        parts.remember.start_turn(typed)
         while self._ended_jobs:
             parts.agent.conversation.note(f"Meanwhile: {self._ended_jobs.pop(0)}")
         self._held_notices = []
         try:
-            return parts.agent.turn("\n\n".join(filter(None, [typed, piped])), attached, images)
+            return parts.turn(typed, piped, is_a_case)
         finally:
             parts.journal.catch_up()
             self._model_status = (0, {})

@@ -14,6 +14,7 @@ from typing import Any
 from ofa.model.backend import Backend, Delta, Message, NoToolSupportError, PassingModelError, ToolCall, ToolSpec
 
 _CALL_START = '{"action"'
+_CALL_FORM = '{"action": NAME, "arguments": {...}}'
 
 
 class WithSchemaFallback:
@@ -30,38 +31,60 @@ class WithSchemaFallback:
                 return
             except NoToolSupportError:
                 self._native = False
-        system, *plain = map(_as_plain, messages)
         if not tools:
-            yield from self._backend.chat([system, *plain], schema=schema)
+            yield from self._backend.chat(list(map(_as_plain, messages)), schema=schema)
             return
-        plain[:0] = [system._replace(content=f"{system.content}\n\n{_instructions(tools)}"), *_example(tools)]
-        lead_in = yield from _up_to_a_call(self._backend.chat(plain))
+        plain = _with_instructions(messages, tools)
+        lead_in = yield from up_to_a_call(self._backend.chat(plain), [_CALL_START])
         if lead_in is None:
             return
         if lead_in.strip():
             plain += [Message("assistant", lead_in), Message("user", "Write that tool call.")]
-        text = "".join(delta.text for delta in self._backend.chat(plain, schema=call_schema(tools)))
-        try:
-            call = json.loads(text)
-            yield Delta(call=ToolCall(call["action"], call["arguments"]))
-        except (ValueError, LookupError, TypeError):
-            raise PassingModelError("The model's tool call was cut short. Raise OFA_NUM_PREDICT.") from None
+        yield from _decoded_call(self._backend.chat(plain, schema=call_schema(tools)))
+
+    def call(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Iterator[Delta]:
+        """The reply can only be a call. The start of the prompt is as in `chat`, so the server's cache holds."""
+        if self._native:
+            asked = [*messages, Message("user", f"Reply with the call as JSON: {_CALL_FORM}")]
+            yield from _decoded_call(self._backend.chat(asked, tools, call_schema(tools)))
+        else:
+            yield from _decoded_call(self._backend.chat(_with_instructions(messages, tools), schema=call_schema(tools)))
 
 
-def _up_to_a_call(deltas: Iterator[Delta]) -> Generator[Delta, None, str | None]:
-    """Pass on the text before a call, and return it. None if there is no call."""
-    passed = held = ""
+def _with_instructions(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[Message]:
+    system, *plain = map(_as_plain, messages)
+    return [system._replace(content=f"{system.content}\n\n{_instructions(tools)}"), *_example(tools), *plain]
+
+
+def _decoded_call(deltas: Iterator[Delta]) -> Iterator[Delta]:
+    pieces, has_called = [], False
+    for delta in deltas:
+        pieces.append(delta.text)
+        has_called |= bool(delta.call)  # some servers put a model's own calls before the grammar
+        yield Delta(thinking=delta.thinking, call=delta.call, usage=delta.usage)
+    if has_called:
+        return
+    try:
+        call = json.loads("".join(pieces))
+        yield Delta(call=ToolCall(call["action"], call["arguments"]))
+    except (ValueError, LookupError, TypeError):
+        raise PassingModelError("The model's tool call was cut short. Raise OFA_NUM_PREDICT.") from None
+
+
+def up_to_a_call(deltas: Iterator[Delta], starts: Sequence[str]) -> Generator[Delta, None, str | None]:
+    """Pass on the text before a call, which begins with one of `starts`, and return it. None if there is no call."""
+    passed, held = list[str](), ""
     for delta in deltas:
         text, held = held + delta.text, ""
         for brace in re.finditer(r"\{\s*", text):
             opening = "{" + text[brace.end() :]
-            if opening.startswith(_CALL_START):
+            if opening.startswith(tuple(starts)):
                 yield Delta(text[: brace.start()])
-                return passed + text[: brace.start()]
-            if _CALL_START.startswith(opening):
+                return "".join([*passed, text[: brace.start()]])
+            if any(start.startswith(opening) for start in starts):
                 text, held = text[: brace.start()], text[brace.start() :]
                 break
-        passed += text
+        passed.append(text)
         yield delta._replace(text=text)
     yield Delta(held)
     return None
@@ -87,7 +110,7 @@ def _instructions(tools: Sequence[ToolSpec]) -> str:
     )
     return (
         f"Your tools:\n{listing}\n"
-        f'To use one, write {_CALL_START}: NAME, "arguments": {{...}}}} and wait for its result. '
+        f"To use one, write {_CALL_FORM} and wait for its result. "
         "Answer a question in plain words."
     )
 

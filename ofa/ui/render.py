@@ -17,9 +17,10 @@ from ofa.errors import printable
 
 DIM, RED, GREEN, YELLOW, CYAN, BOLD = "2", "31", "32", "33", "36", "1"
 _MAX_LIVE_OUTPUT_CHARS = 200_000
-_SUBJECTS = ("command", "pattern", "path", "query", "url", "source", "name", "id")
+_SUBJECTS = ("command", "code", "pattern", "path", "query", "url", "source", "name", "id")
 _SUBJECT_CHARS = 300
 _PLACES_SHOWN = 2
+_COMMAND_CHARS, _ITEMS_SHOWN = 80, 5
 
 
 def can_redraw(stream: TextIO) -> bool:
@@ -43,6 +44,12 @@ def plan_lines(plan: events.Plan, most: int) -> list[str]:
     ]
     start = max(0, min(plan.done - most // 3, len(lines) - most))
     return lines[start : start + most] if plan.done < len(lines) else []
+
+
+def _some(items: list[str], separator: str) -> str:
+    """The last few."""
+    earlier = [f"{len(items) - _ITEMS_SHOWN:,} others"] * (len(items) > _ITEMS_SHOWN)
+    return separator.join([*earlier, *items[-_ITEMS_SHOWN:]]) or "nothing"
 
 
 def print_as_json(event: events.Event) -> None:
@@ -99,6 +106,8 @@ class Printer:
                     self.line(f"  {text}".replace("\n", "\n  "), {"passed": GREEN, "failed": RED}.get(state, YELLOW))
                 case events.Sources(sources):
                     self._sources(sources)
+                case events.Summary():
+                    self._summary(event)
                 case events.Done():
                     self._show_status("")
                     self.finish_line()
@@ -123,6 +132,15 @@ class Printer:
             self._write(re.sub(r"\r(?!\n)", "\n", text[:room]), sys.stderr, DIM)
             if len(text) >= room:
                 self.line("[further output is not shown]", DIM)
+
+    def _summary(self, summary: events.Summary) -> None:
+        ran = [f"{' '.join(each['command'].split())[:_COMMAND_CHARS]} ({each['ending']})" for each in summary.ran]
+        self.line(f"Changed: {_some(summary.changed, ', ')}", DIM)
+        self.line(f"Ran: {_some(list(dict.fromkeys(ran[::-1]))[::-1], '; ')}", DIM)
+        if summary.unchecked:
+            self.line(f"Not checked: {_some(summary.unchecked, '; ')}", DIM)
+        if summary.problem:
+            self.line(f"ofa: Not done: {summary.problem}.", RED)
 
     def _sources(self, sources: list[dict[str, str]]) -> None:
         self.line("\nSources:", BOLD, sys.stdout)

@@ -70,6 +70,9 @@ class CaseWriter:
         """Once the case is saved, its files are changed like any others."""
         self._draft = {}
 
+    def is_writing(self) -> bool:
+        return self._steps is not None
+
     def tool(self) -> Tool:
         def run(arguments: CaseArguments) -> Outcome:
             return Outcome(self.begin(arguments.request), "started")
@@ -80,7 +83,7 @@ class CaseWriter:
         self._draft, self._steps = {}, self._write(request)
         return next(self._steps)
 
-    def after_call(self) -> str:
+    def after_call(self, *_: object) -> str:
         return ""
 
     def after_reply(self, reply: str) -> str:

@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     for_person: str
     ok: bool = True
     images: tuple[bytes, ...] = ()
+    is_rejected: bool = False  # the call was not carried out, unlike a command that ran and failed
 
 
 class Tool(NamedTuple):
@@ -37,8 +38,9 @@ class Tool(NamedTuple):
 
     def spec(self) -> ToolSpec:
         schema = self.arguments.model_json_schema()
+        # Every request pays for each word here.
         for entry in (schema, *schema["properties"].values()):
-            for key in ("title", "minLength", "minimum", "maximum"):  # every request pays for each word here
+            for key in ("title", "default", "additionalProperties", "minLength", "minimum", "maximum"):
                 entry.pop(key, None)
         return ToolSpec(self.name, self.description, schema)
 
@@ -54,7 +56,7 @@ class Tool(NamedTuple):
 
 
 def failed(message: str) -> Outcome:
-    return Outcome(message, message, ok=False)
+    return Outcome(message, message, ok=False, is_rejected=True)
 
 
 def one_page(text: str, start: int, hint: str) -> str:

@@ -34,17 +34,21 @@ class Documentation:
 
     def tools(self) -> list[Tool]:
         return [
-            Tool("search_docs", "Search the cluster's and the user's documents.", SearchArguments, self._search),
+            Tool("search_docs", "Search the site's and the user's documents.", SearchArguments, self._search),
             Tool("read_doc", "Read or grep a whole file that a <doc> came from.", ReadArguments, self._read),
         ]
 
-    def context_for(self, question: str) -> str:
+    def context_for(self, question: str, budget: int = DEFAULT_BUDGET, library: Library | None = None) -> str:
         from ofa.knowledge.query import is_follow_up
 
-        context = self._context(question, self._topic)
+        context = self._context(question, self._topic, budget, library)
         if not self._topic or not is_follow_up(question):
             self._topic = question if context else ""
         return context
+
+    @property
+    def has_topic(self) -> bool:
+        return bool(self._topic)
 
     def forget_topic(self) -> None:
         """For a new conversation, whose first question follows nothing."""
@@ -55,8 +59,10 @@ class Documentation:
         cited, self._cited = self._cited, []
         return cited
 
-    def _context(self, query: str, earlier: str = "") -> str:
-        context, hits = self._library().search(query, DEFAULT_BUDGET, earlier)
+    def _context(
+        self, query: str, earlier: str = "", budget: int = DEFAULT_BUDGET, library: Library | None = None
+    ) -> str:
+        context, hits = (library or self._library()).search(query, budget, earlier)
         for hit in hits:
             if hit.citation() not in self._cited:
                 self._cited.append(hit.citation())

@@ -11,7 +11,9 @@ from pydantic import Field
 
 from ofa.agent.approvals import Action, Approvals, Request
 from ofa.agent.changes import Version, diff_lines
+from ofa.agent.tools import spacing
 from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, require
+from ofa.agent.tools.lines import EditLineArguments, with_line_replaced
 from ofa.agent.tools.reading import Reader
 from ofa.agent.undo import Undo
 from ofa.agent.workspace import Workspace
@@ -27,9 +29,9 @@ class WriteArguments(Arguments):
 
 class EditArguments(Arguments):
     path: str
-    old: str = Field(min_length=1, description="the exact text to replace, which must occur once")
+    old: str = Field(min_length=1)
     new: str
-    everywhere: bool = Field(default=False, description="replace every occurrence")
+    everywhere: bool = False
 
 
 class FileTools:
@@ -41,31 +43,42 @@ class FileTools:
 
     def tools(self) -> list[Tool]:
         return [
-            Tool("write", "Create a file, or replace all of it.", WriteArguments, self.write),
-            Tool("edit", "Replace one piece of text in a file.", EditArguments, self.edit),
+            Tool("write", "Write a whole file.", WriteArguments, self.write),
+            Tool("edit", "Replace text that occurs once in a file.", EditArguments, self.edit),
+        ]
+
+    def simple_tools(self) -> list[Tool]:
+        """For a small model."""
+        return [
+            Tool("edit_line", "Replace one line.", EditLineArguments, self.edit_line),
+            Tool("append", "Add to a file's end.", WriteArguments, self.append),
         ]
 
     def write(self, arguments: WriteArguments) -> Outcome:
         path, before = self._current(arguments.path)
         old = before.content if before else b""
-        if old and not self._reader.knows(path, old):
+        if old and self._reader.knows(path, old) is None:
             raise ToolError(f"{path} exists, and you have not read it. Read it first, or choose another name.")
-        if _UNREADABLE in arguments.content and _UNREADABLE in old.decode(errors="replace"):
+        if old and not self._reader.has_shown_all(path, old):
+            raise ToolError(f"You have seen only part of {path}, and this would lose the rest. Use edit.")
+        if _UNREADABLE in arguments.content and not _is_utf8(old):
             raise ToolError(f"{path} has bytes that are not UTF-8, which this would lose. Use edit around them.")
         content = _encoded(arguments.content, like=old) if old else arguments.content.encode(errors="replace")
         if old.startswith(codecs.BOM_UTF8):
             content = codecs.BOM_UTF8 + content.removeprefix(codecs.BOM_UTF8)
-        return self._change(path, before, content)
+        return self._change(path, before, content, is_known=True)
 
     def edit(self, arguments: EditArguments) -> Outcome:
-        path, before = self._current(arguments.path)
-        if before is None:
-            raise ToolError(f"{path} does not exist. Use write to create it.")
+        path, before = self._existing(arguments.path, arguments.new)
         if arguments.old == arguments.new:
             raise ToolError("old and new are the same.")
-        content = before.content
+        content, new_text = before.content, arguments.new
         # read shows every line end as \n.
         pattern = re.compile(rb"\r?\n".join(map(re.escape, _encoded(arguments.old).split(b"\n"))))
+        if not pattern.search(content) and arguments.old.strip():
+            pattern = spacing.loose_pattern(_encoded(arguments.old))
+            if match := pattern.search(content):
+                new_text = spacing.reindented(arguments.old, arguments.new, content, match)
         first = pattern.search(content)
         if first is None:
             raise ToolError(f"That text is not in {path}. {_nearest(arguments.old, content)}")
@@ -73,8 +86,31 @@ class FileTools:
         if second and not arguments.everywhere:
             lines = " and ".join(str(content.count(b"\n", 0, match.start()) + 1) for match in (first, second))
             raise ToolError(f"That text is in {path} more than once, first at lines {lines}. Include more around it.")
-        new = _encoded(arguments.new, like=first[0] if b"\n" in first[0] else content)
+        new = _encoded(new_text, like=first[0] if b"\n" in first[0] else content)
         return self._change(path, before, pattern.sub(lambda _: new, content))
+
+    def edit_line(self, arguments: EditLineArguments) -> Outcome:
+        path, before = self._existing(arguments.path, arguments.new)
+        content = before.content.removeprefix(codecs.BOM_UTF8)
+        mark = before.content[: len(before.content) - len(content)]
+        edited = with_line_replaced(content.decode(errors="surrogateescape"), arguments)
+        return self._change(path, before, mark + edited.encode(errors="surrogateescape"))
+
+    def append(self, arguments: WriteArguments) -> Outcome:
+        path, before = self._existing(arguments.path, arguments.content)
+        is_open = before.content and not before.content.endswith(b"\n")
+        added = "\n" * bool(is_open) + arguments.content.removesuffix("\n") + "\n"
+        return self._change(path, before, before.content + _encoded(added, like=before.content))
+
+    def _existing(self, name: str, new_text: str) -> tuple[Path, Version]:
+        path, version = self._current(name)
+        if version is None:
+            raise ToolError(f"{path} does not exist. Use write to create it.")
+        if b"\0" in version.content:
+            raise ToolError(f"{path} is binary, or UTF-16. Convert it with iconv, or change it with a command.")
+        if not new_text.isascii() and not _is_utf8(version.content):
+            raise ToolError(f"{path} is not UTF-8, so this would mix encodings. Write only ASCII, or use iconv first.")
+        return path, version
 
     def _current(self, name: str) -> tuple[Path, Version | None]:
         path = self._workspace.resolve(name, writing=True)
@@ -83,17 +119,25 @@ class FileTools:
             raise ToolError(f"{path} has changed since you read it, so it was left alone. Read it again.")
         return path, version
 
-    def _change(self, path: Path, before: Version | None, after: bytes) -> Outcome:
+    def _change(self, path: Path, before: Version | None, after: bytes, is_known: bool = False) -> Outcome:
+        """`is_known`: the model wrote all of it."""
+        if before and before.content == after:
+            raise ToolError(f"That would leave {self._workspace.shown(path)} as it is.")
+        is_known = is_known or (before is not None and self._reader.has_shown_all(path, before.content))
         diff = diff_lines(before.content if before else b"", after)
         require(self._approvals, Request(Action.EDIT, f"{'Change' if before else 'Create'} {path}?", "\n".join(diff)))
         with self._workspace.exclusively(path):
             if self._undo.version(path) != before:
                 raise ToolError(f"{path} changed meanwhile, so it was left alone. Read it again.")
             self._undo.write(path, before, after)
-        self._reader.note(path, after)
+        self._reader.note(path, after, None if is_known else range(0))
         added, removed = (sum(line.startswith(sign) for line in diff) for sign in "+-")
         report = f"Wrote {self._workspace.shown(path)} (+{added} -{removed})."
         return Outcome(report, report)
+
+
+def _is_utf8(content: bytes) -> bool:
+    return content.decode(errors="replace").encode() == content
 
 
 def _encoded(text: str, like: bytes = b"") -> bytes:

@@ -31,9 +31,9 @@ class FindArguments(Arguments):
 
 
 class GrepArguments(Arguments):
-    pattern: str = Field(min_length=1, description="a regular expression; (?i) in front ignores case")
+    pattern: str = Field(min_length=1)
     path: str = "."
-    files: str = Field(default="*", description="such as *.c")
+    files: str = Field(default="*", description="a glob")
 
 
 class _OutOfTime(Exception):
@@ -48,7 +48,7 @@ class Finder:
     def tools(self) -> list[Tool]:
         return [
             Tool("find", "Find files by name.", FindArguments, self.find),
-            Tool("grep", "Find lines in a file or folder.", GrepArguments, self.grep),
+            Tool("grep", "Search files for a regex.", GrepArguments, self.grep),
         ]
 
     def find(self, arguments: FindArguments) -> Outcome:

@@ -8,12 +8,12 @@ from pydantic import Field
 
 from ofa.agent.tools.base import Arguments, Outcome, Tool
 
-_DESCRIPTION = "List this project's Slurm jobs or, given an id, say why that job waits or failed and what it used."
+_DESCRIPTION = "List Slurm jobs, or wait for one and explain it."
 
 
 class JobsArguments(Arguments):
     id: str = ""
-    wait_minutes: float = Field(default=0, ge=0, le=1440, description="first wait this long for the job to end")
+    wait_minutes: float = Field(default=0, ge=0, le=1440)
 
 
 def jobs_tool(describe_jobs: Callable[[str, float], str]) -> Tool:

@@ -7,7 +7,7 @@ import io
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from pydantic import Field
 
@@ -25,9 +25,14 @@ _MAX_LISTED = 500
 
 class ReadArguments(Arguments):
     path: str
-    first_line: int = Field(default=1, description="-50 gives the last 50 lines")
+    first_line: int = Field(default=1, description="-50: the last 50")
     lines: int = Field(default=2000, ge=1)
-    page: int = Field(default=1, ge=1, description="of a PDF")
+    page: int = Field(default=1, ge=1)
+
+
+class _Seen(NamedTuple):
+    digest: bytes
+    bytes_from_start: int
 
 
 class Reader:
@@ -35,40 +40,51 @@ class Reader:
         self._sees_images = sees_images
         self._workspace = workspace
         self._outputs = outputs
-        self._digests: dict[Path, bytes] = {}
+        self._seen: dict[Path, _Seen] = {}
 
     def tool(self) -> Tool:
-        return Tool("read", "Read a text file, PDF, notebook or image, or list a folder.", ReadArguments, self.read)
+        return Tool("read", "Read a file, PDF, image or folder.", ReadArguments, self.read)
 
-    def note(self, path: Path, content: bytes) -> None:
-        """The model now knows the file to hold this."""
-        self._digests[path] = hashlib.sha256(content).digest()
+    def note(self, path: Path, content: bytes, shown: range | None = None) -> None:
+        """The model has seen these bytes of the file, or all of them, while it held this."""
+        digest = hashlib.sha256(content).digest()
+        seen = self._seen.get(path)
+        known = seen.bytes_from_start if seen and seen.digest == digest else 0
+        if shown is None or shown.start <= known:
+            known = len(content) if shown is None else max(known, shown.stop)
+        self._seen[path] = _Seen(digest, known)
 
     def knows(self, path: Path, content: bytes) -> bool | None:
-        """Whether the model last saw this content there; None if it never read the file."""
-        return self._digests[path] == hashlib.sha256(content).digest() if path in self._digests else None
+        """Whether the file held this content when the model last read it; None if it never did."""
+        return self._seen[path].digest == hashlib.sha256(content).digest() if path in self._seen else None
+
+    def has_shown_all(self, path: Path, content: bytes) -> bool:
+        return bool(self.knows(path, content)) and self._seen[path].bytes_from_start >= len(content)
 
     def read(self, arguments: ReadArguments) -> Outcome:
         if arguments.path.startswith(PREFIX):
             with self._outputs.open(arguments.path) as file:
-                return _lines(file, arguments)
+                return _lines(file, arguments)[0]
         path = self._workspace.resolve(arguments.path)
         if os.path.isdir(path):
             return self._listing(path)
         with self._workspace.open(path) as file:
             size, suffix = os.fstat(file.fileno()).st_size, path.suffix.lower()
-            if size <= MAX_EDIT_BYTES:
-                self.note(path, file.read(size))
-                file.seek(0)
-            if suffix not in (".pdf", ".ipynb", *formats.IMAGE_SUFFIXES):
-                return _lines(file, arguments)
+            is_text = suffix not in (".pdf", ".ipynb", *formats.IMAGE_SUFFIXES)
+            if is_text and size > MAX_EDIT_BYTES:
+                return _lines(file, arguments)[0]
             if size > _MAX_DOCUMENT_BYTES:
                 raise ToolError(f"{path} is over {_MAX_DOCUMENT_BYTES >> 20} MB. Take a part out with a command.")
             content = file.read(size)
+        if is_text:
+            outcome, shown = _lines(io.BytesIO(content), arguments)
+            self.note(path, content, shown)
+            return outcome
+        self.note(path, content, range(0))  # the model gets another form of it
         if suffix == ".pdf":
             return Outcome(formats.pdf_text(content, arguments.page), f"from page {arguments.page}")
         if suffix == ".ipynb":
-            return _lines(io.BytesIO(formats.notebook_text(content).encode(errors="replace")), arguments)
+            return _lines(io.BytesIO(formats.notebook_text(content).encode(errors="replace")), arguments)[0]
         if not self._sees_images():
             raise ToolError(f"This model cannot see images such as {arguments.path}. Use one that can, with --model.")
         return Outcome(f"The image {arguments.path} is attached.", "an image", images=(formats.as_png(content),))
@@ -82,15 +98,19 @@ class Reader:
         return Outcome(listing[:MAX_RESULT_CHARS] + more or "[empty folder]", f"{len(names)}{'+' * is_cut} entries")
 
 
-def _lines(file: BinaryIO, arguments: ReadArguments) -> Outcome:
+def _lines(file: BinaryIO, arguments: ReadArguments) -> tuple[Outcome, range]:
+    """With the place in the file of what is shown."""
     if arguments.first_line < 0:
         shown, before, after = *_tail(file, -arguments.first_line, arguments.lines), ""
+        end = file.tell() if arguments.lines >= -arguments.first_line else 0
     else:
         before, (shown, after) = "", _range(file, max(arguments.first_line, 1), arguments.lines)
+        end = file.tell() - bool(after)
     if b"\0" in shown:
         raise ToolError(f"{arguments.path} is binary, or UTF-16. Look at it with a command such as file or iconv.")
     text = shown.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-    return Outcome(before + text + after or "[nothing there]", f"{len(text.splitlines())} lines")
+    outcome = Outcome(before + text + after or "[nothing there]", f"{len(text.splitlines())} lines")
+    return outcome, range(end - len(shown), end)
 
 
 def _range(file: BinaryIO, first: int, count: int) -> tuple[bytes, str]:

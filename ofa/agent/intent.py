@@ -1,0 +1,105 @@
+"""What a message asks for, from its wording alone.
+
+A task is held to evidence, so only clear wording makes one. Anything else is OPEN, and left to the model.
+"""
+
+from __future__ import annotations
+
+import re
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Goal(StrEnum):
+    CHANGE = "change"  # files must be changed
+    RUN = "run"  # something must be run or submitted
+    INSPECT = "inspect"  # the answer is in the project or its jobs
+    QUESTION = "question"  # the answer is general knowledge, or in the documentation
+    OPEN = "open"
+
+
+class Intent(NamedTuple):
+    goal: Goal = Goal.OPEN
+    wants_job: bool = False
+    wants_result: bool = False  # of that job, so it must be waited for
+    forbids_running: bool = False
+
+    @property
+    def is_task(self) -> bool:
+        return self.goal in (Goal.CHANGE, Goal.RUN)
+
+
+def _words(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![\w-])(?:{pattern})(?![\w'])", re.IGNORECASE)
+
+
+FILE_NAME = re.compile(r"(?<![\w./-])(?:[\w.+-]+/)*(?:[\w+-][\w.+-]*\.[A-Za-z]\w{0,7}|Makefile|README|INCAR)(?![\w(-])")
+_MAX_CHARS = 4000
+_PASTED = re.compile(r"```.*?(?:```|\Z)|^[ \t$#>][^\n]*|`[^`\n]*`", re.DOTALL | re.MULTILINE)
+_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|\n| [-\N{EM DASH}]+ ")
+_CLAUSE_END = re.compile(r"[,:]\s+|\s+(?:and|then|so|but)\s+", re.IGNORECASE)
+_COURTESY = _words(
+    r"please|pls|hi|hey|hello|ok|okay|yes|now|just|also|then|and|first|next|actually|quickly|kindly|let'?s|try(?: to)?"
+    r"|go ahead(?: and)?|help me(?: to)?|(?:can|could|would|will) (?:you|u)(?: mind)?|i(?:'d like| need| want) you to"
+)
+_LEAD_IN = re.compile(rf"(?:{_COURTESY.pattern}[\s,!]*)*", re.IGNORECASE)
+_ASKS = _words(
+    r"how|what|what's|whats|why|which|where|where's|when(?! i\b)|who|is|are|was|were|does|did|has|have(?! a look)"
+    r"|(?:do|can|could|should|must|am|will|would) (?:i|we|it|my|the|this)"
+)
+_TELL = _words(r"tell|show|explain|describe|list|count|summari[sz]e|give (?:me|an?|the)|find|check|look|read|compare")
+_CHANGE = _words(
+    r"(?:fix|mend|repair|correct|debug|chang|set|edit|modify|updat|replac|renam|add|append|insert|remov|delet|drop"
+    r"|rais|increas|bump|lower|reduc|decreas|doubl|halv|switch|swap|enabl|disabl|turn|comment|uncomment|refactor"
+    r"|implement|mov|copy|adjust|extend|patch|strip|tidy|parallelis|paralleliz|reformat|allow)(?:e|ing|ting|ping)?"
+    r"|sort (?:it|this|that) out|get rid of|clean up|make (?:it|the|this|that|them|my)"
+)
+# These need a file's name, or else the text may be wanted in the reply.
+_PRODUCE = _words(
+    r"write|create|make|generate|save|put|give|convert|translate|port|extract|sort|merge|combine|split|filter|use|let"
+    r"|(?:i|we)(?:'d like| need| want)(?! (?:to (?:know|understand|see|learn|check)|help|advice|an? ex))"
+)
+_RUN = _words(
+    r"(?:re-?)?(?:run|running|execute|submit|launch|start|queue|compile|build)|sbatch|srun|s?cancel|kick off|profile"
+)
+_NOT_A_VERB = re.compile(r"\S+ (?:says?|fails?|failed|gives?|is|was|does|doesn't|time|\d+ (?:is|was|failed))\b|\w+\.\w")
+_JOB = _words(r"(?:re-?)?submit|sbatch|queue|(?:as|in) (?:an?|one|two) (?:[\w-]+ ){0,2}jobs?|on the cluster")
+_RESULT = _words(r"wait|waits|output|prints?|printed|results?|report|finish(?:es|ed)?|done|what it|tell me(?! the job)")
+_FORBIDS = _words(r"(?:don'?t|do not|without|no need to|never) (?:\w+ or )?(?:run|submit|execut|compil|build|test)\w*")
+_HOW_TO = _words(
+    r"how (?:do|can|would|should|does) (?:i|you|we|one)|how to|(?:what|which|where)\b.{0,40} (?:do|should|can) (?:i|we)"
+    r"|is there a way|can i|difference between|example|in general|generally|give (?:me )?(?:an?|the)"
+)
+_OURS = _words(
+    r"my|our|this|these|here|did|was|were|current|so far|it|its"
+    r"|the (?:log|csv|code|script|output|run|job|file|data|results?|solver|simulation|config|input|program|table)s?"
+)
+
+
+def intent_of(message: str, has_files: bool, names_ours: bool) -> Intent:
+    """`has_files`: the project is not empty. `names_ours`: the message names a file or a job that is there."""
+    message = message[:_MAX_CHARS].replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    sentences = [_bare(each) for each in _SENTENCE_END.split(_PASTED.sub("_", message))]
+    orders = [_bare(clause) for each in sentences if not _ASKS.match(each) for clause in _CLAUSE_END.split(each)]
+    orders = [order for order in orders if not _NOT_A_VERB.match(order)]
+    names_a_file = bool(FILE_NAME.search(message))
+    forbids_running = bool(_FORBIDS.search(message))
+    runs = [order for order in orders if _RUN.match(order)]
+    changes = any(
+        (_CHANGE.match(order) and (has_files or names_a_file)) or (_PRODUCE.match(order) and names_a_file)
+        for order in orders
+    )
+    if changes or runs:
+        wants_job = any(map(_JOB.search, runs))
+        wants_result = wants_job and bool(_RESULT.search(message))
+        return Intent(Goal.CHANGE if changes else Goal.RUN, wants_job, wants_result, forbids_running)
+    clauses = [_bare(clause) for each in sentences for clause in _CLAUSE_END.split(each)]
+    if not (message.rstrip().endswith("?") or any(_ASKS.match(each) or _TELL.match(each) for each in clauses)):
+        return Intent(forbids_running=forbids_running)
+    is_ours = names_ours or (has_files and _OURS.search(message) and not _HOW_TO.search(message))
+    return Intent(Goal.INSPECT if is_ours else Goal.QUESTION, forbids_running=forbids_running)
+
+
+def _bare(text: str) -> str:
+    """Without the "ok, could you please" in front."""
+    return _LEAD_IN.sub("", text.strip(), count=1)
