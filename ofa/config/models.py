@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,10 @@ from ofa.config.tables import read_text
 from ofa.errors import ConfigError, ModelError, did_you_mean
 
 OLLAMA_REGISTRY = "registry.ollama.ai"
+# The smallest model that was seen to act, for where Ollama's registry is out of reach.
+SMALL_SOURCE = "hf:ibm-granite/granite-3.3-2b-instruct"
+SMALL_MODEL = "granite-3.3-2b-instruct"
+SMALL_MEMORY_GB = 4
 DEMO_SOURCE = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 DEMO_MODEL = "smollm2-135m-instruct"
 DEMO_WARNING = (
@@ -27,19 +32,23 @@ class Known(NamedTuple):
     memory_gb: int = 0  # weights and context; 0 for a model that ofa never suggests
 
 
-_GEMMA = {"temperature": 1.0, "top_p": 0.95, "top_k": 64, "repeat_penalty": 1.15, "num_predict": 32768}
+# The publishers' own settings. None of them asks for a repeat_penalty, which would punish the copying that edits need.
+_GEMMA = {"temperature": 1.0, "top_p": 0.95, "top_k": 64, "num_predict": 32768}
+_GPT_OSS = {"temperature": 1.0, "top_p": 1.0, "top_k": 0}
 # Best first: with no default set, the first one installed is used.
 REGISTRY = {
-    "gemma4:31b-it-q8_0": Known({**_GEMMA, "num_ctx": 65536}, memory_gb=46),
+    "gemma4:31b-it-q8_0": Known(_GEMMA, memory_gb=46),
     "gemma4:31b": Known(_GEMMA, memory_gb=30),
     "gemma4:26b": Known(_GEMMA, memory_gb=22),
-    "gpt-oss:120b": Known({"num_ctx": 65536}),
-    "llama3.3:70b": Known({}),
+    "gpt-oss:120b": Known(_GPT_OSS),
+    "gpt-oss:20b": Known(_GPT_OSS),
+    "llama3.3:70b": Known({"temperature": 0.6, "top_p": 0.9}),
     "phi4:14b": Known({}),
     "gemma4:e4b": Known(_GEMMA, memory_gb=14),
     "gemma4:e2b": Known(_GEMMA, memory_gb=9),
-    DEMO_MODEL: Known({"temperature": 0.2, "repeat_penalty": 1.15, "num_predict": 300}),
+    DEMO_MODEL: Known({"temperature": 0.2, "top_p": 0.9, "num_predict": 300}),
 }
+THINKING_LEVELS = ("off", "low", "medium", "high")
 
 
 class _Range(NamedTuple):
@@ -62,6 +71,7 @@ _PARAMETERS = {
     "num_ctx": _Range(int, 1),
     "num_gpu": _Range(int, -1),
 }
+_QUANTISATION = re.compile(r"(I?Q\d\w*|B?F16)", re.IGNORECASE)
 _PART = r"[A-Za-z0-9_][\w.-]*"
 _NAME = re.compile(rf"(?:(?:({_PART}(?::\d+)?)/)?({_PART})/)?({_PART})(?::({_PART}))?", re.ASCII)
 
@@ -88,6 +98,23 @@ class ModelName(NamedTuple):
         name = f"{self.host}/{self.namespace}/{self.model}"
         name = name.removeprefix(f"{OLLAMA_REGISTRY}/library/").removeprefix(f"{OLLAMA_REGISTRY}/")
         return name if self.tag == "latest" else f"{name}:{self.tag}"
+
+
+def split_quantisation(source: str) -> tuple[str, str]:
+    """SOURCE[:QUANT], where the source is hf:ORG/REPO or a path that exists."""
+    head, _, tail = source.rpartition(":")
+    is_split = head.startswith("hf:") or (os.path.isdir(head) and _QUANTISATION.fullmatch(tail))
+    return (head, tail.upper()) if is_split and not os.path.exists(source) else (source, "")
+
+
+def weights_bytes(name: str, weights: Path) -> int:
+    """0 if its manifest does not say."""
+    try:
+        return sum(
+            layer["size"] for layer in json.loads(ModelName.parse(name).manifest(weights).read_bytes())["layers"]
+        )
+    except (OSError, ValueError, LookupError, TypeError, ModelError):
+        return 0
 
 
 def installed_models(weights: Path) -> list[str]:

@@ -6,7 +6,7 @@ import argparse
 import os
 from pathlib import Path
 
-from ofa.config.models import ModelName, installed_models, list_models
+from ofa.config.models import ModelName, installed_models, list_models, split_quantisation
 from ofa.errors import tell
 from ofa.host.agent_container import run_agent, writable_mount
 from ofa.sandbox.context import Context
@@ -25,11 +25,12 @@ def models(arguments: argparse.Namespace) -> int:
             tell(reason)
             return 0
         argv.append(f"--memory-gb={arguments.memory_gb or model_memory_gb(context)}")
-    elif os.path.exists(arguments.name):
-        given = Path(os.path.abspath(arguments.name))
+    elif os.path.exists(source := split_quantisation(arguments.name)[0]):
+        given = Path(os.path.abspath(source))
         # A Hugging Face cache holds links to files elsewhere, so each file is bound by itself.
         files = [path for path in given.iterdir() if path.is_file()] if given.is_dir() else [given]
-        argv, mounts = ["models", "pull", str(given)], [Mount(path.resolve(), path) for path in files]
+        argv = ["models", "pull", f"{given}{arguments.name.removeprefix(source)}"]
+        mounts = [Mount(path.resolve(), path) for path in files]
     return run_agent(context, argv, [*mounts, writable_mount(context.paths.models, "OLLAMA_MODELS")])
 
 

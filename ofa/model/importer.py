@@ -1,65 +1,179 @@
-"""Turning a GGUF file or a safetensors folder into an Ollama model: importer SOURCE NAME WEIGHTS."""
+"""Turning a GGUF file or a safetensors folder into an Ollama model. The checks need none of the weights."""
 
 from __future__ import annotations
 
 import contextlib
 import json
-import re
+import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from ofa.config.models import ModelName
-from ofa.errors import ModelError, exit_status
-from ofa.model.server import OLLAMA, OllamaServer, enter_private_network
+from ofa.errors import ModelError
+from ofa.model import architectures, convert, store
+from ofa.model.chat_format import ChatFormat, chat_format
+from ofa.model.gguf_header import Header, read_header
+from ofa.model.server import has_ollama
 
-# Ollama does not recognise every spelling of this format, and then sends the bare prompt.
-_CHATML = '''TEMPLATE """{{ range .Messages }}<|im_start|>{{ .Role }}
-{{ .Content }}<|im_end|>
-{{ end }}<|im_start|>assistant
-"""
-PARAMETER stop <|im_end|>
-PARAMETER stop <|im_start|>
-'''
-
-
-def modelfile(source: Path) -> str:
-    templates = [source / "tokenizer_config.json", source / "chat_template.jinja"]
-    described = "".join(path.read_text(errors="replace") for path in templates if path.is_file())
-    plain_chatml = "<|im_start|>assistant" in described and "tool_call" not in described
-    return f"FROM {source.resolve()}\n{_CHATML if plain_chatml else ''}"
-
-
-def main() -> int:
-    source, name, weights = Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3])
-    if not str(source.resolve()).isprintable():  # a line break would start a new Modelfile command
-        raise ModelError(f"{str(source)!r} has a control character in its name. Rename it.")
-    enter_private_network()
-    # Conversion leaves two more copies of the model, which the container's /tmp cannot hold.
-    with tempfile.TemporaryDirectory(prefix=".import-", dir=weights) as scratch:
-        _convert(source, name, scratch)
-        manifest = ModelName.parse(name).manifest(Path(scratch))
-        described = json.loads(manifest.read_text())
-        blobs = [layer["digest"].replace(":", "-") for layer in (described["config"], *described["layers"])]
-        for made in (*(Path(scratch, "blobs", blob) for blob in dict.fromkeys(blobs)), manifest):
-            target = weights / made.relative_to(scratch)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            made.chmod(0o644)  # Ollama writes them for their owner alone
-            made.replace(target)
-    return 0
+# Ollama 0.24 does not repack Q4_0, so on a CPU this reads prompts a little faster, and it loses far less.
+DEFAULT_QUANTISATION = "Q8_0"
+# What check_folder reads.
+SETTINGS_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+)
+_BEYOND_THE_LIST = "0.30.0"  # this Ollama runs all that llama.cpp does
+# Ollama's names for the publisher's settings: in generation_config.json, and in a GGUF file.
+_SAMPLING = {
+    "temperature": ("temperature", "temp"),
+    "top_p": ("top_p", "top_p"),
+    "top_k": ("top_k", "top_k"),
+    "min_p": ("min_p", "min_p"),
+    "repeat_penalty": ("repetition_penalty", "penalty_repeat"),
+}
 
 
-def _convert(source: Path, name: str, scratch: str) -> None:
-    with contextlib.closing(OllamaServer({"OLLAMA_MODELS": scratch, "TMPDIR": scratch})) as server:
-        Path(scratch, "Modelfile").write_text(modelfile(source))
-        result = subprocess.run(
-            [OLLAMA, "create", name], cwd=scratch, env=server.environment, capture_output=True, text=True, check=False
+def check_gguf(name: str, header: Header, size: int, jinja: str = "") -> ChatFormat:
+    """Returns its format, or refuses it. `jinja` is for a file that has no template of its own."""
+    facts = header.metadata
+    if facts.get("split.count", 1) != 1 and facts["split.count"]:
+        raise ModelError(f"{name} is one part of several. Join them with `llama-gguf-split --merge`.")
+    if size < header.least_size:
+        raise ModelError(f"{name} is cut short: it has {size} bytes of {header.least_size}. Get it again.")
+    if facts.get("general.type", "model") != "model" or not header.parameters:
+        raise ModelError(f"{name} is not a whole model, but an adapter, a projector or a vocabulary. Pull the model.")
+    if header.architecture not in architectures.RUNS and not has_ollama(_BEYOND_THE_LIST):
+        raise ModelError(
+            f"{name} has the architecture {header.architecture!r}, with which this image's Ollama cannot chat. "
+            "Use another model, or a GPU image, which has a newer Ollama."
         )
+    with _translated(name):
+        tokens = {
+            f"{kind}_token": facts["tokenizer.ggml.tokens"][facts[key]]
+            for kind in ("bos", "eos")
+            if (key := f"tokenizer.ggml.{kind}_token_id") in facts
+        }
+    usual = facts.get("tokenizer.ggml.model") == "llama" or facts.get("tokenizer.ggml.pre") == "llama-bpe"
+    if facts.get("tokenizer.ggml.add_bos_token", usual):
+        tokens["bos_token"] = ""
+    return chat_format(name, str(facts.get("tokenizer.chat_template", jinja)), header.architecture, **tokens)
+
+
+def check_folder(name: str, folder: Path, quantisation: str) -> None:
+    if not (folder / "config.json").is_file():
+        raise ModelError(f"{name} has no config.json. Name a model's safetensors folder, or a GGUF file.")
+    with _translated(name):
+        config = convert.read_config(folder)
+        architecture = (config.get("architectures") or ["unknown"])[0]
+        offered = architectures.QUANTISES
+        if architecture in convert.ARCHITECTURES:
+            convert.check_config(config)
+            offered = (*convert.QUANTISATIONS, *offered)
+        elif architecture.rpartition("For")[0] not in architectures.CONVERTS and "NemotronH_" not in architecture:
+            raise ValueError(f"there is no converter for {architecture}")
+        if "quantization_config" in config and architecture != "DeepseekV3ForCausalLM":
+            raise ValueError("its weights are already quantised, in another way")
+        jinja = _jinja(folder)
+        _generation_settings(folder)
+    if quantisation and quantisation not in offered:
+        raise ModelError(f"{name} cannot be made {quantisation}. Choose from: {', '.join(sorted(set(offered)))}.")
+    chat_format(name, jinja)
+
+
+def import_gguf(file: Path, name: ModelName, weights: Path) -> None:
+    header = _header(file)
+    chat = check_gguf(str(file), header, file.stat().st_size)
+    with _scratch(weights) as scratch:
+        blob = store.add_blob(weights, Path(shutil.copyfile(file, scratch / "model.gguf")))
+    add_gguf_blob(blob, header, chat, name, weights)
+
+
+def add_gguf_blob(blob: Path, header: Header, chat: ChatFormat, name: ModelName, weights: Path) -> None:
+    given = {key: header.metadata.get(f"general.sampling.{source}") for key, (_, source) in _SAMPLING.items()}
+    store.add_model(weights, name, blob, header, chat, _numbers(given))
+
+
+def import_folder(folder: Path, name: ModelName, weights: Path, quantisation: str) -> None:
+    check_folder(str(folder), folder, quantisation)
+    if not any(folder.glob("*.safetensors")):
+        raise ModelError(f"{folder} has no safetensors files. If it has a GGUF file, name that.")
+    with _scratch(weights) as scratch:
+        made = scratch / "model.gguf"
+        with _translated(str(folder)):
+            _check_shards(folder)
+            ours = convert.read_config(folder)["architectures"][0] in convert.ARCHITECTURES
+            if ours:
+                quantisation = quantisation or DEFAULT_QUANTISATION
+                convert.convert(folder, made, quantisation if quantisation in convert.QUANTISATIONS else "F16")
+        if not ours or quantisation not in convert.QUANTISATIONS:
+            _have_ollama_make(made if ours else folder, made, quantisation)
+        header = _header(made)
+        chat = check_gguf(str(folder), header, made.stat().st_size, _jinja(folder))
+        store.add_model(weights, name, store.add_blob(weights, made), header, chat, _generation_settings(folder))
+
+
+def _have_ollama_make(source: Path, target: Path, quantisation: str) -> None:
+    options = [quantisation] if quantisation not in ("", "F16") else []
+    command = [sys.executable, "-I", "-m", "ofa.model.ollama_create", str(source.resolve()), str(target), *options]
+    result = subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False)
     if result.returncode:
-        reason = re.sub(r"(?s).*Error: ", "", result.stderr).strip()
-        raise ModelError(f"Ollama cannot import {source}: {reason}. Use a GGUF file of a model that it supports.")
+        raise ModelError(result.stderr.strip().removeprefix("ofa: ") or "The conversion was killed. Try in a job.")
 
 
-if __name__ == "__main__":
-    sys.exit(exit_status(main))
+def _check_shards(folder: Path) -> None:
+    for shard in set(_json(folder / "model.safetensors.index.json").get("weight_map", {}).values()):
+        if not (folder / shard).is_file():
+            raise ValueError(f"{shard} is missing")
+
+
+def _header(file: Path) -> Header:
+    with file.open("rb") as content:
+        return read_header(content, str(file))
+
+
+def _json(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+
+
+def _jinja(folder: Path) -> str:
+    if (file := folder / "chat_template.jinja").is_file():
+        return file.read_text("utf-8-sig")
+    given = {**_json(folder / "chat_template.json"), **_json(folder / "tokenizer_config.json")}.get("chat_template")
+    if isinstance(given, list):
+        named = {each["name"]: each["template"] for each in given}
+        given = named.get("tool_use") or named["default"]
+    return str(given or "")
+
+
+def _generation_settings(folder: Path) -> dict[str, float]:
+    given = _json(folder / "generation_config.json")
+    return _numbers({key: given.get(source) for key, (source, _) in _SAMPLING.items()})
+
+
+def _numbers(given: Mapping[str, Any]) -> dict[str, float]:
+    return {key: round(value, 6) for key, value in given.items() if type(value) in (int, float)}
+
+
+@contextlib.contextmanager
+def _scratch(weights: Path) -> Iterator[Path]:
+    """Beside the weights: the container's /tmp is small, and a move within a file system is free."""
+    with tempfile.TemporaryDirectory(prefix=".import-", dir=weights) as folder:
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def _translated(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        reason = error if type(error) is ValueError else f"its files are damaged ({type(error).__name__}: {error})"
+        raise ModelError(
+            f"{name} cannot be imported: {reason}. Pull a GGUF file of it, or a repository of them (hf:ORG/REPO-GGUF)."
+        ) from None

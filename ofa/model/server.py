@@ -6,6 +6,7 @@ import collections
 import contextlib
 import fcntl
 import os
+import re
 import signal
 import socket
 import struct
@@ -21,6 +22,17 @@ from ofa.wire import in_background
 OLLAMA = IMAGE_ROOT / "ollama/bin/ollama"
 _START_SECONDS = 120
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
+
+
+def ollama_version() -> str:
+    """As the build recorded it. Ollama itself would first ask whoever listens on its port."""
+    return (OLLAMA.parents[1] / "VERSION").read_text().strip()
+
+
+def has_ollama(least: str) -> bool:
+    """Whether this image's Ollama is that version or a later one."""
+    have, need = ([int(part) for part in re.findall(r"\d+", text)[:3]] for text in (ollama_version(), least))
+    return have >= need
 
 
 def enter_private_network() -> None:

@@ -5,24 +5,42 @@ from __future__ import annotations
 import hashlib
 import os
 import platform
+import re
 import shutil
 import urllib.request
 from pathlib import Path
 
 from ofa.host.build.workshop import BuildError, Workshop
 
-VERSION = "0.24.0"
-_RELEASE = f"https://github.com/ollama/ollama/releases/download/v{VERSION}"
+VERSION = "0.24.0"  # conda-forge's newest, for a CPU
+GPU_VERSION = "0.32.15"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-# An archive that is not listed here is held to the release's own sha256sum.txt.
+# By version. An archive that is not listed here is held to the release's own sha256sum.txt.
 _PINNED = {
-    "ollama-linux-amd64.tar.zst": "15c5f8d66ba06e0d3b4719df8868612dbd66e14e82760929bb3552e1657cdcdb",
-    "ollama-linux-arm64.tar.zst": "6e9a3ce5f64e93312902e39c420ec336255f078a368ca25e99b339d08a6dfa4b",
+    "0.24.0": {
+        "ollama-linux-amd64.tar.zst": "15c5f8d66ba06e0d3b4719df8868612dbd66e14e82760929bb3552e1657cdcdb",
+        "ollama-linux-arm64.tar.zst": "6e9a3ce5f64e93312902e39c420ec336255f078a368ca25e99b339d08a6dfa4b",
+    },
 }
 
 
+def version(gpu: str) -> str:
+    chosen = VERSION if gpu == "cpu" else (os.environ.get("OFA_OLLAMA_VERSION") or GPU_VERSION).removeprefix("v")
+    if not re.fullmatch(r"\d+\.\d+\.\d+", chosen, re.ASCII) or _numbers(chosen) < _numbers(VERSION):
+        raise BuildError(
+            f"OFA_OLLAMA_VERSION={chosen} is not valid. Name a release such as {GPU_VERSION}, from {VERSION} on."
+        )
+    return chosen
+
+
+def _numbers(text: str) -> list[int]:
+    return [int(part) for part in text.split(".")]
+
+
 def release_url() -> str:
-    place = os.environ.get("OFA_OLLAMA_RELEASE") or _RELEASE
+    place = (
+        os.environ.get("OFA_OLLAMA_RELEASE") or f"https://github.com/ollama/ollama/releases/download/v{version('cuda')}"
+    )
     return place.rstrip("/") if "://" in place else Path(place).absolute().as_uri()
 
 
@@ -43,13 +61,18 @@ def published_checksums() -> dict[str, str]:
 
 
 def fetch_ollama(workshop: Workshop, gpu: str, folder: Path) -> None:
-    scratch = workshop.scratch()
     if gpu == "cpu":
         workshop.conda_create(folder, f"ollama={VERSION}=cpu*")
-        return
+    else:
+        _unpack_release(workshop, gpu, folder)
+    (folder / "VERSION").write_text(f"{version(gpu)}\n")
+
+
+def _unpack_release(workshop: Workshop, gpu: str, folder: Path) -> None:
+    scratch = workshop.scratch()
     folder.mkdir()
     for name in release_archives(gpu, platform.machine()):
-        expected = _PINNED.get(name) or published_checksums().get(name, "one in sha256sum.txt")
+        expected = _PINNED.get(version(gpu), {}).get(name) or published_checksums().get(name, "one in sha256sum.txt")
         download_verified(name, expected, scratch / name)
         workshop.run("tar", "--use-compress-program=zstd", "--no-same-owner", "-xf", scratch / name, "-C", folder)
     libraries = folder / "lib/ollama"
