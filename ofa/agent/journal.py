@@ -1,6 +1,7 @@
 """Conversations on disk: a folder each, in which every sitting appends to a file of its own.
 
 No two chats ever write to one file, so this needs no lock, which a shared file system may not honour.
+A file's first line says how much of the other files its sitting started from. Loading adds what it had not seen.
 """
 
 from __future__ import annotations
@@ -8,22 +9,24 @@ from __future__ import annotations
 import base64
 import contextlib
 import errno
+import functools
 import json
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ofa.agent.conversation import NO_PLAN, Entry, Kind
 from ofa.agent.events import Plan
+from ofa.config.chats import ChatStore
 from ofa.config.drafts import append, create_whole, is_removed
 from ofa.errors import ConfigError, cause
 from ofa.model.backend import Message, ToolCall
 
 FORMAT = 1
-_LISTED = 15
 _TITLE_CHARS = 45
+_SETTLED_SECONDS = 600  # by then, another node's writes to a shared file system can be seen
 
 
 class Saved(NamedTuple):
@@ -32,6 +35,8 @@ class Saved(NamedTuple):
     title: str
     entries: list[Entry]
     plan: Plan
+    seen: Mapping[str, int] = {}  # by file name, how many of the entries that it added are accounted for
+    superseded: Mapping[Path, int] = {}  # files that say nothing more than this, with their sizes
 
 
 def new_conversation(mode: str) -> Saved:
@@ -39,61 +44,57 @@ def new_conversation(mode: str) -> Saved:
 
 
 class Journal:
-    """Nothing is written until something is said. `rescue` creates a file where this process no longer can."""
+    """Nothing is written until something is said. `rescue` creates a file in scratch where this process cannot."""
 
     def __init__(
         self,
-        folder: Path,
+        store: ChatStore,
         start: Saved,
         warn: Callable[[str], None],
         rescue: Callable[[Path, bytes], int] | None = None,
     ) -> None:
         self.id = start.id
-        self.folder = folder / start.id
-        self._state = start._replace(entries=list(start.entries))
+        self.folder = store.scratch / start.id  # for what is bulky
+        self._store = store
+        self._name = f"{time.time_ns()}.jsonl"
+        self._start = start
+        self._title = start.title
+        self._records: list[dict[str, Any]] = []  # of this sitting
         self._warn = warn
         self._rescue = rescue
         self._file: int | None = None
-        self._failing = False
+        self._failing = self._is_in_scratch = False
 
     @property
     def is_saved(self) -> bool:
-        return self._file is not None or any(self.folder.glob("*.jsonl"))
+        return self._file is not None or any(any(place.glob(f"{self.id}/*.jsonl")) for place in self._store.places)
 
     def added(self, entry: Entry) -> None:
-        self._state.entries.append(entry)
-        if entry.kind is Kind.QUESTION and not self._state.title:  # which is in a file's first line
-            self._state = self._state._replace(title=" ".join(entry.essence.split())[:_TITLE_CHARS])
+        if entry.kind is Kind.QUESTION and not self._title:  # which is in the file's first line
+            self._title = " ".join(entry.essence.split())[:_TITLE_CHARS]
             self._close()
         self._write(entry=_as_json(entry))
 
     def rewritten(self, entries: Sequence[Entry]) -> None:
-        self._state.entries[:] = entries
+        self._records = [record for record in self._records if "entries" not in record]
         self._write(entries=list(map(_as_json, entries)))
 
     def planned(self, plan: Plan) -> None:
-        self._state = self._state._replace(plan=plan)
         self._write(plan=plan)
 
     def catch_up(self) -> bool:
         """Save again what a full disk or a purge has kept from the file. Whether all that was said is saved."""
         if self._failing or (self._file is not None and is_removed(self._file)):
-            self._write()
+            self._begin()
         return not self._failing
 
     def _write(self, **record: object) -> None:
+        self._records.append(record)
         if self._file is not None:
             with contextlib.suppress(OSError):
                 if not is_removed(self._file):
                     return append(self._file, _line(record))
-            self._close()
-        try:
-            self._file = self._begin()
-        except OSError as error:
-            if not self._failing:
-                self._warn(f"The conversation is not being saved: {cause(error)}. Make room in $OFA_SCRATCH.")
-        self._failing = self._file is None
-        return None
+        return self._begin()
 
     def _close(self) -> None:
         file, self._file = self._file, None
@@ -101,73 +102,110 @@ class Journal:
             with contextlib.suppress(OSError):
                 os.close(file)
 
-    def _begin(self) -> int:
-        """A new file, with all that went before."""
-        state = self._state
-        content = _line({"format": FORMAT, "mode": state.mode, "title": state.title})
-        content += _line({"entries": list(map(_as_json, state.entries)), "plan": state.plan})
-        path = self.folder / f"{time.time_ns()}.jsonl"
+    def _begin(self) -> None:
+        """Write the sitting's whole file, with all that went before."""
+        self._close()
+        start = self._start
+        header = {"format": FORMAT, "mode": start.mode, "title": self._title, "seen": start.seen}
+        earlier = {"entries": list(map(_as_json, start.entries)), "plan": start.plan}
         try:
-            return create_whole(path, content)
+            self._file = self._create(b"".join(map(_line, [header, earlier, *self._records])))
+        except OSError as error:
+            if not self._failing:
+                self._warn(f"The conversation is not being saved: {cause(error)}. Make room in your home or scratch.")
+        self._failing = self._file is None
+
+    def _create(self, content: bytes) -> int:
+        problem = ""
+        if self._store.lasting:
+            try:
+                file = create_whole(self._store.lasting / self.id / self._name, content)
+            except OSError as error:
+                problem = cause(error)
+            else:
+                self._remove_superseded(file)
+                return file
+        try:
+            file = create_whole(self.folder / self._name, content)
         except OSError as error:
             if self._rescue is None or error.errno not in (errno.ENOENT, errno.ESTALE):
                 raise
-            return self._rescue(path, content)
+            file = self._rescue(self.folder / self._name, content)
+        if problem and not self._is_in_scratch:
+            self._is_in_scratch = True
+            self._warn(f"This conversation is saved in scratch, until your home folder can take it: {problem}.")
+        return file
+
+    def _remove_superseded(self, successor: int) -> None:
+        """Or each sitting would add a whole copy. A chat that still has one open writes it again when it goes on."""
+        for path, size in self._start.superseded.items():
+            with contextlib.suppress(OSError):
+                found = path.stat()
+                if found.st_size == size and time.time() - found.st_mtime > _SETTLED_SECONDS:
+                    os.fsync(successor)
+                    path.unlink()
 
 
 def _line(record: object) -> bytes:
     return json.dumps(record).encode() + b"\n"
 
 
-def load(folder: Path, wanted: str) -> Saved:
-    """The latest if no id is given. Any unambiguous part of an id will do."""
-    files = _latest_files(folder)
-    if not files:
-        raise ConfigError(
-            "This project has no saved conversation, or it was purged from scratch. "
-            "Leave out --resume, or go to the chat's folder."
-        )
-    matching = [file for file in files if wanted in file.parent.name]
-    if not matching or (wanted and len(matching) > 1):
-        raise ConfigError(
-            f"{wanted!r} is not the id of one conversation. Put a question before --resume, or choose from:\n"
-            + listing(folder)
-        )
-    file, entries, plan = matching[0], list[Entry](), NO_PLAN
+def load(store: ChatStore, wanted: str) -> Saved:
+    """The latest if no id is given, with the turns of every window that had it open."""
+    chat = store.find(wanted)
     try:
-        *lines, _torn = file.read_bytes().split(b"\n")
-        header, *records = map(json.loads, lines)
-        if header["format"] != FORMAT:
-            raise ValueError(f"it has format {header['format']}, and this version reads {FORMAT}")
-        for record in records:
-            entries = list(map(_from_json, record["entries"])) if "entries" in record else entries
-            entries += [_from_json(record["entry"])] if "entry" in record else []
-            plan = Plan(*record.get("plan", plan))
-        return Saved(file.parent.name, header["mode"], header["title"], _with_every_result(entries), plan)
-    except (ValueError, LookupError, TypeError) as error:
-        raise ConfigError(f"The conversation {file.parent.name} cannot be read: {error}. Start a new one.") from None
+        sittings = [_read(file) for file in chat.files]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise ConfigError(f"The conversation {chat.id} cannot be read: {error}. Start a new one.") from None
+    current = [sitting for sitting in sittings if not sitting.is_old]
+    if not current:  # in 0.1.0, the newest file was the whole conversation
+        return sittings[-1].state._replace(seen={sitting.name: len(sitting.added) for sitting in sittings})
+    # The one that knew the most files also has the turns of any that has been removed since.
+    return functools.reduce(_merged, sittings, max(current, key=lambda sitting: len(sitting.state.seen)).state)
 
 
-def listing(folder: Path) -> str:
-    lines = []
-    for file in _latest_files(folder)[:_LISTED]:
-        try:
-            with file.open("rb") as journal:
-                about = "{mode}  {title}".format_map(json.loads(journal.readline()))
-        except (ValueError, LookupError, TypeError):
-            about = "damaged"
-        lines.append(
-            f"{file.parent.name}  {time.strftime('%b %d %H:%M', time.localtime(file.stat().st_mtime))}  {about}"
-        )
-    return "\n".join(lines)
+class _Sitting(NamedTuple):
+    name: str
+    state: Saved  # at its end
+    added: list[Entry]
+    is_old: bool  # it does not say what it had seen
 
 
-def _latest_files(folder: Path) -> list[Path]:
-    """Each conversation's, newest first."""
-    latest: dict[Path, Path] = {}
-    for file in sorted(folder.glob("*/*.jsonl"), key=lambda file: (file.stat().st_mtime_ns, file.name), reverse=True):
-        latest.setdefault(file.parent, file)
-    return list(latest.values())
+def _read(file: Path) -> _Sitting:
+    content = file.read_bytes()
+    *lines, _torn = content.split(b"\n")
+    header, *records = map(json.loads, lines)
+    if header["format"] != FORMAT:
+        raise ValueError(f"it has format {header['format']}, and this version reads {FORMAT}")
+    is_old = "seen" not in header
+    entries, added, plan = list[Entry](), list[Entry](), NO_PLAN
+    for record in records:
+        if "entries" in record:
+            entries = list(map(_from_json, record["entries"]))
+        if is_old and record is records[0]:  # 0.1.0 wrote a sitting's first entry with the earlier ones
+            added += entries[-1:]
+        if "entry" in record:
+            entries.append(_from_json(record["entry"]))
+            added.append(entries[-1])
+        plan = Plan(*record.get("plan", plan))
+    seen = {**header.get("seen", {}), file.name: len(added)}
+    sizes = {} if is_old else {file: len(content)}
+    state = Saved(file.parent.name, header["mode"], header["title"], _with_every_result(entries), plan, seen, sizes)
+    return _Sitting(file.name, state, added, is_old)
+
+
+def _merged(saved: Saved, sitting: _Sitting) -> Saved:
+    later, superseded = sitting.state, {**saved.superseded, **sitting.state.superseded}
+    count = saved.seen.get(sitting.name, 0)
+    entries = list(saved.entries)
+    unseen = sitting.added[count:]
+    while unseen and unseen[0].message.answers:  # the other window resumed during this call, and has closed it
+        result = unseen.pop(0).message.content
+        entries.append(Entry(Kind.NOTE, Message("user", f"An earlier call went on in another window:\n{result}")))
+    seen = {**saved.seen, sitting.name: max(count, len(sitting.added))}
+    plan = later.plan if unseen and later.plan.steps else saved.plan
+    entries = _with_every_result(entries + unseen)
+    return Saved(saved.id, saved.mode, saved.title or later.title, entries, plan, seen, superseded)
 
 
 def _with_every_result(entries: list[Entry]) -> list[Entry]:

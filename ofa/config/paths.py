@@ -44,6 +44,7 @@ class Paths(NamedTuple):
     models: Path
     vectordb: Path
     private_vectordb: Path
+    conversations: Path  # of all projects; not in scratch, which sites purge
 
     @classmethod
     def find(cls, environ: Mapping[str, str]) -> Paths:
@@ -57,10 +58,9 @@ class Paths(NamedTuple):
         beside = Path(running_image).parent if running_image else own_data
         root = setting("OFA_ROOT", beside.parents[1] if beside.parent.name == "versions" else beside)
         has_weights = in_image() and (IMAGE_ROOT / "models").exists()
+        own_state = setting("XDG_STATE_HOME", home / ".local/state") / "ofa"
         scratch = Path("/scratch") / user_name()
-        if not os.access(scratch, os.W_OK):
-            scratch = setting("XDG_STATE_HOME", home / ".local/state") / "ofa"
-        scratch = setting("OFA_SCRATCH", scratch)
+        scratch = setting("OFA_SCRATCH", scratch if os.access(scratch, os.W_OK) else own_state)
         return cls(
             home=home,
             root=root,
@@ -71,6 +71,7 @@ class Paths(NamedTuple):
             models=setting("OLLAMA_MODELS", (IMAGE_ROOT if has_weights else root) / "models"),
             vectordb=setting("OFA_VECTORDB", root / "vectordb"),
             private_vectordb=setting("OFA_PRIVATE_VECTORDB", scratch / ".ofa/private"),
+            conversations=own_state / "conversations",
         )
 
     def as_environment(self) -> dict[str, str]:
@@ -80,6 +81,7 @@ class Paths(NamedTuple):
             "OFA_ROOT": self.root,
             "OFA_IMAGE": self.image,
             "XDG_CONFIG_HOME": self.user_config.parent,
+            "XDG_STATE_HOME": self.conversations.parents[1],
             "OFA_SCRATCH": self.scratch,
             "OLLAMA_MODELS": self.models,
             "OFA_VECTORDB": self.vectordb,

@@ -6,6 +6,7 @@ import argparse
 import os
 from pathlib import Path
 
+from ofa.config.chats import lasting_folder, settle
 from ofa.config.memory import LESSONS, PREFERENCES, Memory, memory_folder
 from ofa.config.models import installed_models, list_models
 from ofa.config.paths import within
@@ -13,10 +14,10 @@ from ofa.errors import tell
 from ofa.host.agent_container import run_agent
 from ofa.host.autorun_notices import autorun_notices
 from ofa.host.model_access import model_access
-from ofa.sandbox.context import Context
+from ofa.sandbox.context import Context, project_key
 from ofa.sandbox.mounts import Mount
 
-_AGENT_STATE = Path("/var/state")
+_AGENT_STATE, _CONVERSATIONS = Path("/var/state"), Path("/var/conversations")
 
 
 def memory_mounts(context: Context) -> list[Mount]:
@@ -52,6 +53,9 @@ def chat(arguments: argparse.Namespace) -> int:
         Mount(context.project_state("agent"), _AGENT_STATE, writable=True),
         *([] if arguments.trial else memory_mounts(context)),
     ]
+    lasting = None if arguments.trial else lasting_folder(context.paths, project_key(context.view.project), tell)
+    if lasting:
+        mounts.append(Mount(lasting, _CONVERSATIONS, writable=True))
     if (skills := context.paths.user_config / "skills").is_dir() and not arguments.trial:
         mounts.append(Mount(skills.resolve(), skills))
     for notice in (*context.view.notices, *autorun_notices(context)):
@@ -61,6 +65,7 @@ def chat(arguments: argparse.Namespace) -> int:
         **access.session,
         "installed": installed_models(context.paths.models),
         "state": str(_AGENT_STATE),
+        "conversations": lasting and str(_CONVERSATIONS),
         "project": view.project and str(view.project),
         "has_slurm": context.settings.scheduler.kind != "none" and bool(context.find_program("sbatch")),
         "protected": [str(mount.target) for mount in in_view if not mount.writable and mount not in view.folders],
@@ -71,5 +76,7 @@ def chat(arguments: argparse.Namespace) -> int:
     finally:
         access.requests.close()
         access.services.finish()
+        if lasting:
+            settle(context.paths, tell)
         for notice in autorun_notices(context):
             tell(notice)

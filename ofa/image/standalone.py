@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ofa.config.chats import ChatStore, chat_store, lasting_folder, settle
 from ofa.config.models import choose_model, installed_models, model_parameters
 from ofa.config.paths import Paths
 from ofa.config.site import Sandbox, Settings
@@ -55,15 +56,21 @@ def without_launcher(paths: Paths, settings: Settings, requested_model: str | No
     return Surroundings(model, parameters, worker.socket, worker.states, folders, view.project, installed)
 
 
-def own_state(paths: Paths, project: Path | None) -> Path:
-    """The folder that the launcher would bind, so that a chat can be resumed either way."""
+def own_state(paths: Paths, project: Path | None) -> tuple[Path, ChatStore]:
+    """The folders that the launcher would bind, so that a chat can be resumed either way."""
+    if project and project in paths.conversations.resolve().parents:
+        raise ConfigError(f"{project} holds your saved conversations. Start ofa in a project's own folder.")
+    lasting = lasting_folder(paths, project_key(project), tell)
     try:
-        return paths.state_folder("projects", project_key(project), "agent")
+        state = paths.state_folder("projects", project_key(project), "agent")
+        settle(paths, tell)
     except ConfigError:
-        tell(f"This chat is not saved, since {paths.scratch} cannot be written. Add: -B {paths.scratch}")
-    folder = tempfile.TemporaryDirectory(prefix="ofa-")
-    atexit.register(folder.cleanup)
-    return Path(folder.name)
+        lost = "Undo ends with this chat" if lasting else "This chat is not saved"
+        tell(f"{lost}, since {paths.scratch} cannot be written. Add: -B {paths.scratch}")
+        folder = tempfile.TemporaryDirectory(prefix="ofa-")
+        atexit.register(folder.cleanup)
+        state = Path(folder.name)
+    return state, chat_store(state, lasting)
 
 
 class _ChildWorker:

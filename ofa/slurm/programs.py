@@ -33,7 +33,7 @@ _KEPT = (
     "OFA_PROTECTED_PREFIXES",
     *BIND_VARIABLES,
 )
-_FROM_PATHS = ("HOME", "XDG_CONFIG_HOME", "OLLAMA_MODELS")
+_FROM_PATHS = ("HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "OLLAMA_MODELS")
 
 
 def from_slurm(environ: Mapping[str, str]) -> dict[str, str]:

@@ -229,6 +229,10 @@ class User:
     def model_status(self):
         return json.loads(self.output("ofa status --json"))
 
+    def conversation_files(self):
+        lasting = Path(self.environment.get("XDG_STATE_HOME", self.home / ".local/state"), "ofa/conversations")
+        return [*lasting.glob("*/*/*.jsonl"), *self.state.glob("projects/*/agent/conversations/*/*.jsonl")]
+
     def processes(self):
         listing = subprocess.run(["ps", "-wwu", self.name, "-ostat=,pid=,args="], capture_output=True).stdout
         rows = [line.split(None, 2) for line in listing.decode(errors="replace").splitlines()]

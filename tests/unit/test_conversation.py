@@ -13,6 +13,7 @@ from ofa.agent.context import SUMMARISE
 from ofa.agent.conversation import Conversation, Kind
 from ofa.agent.loop import Agent
 from ofa.agent.tools.base import Arguments, Outcome, Tool
+from ofa.config.chats import ChatStore
 from ofa.errors import ConfigError
 from ofa.model.backend import ContextFullError, Delta, Message, ToolCall, Usage
 
@@ -106,9 +107,13 @@ def test_a_question_that_cannot_fit_is_refused_and_the_chat_goes_on():
     assert [chat.turn(question) for question in ("One.", "long " * 5000, "Two.")] == [True, False, True]
 
 
+def load(folder, wanted):
+    return journal.load(ChatStore(folder), wanted)
+
+
 def saved_chat(folder, mode="hpc", start=None, warn=pytest.fail):
     start = start or journal.new_conversation(mode)
-    return Conversation("Rules.", journal.Journal(folder, start, warn), start.entries, start.plan)
+    return Conversation("Rules.", journal.Journal(ChatStore(folder), start, warn), start.entries, start.plan)
 
 
 def test_a_conversation_is_saved_step_by_step_for_its_owner_alone(tmp_path):
@@ -118,9 +123,9 @@ def test_a_conversation_is_saved_step_by_step_for_its_owner_alone(tmp_path):
     conversation.add(Message("assistant", "", (CALL,), thinking="hm"))
     conversation.add(Message("tool", "x" * 500, answers=CALL))
     conversation.set_plan(PLAN)
-    assert journal.load(tmp_path, "")[1:] == ("hpc", "Why?", conversation.entries, PLAN)
+    assert load(tmp_path, "")[1:5] == ("hpc", "Why?", conversation.entries, PLAN)
     conversation.drop_last_turn()
-    assert journal.load(tmp_path, "").entries == []
+    assert load(tmp_path, "").entries == []
     assert [file.stat().st_mode & 0o777 for file in tmp_path.glob("*/*")] == [0o600]
 
 
@@ -133,31 +138,64 @@ def test_a_file_cut_anywhere_gives_every_whole_step_and_a_result_for_every_call(
     conversation.add(Message("tool", "x", answers=CALL))
     for size in range(file.stat().st_size, start - 1, -1):
         os.truncate(file, size)
-        kinds = [entry.kind for entry in journal.load(tmp_path, "").entries]
+        kinds = [entry.kind for entry in load(tmp_path, "").entries]
         assert kinds in ([Kind.QUESTION], [Kind.QUESTION, Kind.REPLY, Kind.OUTPUT, Kind.OUTPUT])
 
 
-def test_two_chats_on_one_conversation_do_not_mix(tmp_path):
+@settings(max_examples=150)
+@given(st.lists(st.tuples(st.sampled_from(["ask", "ask", "resume", "compact", "age"]), st.integers(0, 2)), max_size=16))
+def test_windows_on_one_conversation_lose_no_turn_and_repeat_none(tmp_path_factory, steps):
+    folder, asked = tmp_path_factory.mktemp("chats"), ["Both."]
+    saved_chat(folder).ask("Both.")
+    windows = [saved_chat(folder, start=load(folder, "")) for _ in range(3)]
+    for action, number in steps:
+        if action == "resume":
+            windows[number] = saved_chat(folder, start=load(folder, ""))
+        elif action == "compact":
+            windows[number].rewrite([entry.slimmed() for entry in windows[number].entries])
+        elif action == "age":  # so that the next sitting removes the files that it has read
+            for file in folder.glob("*/*"):
+                os.utime(file, (0, file.stat().st_mtime - 3600))
+        else:
+            asked.append(f"Question {len(asked)}.")
+            windows[number].ask(asked[-1], "documents")
+            windows[number].add(Message("assistant", f"On {asked[-1]}"))
+        said = [entry.essence for entry in load(folder, "").entries]
+        assert sorted(said[1::2]) == sorted(asked[1:]) and said[2::2] == [f"On {each}" for each in said[1::2]]
+
+
+def test_a_call_that_ends_after_another_window_has_resumed_keeps_its_result(tmp_path):
     first = saved_chat(tmp_path)
-    first.ask("Both.")
-    second = saved_chat(tmp_path, start=journal.load(tmp_path, ""))
-    first.ask("First.")
-    second.ask("Second.")
-    assert [entry.essence for entry in journal.load(tmp_path, "").entries] == ["Both.", "Second."]
+    first.ask("Run it.")
+    first.add(Message("assistant", "", (CALL,)))
+    saved_chat(tmp_path, start=load(tmp_path, "")).ask("Meanwhile.")
+    first.add(Message("tool", "42", answers=CALL))
+    messages = [entry.message for entry in load(tmp_path, "").entries]
+    assert "Meanwhile." in text_of(messages) and "42" in text_of(messages)
+    assert all(bool(one.calls) == bool(two.answers) for one, two in pairwise(messages))
+
+
+def test_many_sittings_do_not_leave_a_copy_each(tmp_path):
+    saved_chat(tmp_path).ask("First.")
+    for number in range(5):
+        for file in tmp_path.glob("*/*"):
+            os.utime(file, (0, file.stat().st_mtime - 3600))
+        saved_chat(tmp_path, start=load(tmp_path, "")).ask(f"Question {number}.")
+    assert len(list(tmp_path.glob("*/*"))) == 1 and len(load(tmp_path, "").entries) == 6
 
 
 def test_a_conversation_is_chosen_by_id_and_a_wrong_id_or_format_is_explained(tmp_path):
     with pytest.raises(ConfigError, match="no saved conversation"):
-        journal.load(tmp_path, "")
+        load(tmp_path, "")
     older = journal.new_conversation("code")
     saved_chat(tmp_path, start=older).ask("Older.")
     saved_chat(tmp_path).ask("Newer.")
-    assert (journal.load(tmp_path, "").title, journal.load(tmp_path, older.id[-6:]).title) == ("Newer.", "Older.")
+    assert (load(tmp_path, "").title, load(tmp_path, older.id[-6:]).title) == ("Newer.", "Older.")
     with pytest.raises(ConfigError, match=f"{older.id} .* code  Older."):
-        journal.load(tmp_path, "../x")
+        load(tmp_path, "../x")
     next((tmp_path / older.id).iterdir()).write_text('{"format": 2}\n')
     with pytest.raises(ConfigError, match="format 2"):
-        journal.load(tmp_path, older.id)
+        load(tmp_path, older.id)
 
 
 def test_a_chat_goes_on_while_it_cannot_be_saved_and_catches_up(tmp_path):
@@ -168,7 +206,7 @@ def test_a_chat_goes_on_while_it_cannot_be_saved_and_catches_up(tmp_path):
     conversation.ask("Two.")
     folder.unlink()
     conversation.ask("Three.")
-    assert len(warnings) == 1 and journal.load(folder, "").entries == conversation.entries
+    assert len(warnings) == 1 and load(folder, "").entries == conversation.entries
 
 
 def test_a_conversation_is_named_by_its_first_question(tmp_path):
@@ -176,5 +214,5 @@ def test_a_conversation_is_named_by_its_first_question(tmp_path):
     conversation.add_skill("tidy", "Keep things tidy.")
     conversation.ask("Why does it crash?", "<doc>")
     conversation.ask("And now?")
-    saved = journal.load(tmp_path, "")
+    saved = load(tmp_path, "")
     assert saved.title == "Why does it crash?" and saved.entries == conversation.entries

@@ -15,6 +15,7 @@ from support.project import Project
 
 from ofa.agent import events, journal
 from ofa.agent.conversation import Conversation
+from ofa.config.chats import ChatStore
 from ofa.config.paths import Paths
 from ofa.errors import KnowledgeError, SlurmError, explained
 from ofa.knowledge.generations import only_writer
@@ -40,14 +41,15 @@ def test_an_os_error_is_put_in_words(number, name, words):
 
 
 def test_a_purged_conversation_is_saved_again_whole(tmp_path):
-    saved = journal.Journal(tmp_path / "chats", journal.new_conversation("code"), pytest.fail)
+    store = ChatStore(tmp_path / "chats")
+    saved = journal.Journal(store, journal.new_conversation("code"), pytest.fail)
     conversation = Conversation("Rules.", saved)
     conversation.ask("One.")
     shutil.rmtree(tmp_path / "chats")
     conversation.ask("Two.")
-    assert journal.load(tmp_path / "chats", "").entries == conversation.entries
+    assert journal.load(store, "").entries == conversation.entries
     shutil.rmtree(tmp_path / "chats")
-    assert saved.catch_up() and journal.load(tmp_path / "chats", "").entries == conversation.entries
+    assert saved.catch_up() and journal.load(store, "").entries == conversation.entries
 
 
 def test_an_index_folder_that_has_just_been_purged_is_explained(tmp_path):

@@ -1,0 +1,79 @@
+"""Where conversations are kept, within their limit, and deleting them."""
+
+import os
+import shutil
+
+import pytest
+
+from ofa.agent import journal
+from ofa.agent.conversation import Conversation
+from ofa.config.chats import ChatStore, project_store, settle
+from ofa.config.paths import Paths
+from ofa.errors import ConfigError
+
+
+@pytest.fixture
+def paths(tmp_path):
+    return Paths.find({"HOME": str(tmp_path), "OFA_SCRATCH": str(tmp_path / "scratch")})
+
+
+def talk(store, question, age=0, warn=pytest.fail):
+    saved = journal.Journal(store, journal.new_conversation("code"), warn)
+    Conversation("", saved).ask(question)
+    for file in store.find(saved.id).files:
+        os.utime(file, (0, file.stat().st_mtime - age))
+    return saved
+
+
+def titles(store):
+    return [(chat.describe()["title"][:3], chat.describe()["lasts"]) for chat in store.chats()]
+
+
+def test_those_in_scratch_move_home_in_their_order_and_leave_their_undo_records(paths):
+    one, two = project_store(paths, "one"), project_store(paths, "two")
+    talk(ChatStore(one.scratch), "new", age=10)
+    undo = talk(ChatStore(one.scratch), "old", age=20).folder / "undo"
+    talk(ChatStore(two.scratch), "two")
+    undo.mkdir()
+    settle(paths, pytest.fail)
+    assert undo.is_dir() and not list(paths.scratch.rglob("*.jsonl"))
+    shutil.rmtree(paths.scratch)
+    assert (titles(one), titles(two)) == ([("new", True), ("old", True)], [("two", True)])
+
+
+def test_past_the_limit_the_oldest_go_to_scratch_and_come_back_when_there_is_room(paths):
+    store, warnings = project_store(paths, "one"), []
+    new, old = (talk(store, name + "x" * 1000, age) for name, age in (("new", 10), ("old", 20)))
+    for _ in range(2):
+        settle(paths, warnings.append, limit=2000)
+    assert titles(store) == [("new", True), ("old", False)] and len(warnings) == 1
+    assert journal.load(store, old.id).entries[0].essence == "old" + "x" * 1000
+    store.delete(new.id, in_use="")
+    settle(paths, pytest.fail, limit=2000)
+    assert titles(store) == [("old", True)]
+
+
+def test_a_home_that_takes_nothing_loses_nothing(paths):
+    store, warnings = project_store(paths, "one"), []
+    paths.conversations.mkdir(parents=True)
+    store.lasting.touch()
+    talk(store, "one", warn=warnings.append)
+    settle(paths, pytest.fail)
+    assert titles(store) == [("one", False)] and "saved in scratch" in warnings[0]
+
+
+def test_deleting_takes_the_undo_records_too_and_spares_the_open_chat(paths):
+    store = project_store(paths, "one")
+    other, current = talk(store, "old"), talk(store, "new")
+    (other.folder / "undo").mkdir(parents=True)
+    for wanted, words in ((current.id, "/clear"), ("../one", "not the id"), ("-", "not the id")):
+        with pytest.raises(ConfigError, match=words):
+            store.delete(wanted, in_use=current.id)
+    assert [chat.id for chat in store.delete("all", in_use=current.id)] == [other.id]
+    assert titles(store) == [("new", True)] and not other.folder.exists()
+
+
+def test_a_file_that_a_crash_left_empty_hides_nothing(paths):
+    store = project_store(paths, "one")
+    (store.lasting / talk(store, "one").id / "9.jsonl").touch()
+    assert journal.load(store, "").title == "one"
