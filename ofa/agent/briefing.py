@@ -23,49 +23,9 @@ _NAMED_CHARS, _UNNAMED_CHARS = 8000, 3000
 _COMPARED_BYTES = 4000
 _JOB_ID = re.compile(r"\bjob(?:[ _]?id)?[ :#=]*(\d{1,10}(?:_\d{1,10})?)\b(?![.:]\d)", re.IGNORECASE)
 _WORD = re.compile(r"-?[A-Za-z]\w*")
-_COMMON = frozenset(
-    [
-        "the",
-        "and",
-        "for",
-        "with",
-        "that",
-        "this",
-        "from",
-        "you",
-        "can",
-        "please",
-        "what",
-        "which",
-        "how",
-        "does",
-        "not",
-        "but",
-        "are",
-        "was",
-        "were",
-        "has",
-        "have",
-        "its",
-        "into",
-        "all",
-        "any",
-        "when",
-        "why",
-        "then",
-        "there",
-        "run",
-        "set",
-        "use",
-        "one",
-        "get",
-        "out",
-        "new",
-        "file",
-        "files",
-        "only",
-        "keep",
-    ]
+_COMMON = re.compile(
+    r".|to|in|of|is|it|my|the|and|for|with|that|this|from|you|can|please|what|which|how|does|not|but|are|was|were|has"
+    r"|have|its|into|all|any|when|why|then|there|run|set|use|one|get|out|new|files?|only|keep"
 )
 # A file that the message does not name goes to the model only if it is unlikely to hold a secret.
 _PRIVATE = re.compile(r"(?:^|/)\.|secret|credential|passw|token|(?:^|/)id_|\.(?:pem|key|env|p12)$|key\b", re.IGNORECASE)
@@ -194,7 +154,7 @@ class Briefer:
 def _words(text: str) -> set[str]:
     """Without a plural's s, and also the parts of a name such as batch_size."""
     found = _WORD.findall(f"{text} {text.replace('_', ' ')}".lower())
-    return {word.removesuffix("s") for word in found if len(word) > 1 and word not in _COMMON} - {"to", "in", "of", "i"}
+    return {word.removesuffix("s") for word in found if not _COMMON.fullmatch(word)}
 
 
 def _as_data(text: str) -> str:

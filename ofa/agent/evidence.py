@@ -19,49 +19,9 @@ PROGRAM = re.compile(r"\.(?:c|cc|cpp|cxx|h|hpp|cu|f|f90|f95|f03|f08|py|sh|bash)$
 _MAX_DEMANDS = 3
 _MAX_EXAMINED = 50
 # Programs that only look at files or move them about, and so do not try out a change.
-_FILE_UTILITIES = frozenset(
-    [
-        "awk",
-        "cat",
-        "cd",
-        "chmod",
-        "cp",
-        "cut",
-        "diff",
-        "do",
-        "done",
-        "echo",
-        "fi",
-        "file",
-        "find",
-        "for",
-        "git",
-        "grep",
-        "head",
-        "if",
-        "ln",
-        "ls",
-        "mkdir",
-        "mv",
-        "nl",
-        "perl",
-        "printf",
-        "pwd",
-        "rm",
-        "sed",
-        "sleep",
-        "sort",
-        "stat",
-        "tail",
-        "tee",
-        "then",
-        "touch",
-        "tr",
-        "uniq",
-        "wc",
-        "which",
-        "xargs",
-    ]
+_FILE_UTILITY = re.compile(
+    r"awk|cat|cd|chmod|cp|cut|diff|do|done|echo|fi|file|find|for|git|grep|head|if|ln|ls|mkdir|mv|nl|perl|printf|pwd|rm"
+    r"|sed|sleep|sort|stat|tail|tee|then|touch|tr|uniq|wc|which|xargs|\d+"
 )
 _QUOTED = re.compile(r"""<<-?\s*['"]?(\w+).*?\n\1\b|'[^']*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 _SUBMITTED = re.compile(r"^Submitted batch job (\d+)", re.MULTILINE)
@@ -215,7 +175,7 @@ class Evidence:
 
     def _note_command(self, command: str, outcome: Outcome) -> None:
         programs = re.findall(r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*([^\s;&|()<>]+)", _QUOTED.sub("''", command))
-        tries_code = any(name not in _FILE_UTILITIES and not name.isdecimal() for name in programs)
+        tries_code = not all(map(_FILE_UTILITY.fullmatch, programs))
         self.ran.append(Ran(command, outcome.ok, outcome.for_person, tries_code))
         if tries_code:
             self.untried, self.last_try = {}, self.ran[-1]

@@ -76,7 +76,7 @@ class Agent:
         images: Sequence[bytes] = (),
         take_citations: Callable[[], list[dict[str, str]]] = list,
     ) -> bool:
-        """Whether it was a success. `look` gives what joins the question. Ctrl-C leaves the conversation fit to go on."""
+        """Return whether it succeeded. `look` gives what joins the question. The chat can go on after Ctrl-C."""
         ok = has_answer = False
         try:
             plan = self.conversation.plan
@@ -115,7 +115,7 @@ class Agent:
                 self.conversation.note(demand)
                 choice = ToolChoice.REQUIRED if self._evidence.demands_a_call else ToolChoice.AUTO
             else:
-                return all(each.is_satisfied for each in (self._evidence, *self._supervisors))
+                return self._evidence.is_satisfied and all(each.is_satisfied for each in self._supervisors)
             if setbacks >= MAX_SETBACKS:
                 break
         cause = f"{setbacks} replies in a row that got nowhere" if setbacks >= MAX_SETBACKS else f"{MAX_STEPS} steps"

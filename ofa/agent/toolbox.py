@@ -24,7 +24,7 @@ _CUES = {
 
 
 class Toolbox:
-    """The list only grows, and at its end, so the server's cache holds. A tool that is not listed can still be called."""
+    """The list grows only at its end, so the server's cache holds. An unlisted tool can still be called."""
 
     def __init__(self, tools: Sequence[Tool], unlisted: Sequence[Tool] = ()) -> None:
         self._waiting = [tool for tool in tools if tool.name in _CUES]

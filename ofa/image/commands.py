@@ -146,7 +146,7 @@ class Commands:
         return "\n".join([*(lines or ["None of your folders."]), *(f"{name}: {fact}" for name, fact in facts.items())])
 
     def _save(self, folder: str) -> str:
-        from ofa.agent.attachments import save_reply
+        from ofa.agent.reply_files import save_reply
         from ofa.agent.saving import save_files
 
         parts = self._session.parts()

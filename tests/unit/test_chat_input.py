@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from prompt_toolkit.document import Document
 from support.project import Project
 
-from ofa.agent.attachments import attachments, files_in, save_reply
+from ofa.agent.attachments import attachments
+from ofa.agent.reply_files import files_in, save_reply
 from ofa.agent.tools.base import ToolError
 from ofa.errors import ConfigError
 from ofa.ui.commands import ChatCompleter, Command, find_command
@@ -54,6 +55,14 @@ def test_a_mention_attaches_only_a_file_in_the_project(tmp_path):
         ("Here:", 'c title="src/a.c"', ["src/a.c"]),
         ("Run it with `make`:", "bash", []),
         ("`a/../../b.c`", "c", []),
+        ("`.config/a.toml`", "toml", [".config/a.toml"]),
+        ("Save it as `my plot.py`:", "python", ["my plot.py"]),
+        ("To run it later, save this as `./run.sh`:", "bash", ["run.sh"]),
+        ("Then submit `job.sh`:", "bash", []),
+        ("Type `python3 fit.py`:", "", []),
+        ("Add this line to `Makefile`:", "make", []),
+        ("The output of `fit.py`:", "", []),
+        ("`fit.py`:", "diff", []),
     ],
 )
 def test_a_reply_names_its_files(lead_in, info, names):
@@ -71,6 +80,32 @@ def test_saving_replaces_nothing_and_can_be_undone(tmp_path):
     with pytest.raises(ToolError, match="would be replaced"):
         save_reply("Others.", "out", project.workspace, project.undo)
     assert (project / "out/reply.md").read_text() == "Words.\n" and project.undo.undo() == "Removed out/reply.md."
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        ("`a.c`\n```\nold\n```\n`a.c`\n```\nnew\n```", "given twice"),
+        ("`a.c`\n```c\nint main(\n", "breaks off"),
+        ("`a.c`\n```c\nint main(", "breaks off"),
+        ("`README.md`\n```md\nBuild:\n```sh\nmake\n```\nThat is all.\n```", "block of its own"),
+        ("`a.py`\n```\nx = 2\n# ... the rest is unchanged\n```", "leaves a part out"),
+        ("`../a.c`\n```\ncode\n```", "outside"),
+        ("`~/a.c`\n```\ncode\n```", "outside"),
+    ],
+)
+def test_a_reply_whose_files_are_unclear_is_not_saved(tmp_path, reply, cause):
+    project = Project(tmp_path)
+    with pytest.raises(ToolError, match=cause):
+        save_reply(f"`b.c`\n```\nfine\n```\n{reply}", "out", project.workspace, project.undo)
+    assert not (project / "out").exists()
+
+
+def test_a_command_that_names_a_file_does_not_replace_it(tmp_path):
+    project = Project(tmp_path)
+    reply = "1. Write `Makefile`:\n   ```\n   a:\n   \tcc a.c\n   ```\n2. Build with `Makefile`:\n   ```\n   make\n   ```"
+    assert "Left out: 1 other block" in save_reply(reply, "out", project.workspace, project.undo)
+    assert (project / "out/Makefile").read_text() == "a:\n\tcc a.c\n"
 
 
 def test_help_needs_no_slash():

@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 from pydantic import Field
 
 from ofa.agent import events
-from ofa.agent.attachments import files_in
+from ofa.agent.reply_files import files_in
 from ofa.agent.cases.draft import FOLDER, DraftBench
 from ofa.agent.cases.tutorials import Tutorials, installed_fork
 from ofa.agent.review import MAX_REPAIRS, Report, findings_for_model

@@ -21,7 +21,7 @@ from ofa.config.site import Settings
 from ofa.errors import SandboxError
 
 PHRASE = "destroy it"
-_DESCRIPTION = "Run a command in the sandbox, which has compilers and Slurm. cd and export last; stdin is closed."
+_DESCRIPTION = "Run a command. cd and export last; stdin is closed."
 _IN_BACKGROUND = (
     "log=$(mktemp /tmp/background-XXXX.log); "
     """setsid bash -c 'bash -c "$1"; echo "[exit status $?]"' - {command} >$log 2>&1 & """
@@ -36,10 +36,10 @@ _SIGNS = {
 
 class BashArguments(Arguments):
     command: str = Field(min_length=1)
-    timeout: int = Field(default=300, ge=1, le=86400, description="in seconds")
-    background: bool = Field(default=False, description="return at once, leaving it running")
-    network: bool = Field(default=False, description="ask for the network, as for pip install")
-    git: bool = Field(default=False, description="ask to write .git, as for git commit")
+    timeout: int = Field(default=300, ge=1, le=86400, description="seconds")
+    background: bool = False
+    network: bool = Field(default=False, description="ask for it, as for pip")
+    git: bool = Field(default=False, description="ask to write .git")
 
 
 class BashTool:
