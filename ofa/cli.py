@@ -18,6 +18,7 @@ _HANDLERS = {
     "exec": ("host.execute:execute", None),
     "jobs": ("host.jobs:jobs", None),
     "bind": ("host.bind:bind", None),
+    "chats": ("host.chats:chats", None),
     "search": ("host.documents:search", "image.documents:search"),
     "index": ("host.documents:index", "image.indexing:index"),
     "check": ("host.check:check", "image.check:check"),

@@ -21,7 +21,7 @@ from ofa.agent.conversation import NO_PLAN, Entry, Kind
 from ofa.agent.events import Plan
 from ofa.config.chats import ChatStore
 from ofa.config.drafts import append, create_whole, is_removed
-from ofa.errors import ConfigError, cause
+from ofa.errors import ConfigError, cause, tell
 from ofa.model.backend import Message, ToolCall
 
 FORMAT = 1
@@ -63,6 +63,7 @@ class Journal:
         self._warn = warn
         self._rescue = rescue
         self._file: int | None = None
+        self._path: Path | None = None  # of the open file, unless it was rescued
         self._failing = self._is_in_scratch = False
 
     @property
@@ -84,7 +85,7 @@ class Journal:
 
     def catch_up(self) -> bool:
         """Save again what a full disk or a purge has kept from the file. Whether all that was said is saved."""
-        if self._failing or (self._file is not None and is_removed(self._file)):
+        if self._failing or (self._file is not None and self._is_lost(self._file)):
             self._begin()
         return not self._failing
 
@@ -92,9 +93,16 @@ class Journal:
         self._records.append(record)
         if self._file is not None:
             with contextlib.suppress(OSError):
-                if not is_removed(self._file):
+                if not self._is_lost(self._file):
                     return append(self._file, _line(record))
         return self._begin()
+
+    def _is_lost(self, file: int) -> bool:
+        """NFS only renames a removed file while it is open, so the name is checked too."""
+        try:
+            return is_removed(file) or bool(self._path and not os.path.samestat(os.fstat(file), self._path.stat()))
+        except OSError:
+            return True
 
     def _close(self) -> None:
         file, self._file = self._file, None
@@ -118,20 +126,24 @@ class Journal:
     def _create(self, content: bytes) -> int:
         problem = ""
         if self._store.lasting:
+            self._path = self._store.lasting / self.id / self._name
             try:
-                file = create_whole(self._store.lasting / self.id / self._name, content)
+                file = create_whole(self._path, content)
             except OSError as error:
                 problem = cause(error)
             else:
                 self._remove_superseded(file)
                 return file
+        self._path = self.folder / self._name
         try:
-            file = create_whole(self.folder / self._name, content)
+            file = create_whole(self._path, content)
         except OSError as error:
             if self._rescue is None or error.errno not in (errno.ENOENT, errno.ESTALE):
                 raise
-            file = self._rescue(self.folder / self._name, content)
-        if problem and not self._is_in_scratch:
+            file, self._path = self._rescue(self._path, content), None
+        if not problem:  # a copy that lasts is never given up for one in scratch
+            self._remove_superseded(file)
+        elif not self._is_in_scratch:
             self._is_in_scratch = True
             self._warn(f"This conversation is saved in scratch, until your home folder can take it: {problem}.")
         return file
@@ -153,10 +165,13 @@ def _line(record: object) -> bytes:
 def load(store: ChatStore, wanted: str) -> Saved:
     """The latest if no id is given, with the turns of every window that had it open."""
     chat = store.find(wanted)
-    try:
-        sittings = [_read(file) for file in chat.files]
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise ConfigError(f"The conversation {chat.id} cannot be read: {error}. Start a new one.") from None
+    sittings = [sitting for file in chat.files if (sitting := _read(file))]
+    if not sittings:
+        raise ConfigError(
+            f"The conversation {chat.id} is damaged. Start a new one, or choose another from `ofa chats`."
+        )
+    if not all(sitting.is_whole for sitting in sittings) or len(sittings) < len(chat.files):
+        tell(f"Part of the conversation {chat.id} is damaged, and is left out.")
     current = [sitting for sitting in sittings if not sitting.is_old]
     if not current:  # in 0.1.0, the newest file was the whole conversation
         return sittings[-1].state._replace(seen={sitting.name: len(sitting.added) for sitting in sittings})
@@ -169,29 +184,39 @@ class _Sitting(NamedTuple):
     state: Saved  # at its end
     added: list[Entry]
     is_old: bool  # it does not say what it had seen
+    is_whole: bool
 
 
-def _read(file: Path) -> _Sitting:
+def _read(file: Path) -> _Sitting | None:
+    """Up to the first damaged line. None if that comes before the earlier turns."""
     content = file.read_bytes()
     *lines, _torn = content.split(b"\n")
-    header, *records = map(json.loads, lines)
-    if header["format"] != FORMAT:
-        raise ValueError(f"it has format {header['format']}, and this version reads {FORMAT}")
-    is_old = "seen" not in header
-    entries, added, plan = list[Entry](), list[Entry](), NO_PLAN
-    for record in records:
-        if "entries" in record:
-            entries = list(map(_from_json, record["entries"]))
-        if is_old and record is records[0]:  # 0.1.0 wrote a sitting's first entry with the earlier ones
-            added += entries[-1:]
-        if "entry" in record:
-            entries.append(_from_json(record["entry"]))
-            added.append(entries[-1])
-        plan = Plan(*record.get("plan", plan))
-    seen = {**header.get("seen", {}), file.name: len(added)}
-    sizes = {} if is_old else {file: len(content)}
-    state = Saved(file.parent.name, header["mode"], header["title"], _with_every_result(entries), plan, seen, sizes)
-    return _Sitting(file.name, state, added, is_old)
+    entries, added, plan, read = list[Entry](), list[Entry](), NO_PLAN, 0
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        header = json.loads(lines[0])
+        if header["format"] != FORMAT:
+            raise ConfigError(
+                f"The conversation {file.parent.name} has format {header['format']}, and this version reads {FORMAT}. "
+                "Use the newer ofa that wrote it, or start a new one."
+            )
+        mode, title, is_old, seen = header["mode"], header["title"], "seen" not in header, {**header.get("seen", {})}
+        for record in map(json.loads, lines[1:]):
+            if "entries" in record:
+                entries = list(map(_from_json, record["entries"]))
+            if is_old and not read:  # 0.1.0 wrote a sitting's first entry with the earlier ones
+                added += entries[-1:]
+            if "entry" in record:
+                entries.append(_from_json(record["entry"]))
+                added.append(entries[-1])
+            plan = Plan(*record.get("plan", plan))
+            read += 1
+    if not read:
+        return None
+    is_whole = read == len(lines) - 1
+    sizes = {file: len(content)} if is_whole and not is_old else {}
+    seen[file.name] = len(added)
+    state = Saved(file.parent.name, mode, title, _with_every_result(entries), plan, seen, sizes)
+    return _Sitting(file.name, state, added, is_old, is_whole)
 
 
 def _merged(saved: Saved, sitting: _Sitting) -> Saved:

@@ -150,7 +150,7 @@ def lasting_folder(paths: Paths, key: str, warn: Callable[[str], None]) -> Path 
 
 
 def settle(paths: Paths, warn: Callable[[str], None], limit: int = MAX_LASTING_BYTES) -> None:
-    """Move the newest conversations that fit the limit to the home folder, and the others to scratch. None is deleted."""
+    """Move the newest conversations that fit the limit to the home folder, and the others to scratch."""
     moves: list[tuple[Path, Path]] = []
     room, leaving = limit, 0
     with contextlib.suppress(OSError, ConfigError):  # each file stays where it was, and the next chat tries again

@@ -17,6 +17,7 @@ SUMMARIES = {
     "exec": "run one command in the workbench",
     "jobs": "list this project's jobs, or say why one waits or failed",
     "bind": "list or remember extra folders for this project",
+    "chats": "list or delete saved conversations",
     "search": "show what retrieval would give the model",
     "index": "refresh the shared collections",
     "check": "verify a job script, a case or an input file",
@@ -120,6 +121,11 @@ def command_parser(command: str) -> _Parser:
     elif command == "bind":
         add("folder", nargs="?", metavar="DIR[:ro]")
         add("--remove", action="store_true", help="forget the folder")
+    elif command == "chats":
+        add("action", nargs="?", choices=("delete",))
+        add("id", nargs="?", metavar="ID|all", help="any unambiguous part of an id")
+        add("--all-projects", action="store_true", help="default: only this project's")
+        add("--json", action="store_true")
     elif command == "search":
         add("query", nargs="*")
         add("--collection", action="append", metavar="NAME", help="search only this one (default: all)")

@@ -12,6 +12,7 @@ from pathlib import Path
 from ofa.agent import events, journal
 from ofa.agent.approvals import Approvals
 from ofa.agent.conversation import Kind
+from ofa.config.chats import ChatStore, chat_store
 from ofa.config.models import DEMO_MODEL, DEMO_WARNING, list_models
 from ofa.config.modes import load_mode
 from ofa.config.paths import IMAGE_ROOT, Paths
@@ -19,7 +20,7 @@ from ofa.config.site import Settings, load_settings
 from ofa.errors import ConfigError, tell
 from ofa.image.documents import unfilled
 from ofa.image.session import Session
-from ofa.image.setup import CONVERSATIONS, Setup
+from ofa.image.setup import Setup
 from ofa.image.surroundings import Surroundings, from_launcher
 from ofa.ui.approval import ask_person, has_terminal
 from ofa.ui.render import DIM, Printer, can_redraw, print_as_json
@@ -40,13 +41,14 @@ def chat(arguments: argparse.Namespace) -> int:
     is_task = bool(typed or piped)
     if not is_task and (arguments.json or not (sys.stdin.isatty() and sys.stdout.isatty())):
         raise ConfigError('A chat needs a terminal, and cannot use --json. Give a task instead: ofa "question".')
-    surroundings, state = _surroundings(arguments, paths, settings)
+    surroundings, state, store = _surroundings(arguments, paths, settings)
     start = journal.new_conversation(mode.name)
     if arguments.resume is not None:
-        start = journal.load(state / CONVERSATIONS, arguments.resume)
+        start = journal.load(store, arguments.resume)
         mode = load_mode(start.mode, layers)
         tell(f"Resuming {start.id}, in {start.mode} mode: {start.title}")
-    setup = Setup(mode, not arguments.no_rag and bool(mode.collections), paths, settings, surroundings, state, start)
+    retrieves = not arguments.no_rag and bool(mode.collections)
+    setup = Setup(mode, retrieves, paths, settings, surroundings, state, store, start)
     setup = setup._replace(is_checked=not arguments.no_checks, is_fast=arguments.fast, save_to=arguments.save)
     if (arguments.save or arguments.fast) and "new_case" not in mode.tools:
         raise ConfigError("--save and --fast are for OpenFOAM cases. Add --openfoam, or type `save DIR` in a chat.")
@@ -84,14 +86,17 @@ def _require_room(folder: Path, surroundings: Surroundings) -> None:
         raise ConfigError(f"{folder} is in use, and --save replaces nothing. Name a new or empty folder.")
 
 
-def _surroundings(arguments: argparse.Namespace, paths: Paths, settings: Settings) -> tuple[Surroundings, Path]:
-    """With the folder for this project's state."""
+def _surroundings(
+    arguments: argparse.Namespace, paths: Paths, settings: Settings
+) -> tuple[Surroundings, Path, ChatStore]:
+    """With the folder for this project's state, and its conversations."""
     if session := getattr(arguments, "session", None):
-        return from_launcher(session), Path(session["state"])
+        state, lasting = Path(session["state"]), session["conversations"]
+        return from_launcher(session), state, chat_store(state, lasting and Path(lasting), arguments.trial)
     from ofa.image.standalone import own_state, without_launcher
 
     surroundings = without_launcher(paths, settings, arguments.model, arguments.approve == "read-only")
-    return surroundings, own_state(paths, surroundings.project)
+    return surroundings, *own_state(paths, surroundings.project)
 
 
 def _converse(setup: Setup, approvals: Approvals, printer: Printer) -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from ofa.agent import journal
 from ofa.agent.conversation import Conversation, Kind
 from ofa.config.memory import LESSONS, PREFERENCES, Memory
 from ofa.config.models import describe_models
@@ -30,7 +29,9 @@ class Commands:
             Command("/clear", "forget the conversation, and start a new one", self._clear),
             Command("/compact", "make room in the context now", self._compact),
             Command("/history", "show what fills the context", self._history),
-            Command("/chats", "list this project's conversations, for --resume", self._chats),
+            Command(
+                "/chats", "list this project's conversations; `delete ID` or `delete all`", self._chats, "[delete ID]"
+            ),
             Command("/memory", "show your preferences and the lessons", self._memory),
             Command("/remember", "add a lesson", self._remember, "TEXT"),
             Command("/forget", "empty prefs, lessons or all", self._forget, "[WHICH]", lambda: [*_KINDS, "all"]),
@@ -85,8 +86,15 @@ class Commands:
         table = "\n".join(f"{kind:12}{tokens:8,}" for kind, tokens in used.items())
         return f"{table} {f'of {context.size:,} ' * bool(context.size)}tokens"
 
-    def _chats(self, _: str) -> str:
-        return journal.listing(self._setup.conversations) or "None is saved yet."
+    def _chats(self, words: str) -> str:
+        store = self._setup.conversations
+        match words.split():
+            case []:
+                return store.listing() or "None is saved yet."
+            case ["delete", wanted]:
+                deleted = store.delete(wanted, in_use=self._session.parts().journal.id)
+                return "\n".join(f"Deleted {chat.id}." for chat in deleted) or "No other conversation is saved."
+        raise ConfigError("Write it as: /chats, /chats delete ID or /chats delete all")
 
     def _memory(self, _: str) -> str:
         memories = [Memory(self._setup.paths, kind) for kind in _KINDS]

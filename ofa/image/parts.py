@@ -176,8 +176,8 @@ class Parts:
         return "\n\n".join(filter(None, [rules, notes, remembered(setup.paths)]))
 
     def _conversation(self, start: journal.Saved) -> Conversation:
-        folder, rescue = self._setup.conversations, self._setup.surroundings.create_in_state
-        self.journal = journal.Journal(folder, start, lambda text: self._emit(events.Notice(text)), rescue)
+        store, rescue = self._setup.conversations, self._setup.surroundings.create_in_state
+        self.journal = journal.Journal(store, start, lambda text: self._emit(events.Notice(text)), rescue)
         return Conversation(self.system(), self.journal, start.entries, start.plan)
 
     def _tools(self, approvals: Approvals) -> Toolbox:

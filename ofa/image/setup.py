@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from ofa.agent.journal import Saved
 from ofa.agent.skills import Skills
+from ofa.config.chats import ChatStore
 from ofa.config.modes import Mode
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.config.site import Settings
 from ofa.image.surroundings import Surroundings
-
-CONVERSATIONS = "conversations"
 
 
 class Setup(NamedTuple):
@@ -22,14 +21,11 @@ class Setup(NamedTuple):
     settings: Settings
     surroundings: Surroundings
     state: Path  # this project's
+    conversations: ChatStore
     start: Saved
     is_checked: bool = True
     is_fast: bool = False
     save_to: Path | None = None
-
-    @property
-    def conversations(self) -> Path:
-        return self.state / CONVERSATIONS
 
     @property
     def skills(self) -> Skills:

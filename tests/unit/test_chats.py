@@ -77,3 +77,24 @@ def test_a_file_that_a_crash_left_empty_hides_nothing(paths):
     store = project_store(paths, "one")
     (store.lasting / talk(store, "one").id / "9.jsonl").touch()
     assert journal.load(store, "").title == "one"
+
+
+def test_a_file_that_nfs_renamed_in_place_of_removing_it_is_written_again(paths):
+    store = project_store(paths, "one")
+    conversation = Conversation("", journal.Journal(store, journal.new_conversation("code"), pytest.fail))
+    conversation.ask("One.")
+    (file,) = store.find("").files
+    file.rename(file.with_name(".nfs0001"))
+    conversation.ask("Two.")
+    assert journal.load(store, "").entries == conversation.entries
+
+
+@pytest.mark.parametrize("damage", [b"\0" * 50 + b"\n", b"[]\n", b'{"entry": 1}\n', b"\xff\xfe\n", b"null\n"])
+def test_damage_costs_only_the_rest_of_its_own_file(paths, capsys, damage):
+    store = project_store(paths, "one")
+    talk(store, "one")
+    (file,) = store.find("").files
+    file.write_bytes(file.read_bytes() + damage)
+    file.with_name("9.jsonl").write_bytes(damage)
+    assert [entry.essence for entry in journal.load(store, "").entries] == ["one"]
+    assert "is damaged" in capsys.readouterr().err

@@ -17,7 +17,7 @@ _SUCCESS = re.compile(r"^Wrote|^Kept|\[exit status 0\]$")
 def journals(user):
     """Oldest first."""
     with contextlib.suppress(FileNotFoundError):  # a purge is under way
-        return sorted(user.state.glob("projects/*/agent/conversations/*/*.jsonl"), key=lambda path: path.name)
+        return sorted(user.conversation_files(), key=lambda path: path.name)
     return []
 
 
