@@ -36,6 +36,10 @@ class ModelError(OfaError):
     """The model cannot be had, or did not answer."""
 
 
+class ImagesRefusedError(ModelError):
+    """The model's server will not take the images of a request. It may take the rest."""
+
+
 class KnowledgeError(OfaError):
     """A document or an index cannot be read."""
 

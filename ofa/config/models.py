@@ -27,26 +27,27 @@ DEMO_WARNING = (
 )
 
 
-class Known(NamedTuple):
-    parameters: Mapping[str, float]
-    memory_gb: int = 0  # weights and context; 0 for a model that ofa never suggests
-
-
-# The publishers' own settings. None of them asks for a repeat_penalty, which would punish the copying that edits need.
-_GEMMA = {"temperature": 1.0, "top_p": 0.95, "top_k": 64, "num_predict": 32768}
-_GPT_OSS = {"temperature": 1.0, "top_p": 1.0, "top_k": 0}
-# Best first: with no default set, the first one installed is used.
+# Best first: with no default set, the first one installed is used. Each has the GB that its weights and context
+# need, or 0 if ofa never suggests it.
 REGISTRY = {
-    "gemma4:31b-it-q8_0": Known(_GEMMA, memory_gb=46),
-    "gemma4:31b": Known(_GEMMA, memory_gb=30),
-    "gemma4:26b": Known(_GEMMA, memory_gb=22),
-    "gpt-oss:120b": Known(_GPT_OSS),
-    "gpt-oss:20b": Known(_GPT_OSS),
-    "llama3.3:70b": Known({"temperature": 0.6, "top_p": 0.9}),
-    "phi4:14b": Known({}),
-    "gemma4:e4b": Known(_GEMMA, memory_gb=14),
-    "gemma4:e2b": Known(_GEMMA, memory_gb=9),
-    DEMO_MODEL: Known({"temperature": 0.2, "top_p": 0.9, "num_predict": 300}),
+    "gemma4:31b-it-q8_0": 46,
+    "gemma4:31b": 30,
+    "gemma4:26b": 22,
+    "gpt-oss:120b": 0,
+    "gpt-oss:20b": 0,
+    "llama3.3:70b": 0,
+    "phi4:14b": 0,
+    "gemma4:e4b": 14,
+    "gemma4:e2b": 9,
+}
+# The publishers' own settings, by how a model's name starts in Ollama's registry and on Hugging Face.
+_SAMPLING: dict[str, dict[str, float]] = {
+    r"gemma-?4": {"temperature": 1.0, "top_p": 0.95, "top_k": 64, "num_predict": 32768},
+    r"gpt-oss": {"temperature": 1.0, "top_p": 1.0, "top_k": 0},
+    r"llama-?3\.3": {"temperature": 0.6, "top_p": 0.9},
+    r"granite-?3\.3": {"temperature": 0},
+    r"smollm3": {"temperature": 0.6, "top_p": 0.95},
+    DEMO_MODEL: {"temperature": 0.2, "top_p": 0.9, "num_predict": 300},
 }
 THINKING_LEVELS = ("off", "low", "medium", "high")
 
@@ -159,8 +160,9 @@ def describe_models(names: Sequence[str], in_use: str, tested: Sequence[str]) ->
 
 
 def model_parameters(name: str, environ: Mapping[str, str]) -> dict[str, float]:
-    """The registry's values, under OFA_MODELS_JSON's, under OFA_TEMPERATURE and its like."""
-    parameters = dict(REGISTRY[name].parameters) if name in REGISTRY else {}
+    """The publisher's values, under OFA_MODELS_JSON's, under OFA_TEMPERATURE and its like."""
+    family = name.lower().rpartition("/")[2]
+    parameters = next((dict(given) for start, given in _SAMPLING.items() if re.match(rf"{start}\b", family)), {})
     if path := environ.get("OFA_MODELS_JSON"):
         parameters.update(_from_json(Path(path), name))
     for key, allowed in _PARAMETERS.items():

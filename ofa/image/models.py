@@ -56,7 +56,7 @@ def models(arguments: argparse.Namespace) -> int:
 def setup(client: httpx.Client, default: str, memory_gb: int, weights: Path) -> int:
     if default:
         return pull(client, default, weights, ask=True)
-    fitting = [name for name, known in REGISTRY.items() if 0 < known.memory_gb <= memory_gb]
+    fitting = [name for name, needed in REGISTRY.items() if 0 < needed <= memory_gb]
     try:
         if fitting:
             return pull(client, fitting[0], weights, ask=True)

@@ -60,6 +60,11 @@ class Abilities(NamedTuple):
     parameters: int = 0  # how many weights it has; 0 if the server does not say
     tool_choice: bool = False  # whether `sampling` may hold OpenAI's tool_choice
 
+    @property
+    def is_small(self) -> bool:
+        """The lower bound leaves out a server that does not say, and a stand-in that is no language model."""
+        return 10**7 <= self.parameters < 4 * 10**9
+
 
 class ContextFullError(ModelError):
     """The conversation no longer fits the model's window."""
@@ -70,7 +75,7 @@ class PassingModelError(ModelError):
 
 
 class BadRequestError(ModelError):
-    """The fault is in the request itself, such as its schema or an image."""
+    """The fault is in the request itself, such as its schema."""
 
 
 class NoToolSupportError(ModelError):
@@ -97,17 +102,3 @@ class Model(Protocol):
         """`sampling` has OpenAI's names, and lies over the model's parameters."""
 
     def abilities(self) -> Abilities: ...
-
-
-def server_error(status: int, message: str) -> ModelError:
-    text = message.lower()
-    if "does not support tools" in text or "enable-auto-tool-choice" in text:
-        return NoToolSupportError(message)
-    if "context" in text and any(word in text for word in ("exceeds", "maximum", "longer than")):
-        return ContextFullError(message)
-    if "memory" in text:
-        return ModelError(
-            f"The model does not fit: {message}. Lower OFA_NUM_CTX, or use a smaller model or more memory."
-        )
-    kind = BadRequestError if status in (400, 422) else ModelError if 400 <= status < 500 else PassingModelError
-    return kind(f"The model's server answered: {message}")

@@ -20,9 +20,11 @@ from ofa.model.backend import (
     ToolCall,
     ToolSpec,
     Usage,
-    server_error,
 )
 from ofa.model.hangup import Hangup
+from ofa.model.server_errors import server_error
+from ofa.model.service import Service, describe_service
+from ofa.model.thinking_level import thinking_level
 from ofa.tunnel import lines
 
 _STANDARD_PARAMETERS = {"temperature": "temperature", "top_p": "top_p", "num_predict": "max_tokens"}
@@ -45,29 +47,26 @@ class EndpointBackend:
         self._request = {"model": model, "stream": True, "stream_options": {"include_usage": True}, **options}
         self._model = model
         self._largest_window = int(parameters.get("num_ctx", 0))
-        self._window = 0
+        self._service: Service | None = None
 
     def window(self) -> int:
         """The context in tokens: what the service lists for the model, within OFA_NUM_CTX."""
-        if not self._window:
-            self._window = min(filter(None, [self._listed_window(), self._largest_window]), default=DEFAULT_CONTEXT)
-        return self._window
+        return min(filter(None, [self._described().window, self._largest_window]), default=DEFAULT_CONTEXT)
 
-    def _listed_window(self) -> int:
-        """OpenAI's list has no such field, so each server has its own: vLLM's, llama.cpp's, and gateways'."""
-        try:
-            (entry,) = [each for each in self._client.get("models").json()["data"] if each["id"] == self._model]
-            facts = {**entry, **(entry.get("meta") or {})}
-            return int(facts.get("max_model_len") or facts.get("n_ctx") or facts.get("context_length") or 0)
-        except (httpx.TransportError, ValueError, LookupError, TypeError):  # the first request says what is wrong
-            return 0
+    def _described(self) -> Service:
+        self._service = self._service or describe_service(self._client, self._model)
+        return self._service
+
+    def _thinking_fields(self, has_schema: bool) -> dict[str, Any]:
+        level = thinking_level("", has_schema, self.abilities())
+        return self._described().thinking_fields(level)
 
     def sees_images(self) -> bool:
         """As far as can be known. A service that does not will refuse the request."""
         return True
 
     def abilities(self) -> Abilities:
-        return Abilities(tool_choice=True)
+        return self._described().abilities
 
     def chat(
         self,
@@ -77,7 +76,7 @@ class EndpointBackend:
         sampling: Mapping[str, Any] = {},
         hangup: Hangup | None = None,
     ) -> Iterator[Delta]:
-        body: dict[str, Any] = {**self._request, **sampling, "messages": [_as_openai(each) for each in messages]}
+        body: dict[str, Any] = {**self._request, **self._thinking_fields(bool(schema)), **sampling, "messages": [_as_openai(each) for each in messages]}
         extensions = {"trace": hangup.trace} if hangup else {}
         if tools:
             body["tools"] = [tool.as_function() for tool in tools]
@@ -93,7 +92,7 @@ class EndpointBackend:
                         "Check the model's name, and that OFA_ENDPOINT ends in /v1."
                     )
                 if not response.is_success:
-                    raise server_error(response.status_code, _reason(response.read()))
+                    raise server_error(response.status_code, _reason(response.read()), any(each.images for each in messages))
                 yield from _deltas(response.iter_bytes())
         except httpx.TransportError as error:
             raise ModelError(f"Cannot reach {self._client.base_url}: {error}. Check OFA_ENDPOINT.") from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import json
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import httpx
 import ollama
 
+from ofa.errors import ImagesRefusedError
 from ofa.model.backend import (
     DEFAULT_CONTEXT,
     Abilities,
@@ -22,9 +24,10 @@ from ofa.model.backend import (
     ToolCall,
     ToolSpec,
     Usage,
-    server_error,
 )
 from ofa.model.hangup import Hangup
+from ofa.model.server_errors import server_error
+from ofa.model.thinking_level import thinking_level
 from ofa.tunnel import lines
 
 _LEAST_FITTED_CONTEXT = 8192
@@ -82,7 +85,7 @@ class OllamaBackend:
     def abilities(self) -> Abilities:
         self._acquire()
         with _translated():
-            return Abilities(parameters=(self._show().modelinfo or {}).get("general.parameter_count", 0))
+            return self._abilities()
 
     def chat(
         self,
@@ -94,7 +97,10 @@ class OllamaBackend:
     ) -> Iterator[Delta]:
         """`sampling` has OpenAI's names, and lies over the model's parameters."""
         worker = self._acquire()
-        with _translated():
+        has_images = any(message.images for message in messages)
+        with _translated(has_images):
+            if has_images and "vision" not in (self._show().capabilities or ()):  # Ollama would drop them silently
+                raise ImagesRefusedError(f"{self._model} does not see images.")
             if tools and "tools" not in (self._show().capabilities or ()):
                 raise NoToolSupportError(self._model)
             chosen = {"num_predict" if name == "max_tokens" else name: value for name, value in sampling.items()}
@@ -103,7 +109,7 @@ class OllamaBackend:
                 "messages": [_as_ollama(message) for message in messages],
                 "tools": [tool.as_function() for tool in tools],
                 **({"format": schema} if schema else {}),
-                **({"think": False} if chosen.pop("reasoning_effort", None) == "none" else {}),
+                **self._think(chosen.pop("reasoning_effort", ""), bool(schema)),
                 "options": {**self._options(worker, self._window(worker)), **chosen},
                 "stream": True,
                 # Or Ollama silently drops the front of a long prompt.
@@ -121,8 +127,31 @@ class OllamaBackend:
             self._shown = self._shown or self._client.show(self._model)
             return self._shown
 
+    def _abilities(self) -> Abilities:
+        """Ollama has no tool_choice."""
+        return Abilities(parameters=(self._show().modelinfo or {}).get("general.parameter_count", 0))
+
+    def _parser(self) -> str:
+        """The name of the model's parser, if it has one of those built into Ollama."""
+        shown = self._show()
+        if (shown.modelinfo or {}).get("general.architecture") in ("gptoss", "gpt-oss"):
+            return "harmony"
+        return match[1] if (match := re.search(r"^PARSER (\S+)$", shown.modelfile or "", re.MULTILINE)) else ""
+
+    def _think(self, wanted: str, has_schema: bool) -> dict[str, bool | str]:
+        level = thinking_level(wanted, has_schema, self._abilities())
+        if not level or "thinking" not in (self._show().capabilities or ()):
+            return {}
+        if self._parser() == "harmony":  # gpt-oss cannot stop thinking, and takes "off" for "medium"
+            return {"think": "low" if level == "off" else level}
+        # With its other built-in parsers, Ollama 0.24 applies a schema only after some thinking.
+        needs_thinking = has_schema and self._parser() not in ("", "gemma4")
+        return {"think": needs_thinking or (level != "off" and level)}
+
     def _options(self, worker: Mapping[str, Any], window: int) -> dict[str, float]:
-        return {**self._parameters, "num_ctx": window, "num_thread": worker["cores"]}
+        # Ollama's default of 1.1 punishes the exact copying that edits need. A publisher's own value stays.
+        penalty = {} if "repeat_penalty" in (self._show().parameters or "") else {"repeat_penalty": 1.0}
+        return {**penalty, **self._parameters, "num_ctx": window, "num_thread": worker["cores"]}
 
     def _window(self, worker: Mapping[str, Any]) -> int:
         place = (worker.get("node"), worker["gpus"])
@@ -163,11 +192,11 @@ def _context_sizes(largest: int) -> list[int]:
 
 
 @contextlib.contextmanager
-def _translated() -> Iterator[None]:
+def _translated(has_images: bool = False) -> Iterator[None]:
     try:
         yield
     except ollama.ResponseError as error:
-        raise server_error(error.status_code, error.error) from None
+        raise server_error(error.status_code, error.error, has_images) from None
     except (httpx.TransportError, ConnectionError):
         raise PassingModelError("The connection to the model was lost. `ofa status` shows its state.") from None
 
@@ -175,7 +204,7 @@ def _translated() -> Iterator[None]:
 def _deltas(stream: Iterable[bytes]) -> Iterator[Delta]:
     for part in map(json.loads, lines(stream)):
         if "error" in part:
-            raise server_error(500, part["error"])
+            raise ollama.ResponseError(json.dumps(part), 500)
         said = part["message"]
         yield Delta(said.get("content", ""), said.get("thinking", ""), cut_short=part.get("done_reason") == "length")
         for call in said.get("tool_calls", ()):

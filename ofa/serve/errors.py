@@ -8,7 +8,7 @@ from typing import Any
 import pydantic
 from starlette.responses import JSONResponse
 
-from ofa.errors import ModelError, OfaError
+from ofa.errors import ImagesRefusedError, ModelError, OfaError
 from ofa.model.backend import BadRequestError, ContextFullError
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -33,7 +33,7 @@ def as_api_error(error: Exception) -> ApiError:
             advice = "Shorten the messages, or start the server with a larger OFA_NUM_CTX."
             message = f"The request exceeds the context window of the model. {advice}"
             return ApiError(400, message, "context_length_exceeded", "messages")
-        case BadRequestError():
+        case BadRequestError() | ImagesRefusedError():
             return ApiError(400, str(error))
         case ModelError():
             return ApiError(503, str(error), "model_unavailable")
