@@ -16,8 +16,7 @@ from ofa.agent.evidence import Evidence
 from ofa.agent.text_calls import calls_in_text, looks_like_a_call
 from ofa.agent.toolbox import Toolbox
 from ofa.agent.tools.base import Outcome
-from ofa.errors import ModelError, OfaError
-from ofa.model.backend import BadRequestError as ImagesRefusedError
+from ofa.errors import ImagesRefusedError, ModelError, OfaError
 from ofa.model.backend import ContextFullError, Message, PassingModelError, ToolCall, Usage
 
 MAX_STEPS = 100

@@ -17,7 +17,6 @@ from ofa.agent.context import ContextWindow
 from ofa.agent.conversation import Conversation
 from ofa.agent.evidence import Evidence
 from ofa.agent.guided.guide import Guide
-from ofa.agent.guided.selection import needs_guiding
 from ofa.agent.intent import Goal, Intent
 from ofa.agent.loop import Agent
 from ofa.agent.memory import remembered
@@ -103,7 +102,7 @@ class Parts:
         self._toolbox = self._tools(approvals)
         self._model = WithFoldedThinking(source)
         self._guide = Guide(self._model, self.evidence, self.workspace, self.reader, self.cases.is_writing)
-        self._is_guided = once(lambda: needs_guiding(source.abilities()))
+        self._is_guided = once(lambda: source.abilities().is_small)
         free = FreeCaller(self._model)
         self.agent = Agent(
             lambda: self._guide if self._is_guided() else free,
