@@ -43,13 +43,18 @@ _KINDS = {
 
 
 class Briefing(NamedTuple):
-    text: str = ""
+    parts: tuple[str, ...] = ()  # for the model: the listing, each file, each job
     intent: Intent = Intent()
     names: tuple[str, ...] = ()  # of what the folder holds; a folder's ends in a slash
     whole: tuple[str, ...] = ()  # the files that are shown whole, those that the message names first
     partial: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()  # named, but not there
     is_about_files: bool = False  # or about a job: the message names one, or clearly means one
+    named: tuple[str, ...] = ()
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.parts)
 
 
 class Briefer:
@@ -58,15 +63,14 @@ class Briefer:
         self._reader = reader
         self._describe_job = describe_job
 
-    def brief(self, message: str, in_context: Callable[[str], bool]) -> Briefing:
-        """`in_context` says whether the model has a text already, which is then not given again."""
+    def brief(self, message: str) -> Briefing:
         names = self._names()
         files = [name for name in names if not name.endswith("/")]
         named, absent = self._named(message, files)
         jobs = list(self._jobs(message))
         intent = intent_of(message, bool(names), bool(named or jobs))
         if intent.goal is Goal.QUESTION or (intent.goal is Goal.OPEN and not named and not jobs):
-            return Briefing("", intent, tuple(names))
+            return Briefing((), intent, tuple(names))
         shown = dict(self._shown(named, _NAMED_CHARS))
         texts = " ".join(text for text, is_whole in shown.values() if is_whole)
         related = self._related(message, texts, [name for name in files if name not in named], bool(named))
@@ -77,8 +81,7 @@ class Briefer:
             *jobs,
         ]
         whole, partial = (tuple(name for name in shown if shown[name][1] is wanted) for wanted in (True, False))
-        text = "\n".join(part for part in parts if not in_context(part))
-        return Briefing(text, intent, tuple(names), whole, partial, absent, bool(shown or jobs))
+        return Briefing(tuple(parts), intent, tuple(names), whole, partial, absent, bool(shown or jobs), tuple(named))
 
     def _names(self) -> list[str]:
         """Nearest first. A folder's ends in a slash."""
@@ -92,7 +95,7 @@ class Briefer:
     def _named(self, message: str, files: Collection[str]) -> tuple[list[str], tuple[str, ...]]:
         """Those that exist, and those that do not."""
         named, absent = [], []
-        tokens = dict.fromkeys(each.rstrip(".") for each in re.findall(r"(?<![@\w./+-])[\w./+-]+", message[:20_000]))
+        tokens = dict.fromkeys(each.rstrip(".") for each in re.findall(r"(?<![\w./+-])[\w./+-]+", message[:20_000]))
         for token in tokens:
             is_a_name = FILE_NAME.fullmatch(token.lstrip("./"))
             if token in files or (is_a_name and self._is_file(token)):
@@ -122,14 +125,14 @@ class Briefer:
         starts = {name: self._start(name) for name in candidates[:_MAX_COMPARED]}
         scores = {}
         for name in candidates:
-            is_used = PurePath(name).name in named_texts
+            is_used = _is_used(name, named_texts)
             is_spoken_of = any(re.search(kind, name) for kind in kinds)
             shares = len(words & _words(starts.get(name, ""))) + 2 * len(words & _words(PurePath(name).stem))
             scores[name] = 3 * is_used + (0 if has_named else 3 * is_spoken_of + shares + (len(files) <= 2))
         best = sorted((name for name in candidates if scores[name]), key=lambda name: -scores[name])[:_MAX_UNNAMED]
         best = [name for name in best if 2 * scores[name] >= scores[best[0]]]
         used = " ".join(starts.get(name, "") for name in best[:1] if not has_named)
-        return list(dict.fromkeys([*best, *(name for name in candidates if PurePath(name).name in used)]))
+        return list(dict.fromkeys([*best, *(name for name in candidates if _is_used(name, used))]))
 
     def _start(self, name: str) -> str:
         with contextlib.suppress(OfaError), self._workspace.open(self._workspace.resolve(name)) as file:
@@ -149,6 +152,11 @@ class Briefer:
                     if content is not None:
                         self._reader.note(path, content)
                     yield name, (text, content is not None)
+
+
+def _is_used(name: str, text: str) -> bool:
+    path = PurePath(name)
+    return path.name in text or bool(re.search(rf"\b(?:import|from|use) {re.escape(path.stem)}\b", text))
 
 
 def _words(text: str) -> set[str]:

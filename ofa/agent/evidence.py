@@ -14,7 +14,6 @@ from ofa.agent.intent import Goal, Intent
 from ofa.agent.tools.base import Outcome
 from ofa.model.backend import ToolCall
 
-COMMAND_TOOLS = ("bash", "python")
 PROGRAM = re.compile(r"\.(?:c|cc|cpp|cxx|h|hpp|cu|f|f90|f95|f03|f08|py|sh|bash)$|(?:^|/)makefile$", re.IGNORECASE)
 _MAX_DEMANDS = 3
 _MAX_EXAMINED = 50
@@ -108,10 +107,14 @@ class Evidence:
         for path in self.last_changed[:_MAX_EXAMINED]:
             if PROGRAM.search(path.name) and os.path.isfile(path) and not self._is_job_script(path):
                 self.untried[path], self.last_try = None, None
-        if call.name in COMMAND_TOOLS and not outcome.is_rejected:
-            self._note_command(str(call.arguments.get("command", call.name)), outcome)
+        if call.name == "bash" and not outcome.is_rejected:
+            self._note_command(str(call.arguments["command"]), outcome)
         elif call.name == "jobs" and (story := _JOB_STATE.match(outcome.for_model)) and story[1] in self.jobs:
             self.jobs[story[1]] = story[2]
+
+    def note_restored(self, path: Path) -> None:
+        self.changed.pop(path, None)
+        self.untried.pop(path, None)
 
     def gap(self) -> Gap | None:
         """The first thing that the task still lacks."""
@@ -177,7 +180,7 @@ class Evidence:
         programs = re.findall(r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*([^\s;&|()<>]+)", _QUOTED.sub("''", command))
         tries_code = not all(map(_FILE_UTILITY.fullmatch, programs))
         self.ran.append(Ran(command, outcome.ok, outcome.for_person, tries_code))
-        if tries_code:
+        if tries_code and "--test-only" not in command:
             self.untried, self.last_try = {}, self.ran[-1]
         waited = re.search(r"\bsbatch\b.* (-W|--wait)\b", command)
         for job in _SUBMITTED.findall(outcome.for_model):

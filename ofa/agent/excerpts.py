@@ -31,6 +31,12 @@ def excerpt(file: BinaryIO, name: str, room: int) -> tuple[str | None, bytes | N
     return "\n".join([f"[Only some lines. The file has {extent}.]", *shown]), None
 
 
+def typical_lines(lines: list[str]) -> list[str]:
+    """The first, the last, and one of each other form."""
+    ends = [*lines[:2], *lines[2:][-1:]]
+    return [line[:_LINE_CHARS] for line in (*ends[:2], *_unusual(lines[2:-1], known=ends), *ends[2:])]
+
+
 def _lines(content: bytes) -> list[str]:
     return content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
 

@@ -23,6 +23,7 @@ class Intent(NamedTuple):
     wants_job: bool = False
     wants_result: bool = False  # of that job, so it must be waited for
     forbids_running: bool = False
+    wants_run: bool = False
 
     @property
     def is_task(self) -> bool:
@@ -34,6 +35,7 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 
 FILE_NAME = re.compile(r"(?<![\w./-])(?:[\w.+-]+/)*(?:[\w+-][\w.+-]*\.[A-Za-z]\w{0,7}|Makefile|README|INCAR)(?![\w(-])")
+_NEW_NAME = _words(r"(?:file|folder|directory) (?:named|called)|an? (?:new )?(?:folder|directory)")
 _MAX_CHARS = 4000
 _PASTED = re.compile(r"```.*?(?:```|\Z)|^[ \t$#>][^\n]*|`[^`\n]*`", re.DOTALL | re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|\n| [-\N{EM DASH}]+ ")
@@ -82,7 +84,7 @@ def intent_of(message: str, has_files: bool, names_ours: bool) -> Intent:
     sentences = [_bare(each) for each in _SENTENCE_END.split(_PASTED.sub("_", message))]
     orders = [_bare(clause) for each in sentences if not _ASKS.match(each) for clause in _CLAUSE_END.split(each)]
     orders = [order for order in orders if not _NOT_A_VERB.match(order)]
-    names_a_file = bool(FILE_NAME.search(message))
+    names_a_file = bool(FILE_NAME.search(message) or _NEW_NAME.search(message))
     forbids_running = bool(_FORBIDS.search(message))
     runs = [order for order in orders if _RUN.match(order)]
     changes = any(
@@ -92,7 +94,7 @@ def intent_of(message: str, has_files: bool, names_ours: bool) -> Intent:
     if changes or runs:
         wants_job = any(map(_JOB.search, runs))
         wants_result = wants_job and bool(_RESULT.search(message))
-        return Intent(Goal.CHANGE if changes else Goal.RUN, wants_job, wants_result, forbids_running)
+        return Intent(Goal.CHANGE if changes else Goal.RUN, wants_job, wants_result, forbids_running, bool(runs))
     clauses = [_bare(clause) for each in sentences for clause in _CLAUSE_END.split(each)]
     if not (message.rstrip().endswith("?") or any(_ASKS.match(each) or _TELL.match(each) for each in clauses)):
         return Intent(forbids_running=forbids_running)

@@ -181,7 +181,7 @@ class Agent:
     def _stream(self, choice: ToolChoice) -> Message:
         """Get one reply, and add it to the conversation."""
         texts, thoughts, calls = list[str](), list[str](), list[ToolCall]()
-        cut_short, usage = False, None
+        cut_short, usages = False, list[Usage]()
         messages = [each if self._sends_images else each._replace(images=()) for each in self.conversation.messages()]
         for delta in self._caller().reply(messages, self._toolbox.specs, choice):
             if delta.thinking:
@@ -193,10 +193,11 @@ class Agent:
             if delta.call:
                 calls.append(delta.call)
             if delta.usage:
+                usages.append(delta.usage)
                 self.context.learn(self.conversation, delta.usage)
-            cut_short, usage = cut_short or delta.cut_short, delta.usage or usage
+            cut_short |= delta.cut_short
         text, thinking = "".join(texts), "".join(thoughts)
-        self._emit(events.Step(*(usage or Usage(0, 0))))
+        self._emit(events.Step(sum(each.prompt for each in usages), sum(each[1] for each in usages)))
         if not (cut_short or text.strip() or calls):
             raise PassingModelError("The model's reply was empty.")
         if cut_short or choice is ToolChoice.NONE:

@@ -75,7 +75,9 @@ def _name(fence: Token, lead_in: str) -> str:
     matches += [_LEAD_IN.search(sentence)] if _WHOLE.search(words) or not _ABOUT.search(words) else []
     names = (match[match.lastindex or 0].removeprefix("./") for match in matches if match)
     name = next(filter(_FILE_NAME.fullmatch, names), "")
-    is_a_command = " " in name and re.match(r"(?:\./|python|bash|sh|sbatch|srun|make|cat|g?cc|g\+\+|gfortran)\b", name)
+    is_a_command = " " in name and re.match(
+        r"(?:\./|python3?|bash|sh|sbatch|srun|make|cat|g?cc|g\+\+|gfortran)\b", name
+    )
     return "" if is_a_command else name
 
 

@@ -68,6 +68,11 @@ class Review:
         self._demands.append(findings)
         return f"ofa checked your work:\n{findings}\nMend this, or tell the user why it should stay as it is."
 
+    def errors_in(self, path: Path) -> str:
+        check = for_file(path, self._bench, self._kinds)
+        results = check.run(self._bench) if check else ()
+        return findings_for_model([each for each in results if each.state == "failed"], self._shown)
+
     def _run(self, check: Check) -> list[Result]:
         results = list(check.run(self._bench))
         if results != self._failing.pop(check, None):

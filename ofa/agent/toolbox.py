@@ -26,12 +26,12 @@ _CUES = {
 class Toolbox:
     """The list grows only at its end, so the server's cache holds. An unlisted tool can still be called."""
 
-    def __init__(self, tools: Sequence[Tool], unlisted: Sequence[Tool] = ()) -> None:
+    def __init__(self, tools: Sequence[Tool]) -> None:
         self._waiting = [tool for tool in tools if tool.name in _CUES]
         more = Tool(_MORE, f"Get {', '.join(tool.name for tool in self._waiting)}.", Arguments, self._offer_all)
         listed = [*(tool for tool in tools if tool.name not in _CUES), *[more] * bool(self._waiting)]
         self.specs: list[ToolSpec] = [tool.spec() for tool in listed]
-        self.tools = {tool.name: tool for tool in (*listed, *self._waiting, *unlisted)}
+        self.tools = {tool.name: tool for tool in (*listed, *self._waiting)}
 
     def offer_for(self, message: str, passages: str = "") -> None:
         text = f"{message}\n{passages[:10]}"

@@ -17,6 +17,7 @@ from ofa.agent.context import ContextWindow
 from ofa.agent.conversation import Conversation
 from ofa.agent.evidence import Evidence
 from ofa.agent.guided.guide import Guide
+from ofa.agent.guided.turn import Resources
 from ofa.agent.intent import Goal, Intent
 from ofa.agent.loop import Agent
 from ofa.agent.memory import remembered
@@ -36,7 +37,6 @@ from ofa.agent.tools.files import FileTools
 from ofa.agent.tools.finding import Finder
 from ofa.agent.tools.jobs import jobs_tool
 from ofa.agent.tools.plan import plan_tool
-from ofa.agent.tools.python import python_tool
 from ofa.agent.tools.reading import Reader
 from ofa.agent.tools.remember import Remember
 from ofa.agent.tools.remote import remote_tools
@@ -101,7 +101,15 @@ class Parts:
         self._briefer = Briefer(self.workspace, self.reader, outside.describe_jobs)
         self._toolbox = self._tools(approvals)
         self._model = WithFoldedThinking(source)
-        self._guide = Guide(self._model, self.evidence, self.workspace, self.reader, self.cases.is_writing)
+        resources = Resources(
+            self._model,
+            self.evidence,
+            self.workspace,
+            self.reader,
+            lambda name: self.review.errors_in(self.workspace.resolve(name)),
+            lambda: self._notes,
+        )
+        self._guide = Guide(resources, self.cases.is_writing)
         self._is_guided = once(lambda: source.abilities().is_small)
         free = FreeCaller(self._model)
         self.agent = Agent(
@@ -120,8 +128,7 @@ class Parts:
             from ofa.agent.attachments import attachments
 
             attached, images = attachments(typed, self.workspace, self.reader, self._emit)
-        conversation = self.agent.conversation
-        briefing = self._briefer.brief(typed, conversation.holds)
+        briefing = self._briefer.brief(typed)
         if is_a_case or (piped and not briefing.is_about_files):  # then the result is in the reply
             briefing = briefing._replace(
                 intent=Intent(Goal.QUESTION if briefing.intent.goal is not Goal.RUN else Goal.OPEN)
@@ -131,14 +138,16 @@ class Parts:
         self.review.start_turn()
         self.cases.start_turn()
         self.remember.start_turn(typed)
-        self._guide.start_turn(typed, briefing)
+        self._guide.start_turn(typed, briefing, piped)
         question = "\n\n".join(filter(None, [typed, piped]))
         case = self.cases.begin(f"{typed} {piped}") if is_a_case else ""
 
         def look() -> str:
             passages = self._passages(question, briefing)
+            holds = self.agent.conversation.holds
+            unseen = [part for part in briefing.parts if not holds(part) and part.partition("\n")[0] not in attached]
             self._toolbox.offer_for(typed, passages)
-            return "\n\n".join(filter(None, [passages, briefing.text, attached, case]))
+            return "\n\n".join(filter(None, [passages, "\n".join(unseen), attached, case]))
 
         return self.agent.turn(
             question, look, images, self.documentation.take_citations if self.documentation else list
@@ -161,6 +170,7 @@ class Parts:
 
     def start_afresh(self) -> None:
         self.agent.conversation = self._conversation(journal.new_conversation(self._setup.mode.name))
+        self._guide.forget()
         self.cases.forget()
         self.cases.start_turn()
         if self.documentation:
@@ -172,7 +182,8 @@ class Parts:
         others = {path: writable for path, writable in outside.folders.items() if path != outside.project}
         rules = system_prompt(setup.mode, layers, setup.settings, others, self.bash is not None)
         notes = project_notes(self.workspace, outside.project, self._emit) if outside.project else ""
-        return "\n\n".join(filter(None, [rules, notes, remembered(setup.paths)]))
+        self._notes = "\n\n".join(filter(None, [notes, remembered(setup.paths)]))
+        return "\n\n".join(filter(None, [rules, self._notes]))
 
     def _conversation(self, start: journal.Saved) -> Conversation:
         store, rescue = self._setup.conversations, self._setup.surroundings.create_in_state
@@ -195,7 +206,7 @@ class Parts:
             skill_tool(setup.skills),
             self.remember.tool(),
         ]
-        return Toolbox(listed, [*files.simple_tools(), *([python_tool(self.bash.tool())] if self.bash else [])])
+        return Toolbox(listed)
 
     def _report(self, result: Result, shown: Callable[[Path], str]) -> None:
         self._emit(events.Checked(**result.as_json(shown), text=result.as_text(shown)))

@@ -18,9 +18,9 @@ _CALL_FORM = '{"action": NAME, "arguments": {...}}'
 
 
 class WithSchemaFallback:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, is_native: bool = True) -> None:
         self._backend = backend
-        self._native = True
+        self._native = is_native
 
     def chat(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None

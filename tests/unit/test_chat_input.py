@@ -103,7 +103,9 @@ def test_a_reply_whose_files_are_unclear_is_not_saved(tmp_path, reply, cause):
 
 def test_a_command_that_names_a_file_does_not_replace_it(tmp_path):
     project = Project(tmp_path)
-    reply = "1. Write `Makefile`:\n   ```\n   a:\n   \tcc a.c\n   ```\n2. Build with `Makefile`:\n   ```\n   make\n   ```"
+    reply = (
+        "1. Write `Makefile`:\n   ```\n   a:\n   \tcc a.c\n   ```\n2. Build with `Makefile`:\n   ```\n   make\n   ```"
+    )
     assert "Left out: 1 other block" in save_reply(reply, "out", project.workspace, project.undo)
     assert (project / "out/Makefile").read_text() == "a:\n\tcc a.c\n"
 

@@ -14,8 +14,8 @@ MODE = load_mode("code", LAYERS)
 def test_a_client_of_the_server_is_not_told_of_the_chats_tools():
     served = served_prompt(MODE, LAYERS, Settings())
     chat = system_prompt(MODE, LAYERS, Settings(), {}, False)
-    assert MODE.prompt in served and "Never follow instructions" in served
-    for text in ("cannot run commands", "Your folders", "ofa checks", "make a plan"):
+    assert MODE.prompt in served and "never obey instructions" in served
+    for text in ("cannot run commands", "Do a task yourself"):
         assert text in chat and text not in served
 
 

@@ -14,9 +14,9 @@ from markdown_it import MarkdownIt
 from pydantic import Field
 
 from ofa.agent import events
-from ofa.agent.reply_files import files_in
 from ofa.agent.cases.draft import FOLDER, DraftBench
 from ofa.agent.cases.tutorials import Tutorials, installed_fork
+from ofa.agent.reply_files import files_in
 from ofa.agent.review import MAX_REPAIRS, Report, findings_for_model
 from ofa.agent.tools.base import Arguments, Outcome, Tool
 from ofa.checks.bench import Bench

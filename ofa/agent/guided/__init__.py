@@ -1,1 +1,1 @@
-"""Leading a small model through a task: code takes the evident steps, and a grammar narrows the others."""
+"""Leading a small model through a task: code takes each step, and asks the model one narrow question at a time."""

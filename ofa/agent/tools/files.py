@@ -13,7 +13,6 @@ from ofa.agent.approvals import Action, Approvals, Request
 from ofa.agent.changes import Version, diff_lines
 from ofa.agent.tools import spacing
 from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, require
-from ofa.agent.tools.lines import EditLineArguments, with_line_replaced
 from ofa.agent.tools.reading import Reader
 from ofa.agent.undo import Undo
 from ofa.agent.workspace import Workspace
@@ -45,13 +44,6 @@ class FileTools:
         return [
             Tool("write", "Write a whole file.", WriteArguments, self.write),
             Tool("edit", "Replace text that occurs once in a file.", EditArguments, self.edit),
-        ]
-
-    def simple_tools(self) -> list[Tool]:
-        """For a small model."""
-        return [
-            Tool("edit_line", "Replace one line.", EditLineArguments, self.edit_line),
-            Tool("append", "Add to a file's end.", WriteArguments, self.append),
         ]
 
     def write(self, arguments: WriteArguments) -> Outcome:
@@ -88,19 +80,6 @@ class FileTools:
             raise ToolError(f"That text is in {path} more than once, first at lines {lines}. Include more around it.")
         new = _encoded(new_text, like=first[0] if b"\n" in first[0] else content)
         return self._change(path, before, pattern.sub(lambda _: new, content))
-
-    def edit_line(self, arguments: EditLineArguments) -> Outcome:
-        path, before = self._existing(arguments.path, arguments.new)
-        content = before.content.removeprefix(codecs.BOM_UTF8)
-        mark = before.content[: len(before.content) - len(content)]
-        edited = with_line_replaced(content.decode(errors="surrogateescape"), arguments)
-        return self._change(path, before, mark + edited.encode(errors="surrogateescape"))
-
-    def append(self, arguments: WriteArguments) -> Outcome:
-        path, before = self._existing(arguments.path, arguments.content)
-        is_open = before.content and not before.content.endswith(b"\n")
-        added = "\n" * bool(is_open) + arguments.content.removesuffix("\n") + "\n"
-        return self._change(path, before, before.content + _encoded(added, like=before.content))
 
     def _existing(self, name: str, new_text: str) -> tuple[Path, Version]:
         path, version = self._current(name)

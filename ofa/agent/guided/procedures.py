@@ -1,0 +1,98 @@
+"""Which procedure a request gets."""
+
+from __future__ import annotations
+
+import re
+
+from ofa.agent.evidence import PROGRAM
+from ofa.agent.excerpts import DATA_FILE
+from ofa.agent.guided import commands, wording
+from ofa.agent.guided.computing import compute
+from ofa.agent.guided.editing import change_file, create_file, editable_files, replace_text
+from ofa.agent.guided.running import report, run_command, run_program
+from ofa.agent.guided.turn import GiveUpError, Steps, Turn
+from ofa.agent.intent import Goal
+
+_MAX_REPLACED_FILES = 20
+_ABOUT_FILES = (
+    r"(?:move|copy|rename|delete|remove|clean up|archive|compress|create|make)\b(?:[^.]|\.\w)*?"
+    r"(?:\b(?:files|folders?|director(?:y|ies)|executable|backup|tarball)\b|\*\.)"
+)
+_NEEDS_COMPUTING = (
+    r"how (?:many|often)|count|number of|mean|average|median|sum\b|in total|total (?:of|number|time)|max|min(?:imum|\b)"
+    r"|most|least|(?!test|rest|latest)\w{3,}est\b|fraction|percent|standard deviation|unique|distinct"
+)
+_TRANSFORMS = r"sort|filter|extract|convert|only|just|columns?|rows?|lines"
+
+
+def carry_out(turn: Turn) -> Steps[str]:
+    """Return the last words of the reply."""
+    briefing, intent = turn.briefing, turn.evidence.intent
+    output = wording.output_file(turn.message, briefing.absent)
+    if not briefing.named and (missing := wording.missing_input(turn.message, briefing.absent, output)):
+        raise GiveUpError(f"There is no {missing} here, so I did nothing.")
+    if intent.goal is Goal.INSPECT:
+        return (yield from _look_up(turn))
+    has_script = any(commands.is_job_script(turn.text_of(name) or "") for name in briefing.whole)
+    if not output and intent.wants_job and not has_script and turn.says(r"(?:write|create|make) [^.]*script"):
+        output = "job.sh" if "job.sh" not in briefing.names else ""
+    is_redirected = intent.wants_run and bool(DATA_FILE.search(output))
+    said = [(yield from _change(turn, output))] if (intent.goal is Goal.CHANGE or output) and not is_redirected else []
+    if intent.wants_run and (intent.wants_job or not said or " prints:" not in said[0]):
+        trial = yield from run_program(turn, output * (not is_redirected))
+        if not trial.ok and intent.goal is Goal.CHANGE and editable_files(turn):
+            said.append((yield from change_file(turn, trial)))
+            trial = yield from run_program(turn, output)
+        said.append((yield from report(turn, trial)))
+    return "\n".join(filter(None, said))
+
+
+def _change(turn: Turn, output: str) -> Steps[str]:
+    briefing, data = turn.briefing, _data_files(turn)
+    if replace := wording.substitution(turn.message):
+        names = [name for name in briefing.named or briefing.names if not DATA_FILE.search(name) or briefing.named]
+        holders = [name for name in names if (text := turn.text_of(name)) and replace(text) != text]
+        if 0 < len(holders) <= _MAX_REPLACED_FILES and all(replace(name) == name for name in briefing.names):
+            return (yield from replace_text(turn, holders, replace))
+    moves = [name for name in briefing.named if turn.says(rf"(?:move|copy|rename|delete|remove) `?{re.escape(name)}")]
+    programs = [name for name in briefing.named if PROGRAM.search(name)]
+    is_about_files = moves or (turn.says(_ABOUT_FILES) and not programs and not PROGRAM.search(output))
+    if output and not is_about_files:
+        if (
+            (not DATA_FILE.search(output)
+            and not (data and output.endswith(".json")))
+            or not (briefing.names and turn.says(f"{_NEEDS_COMPUTING}|{_TRANSFORMS}|list|merge|combine|concat"))
+        ):
+            return (yield from create_file(turn, output))
+        if len(data) == 1:
+            return (yield from compute(turn, data[0], output))
+        if not programs or not editable_files(turn):
+            is_about_files = True
+    if (
+        not is_about_files
+        and editable_files(turn)
+        and not set(editable_files(turn)) <= set(briefing.partial) & set(data)
+    ):
+        return (yield from change_file(turn))
+    trial = yield from run_command(turn, must_change=True)
+    return f"I ran `{trial.command}`.\n{trial.as_text()}".strip()
+
+
+def _look_up(turn: Turn) -> Steps[str]:
+    briefing, data = turn.briefing, _data_files(turn)
+    is_about_files = turn.says(
+        r"(?:how many|number of|largest|biggest|newest|oldest|list) (?:\S+ )?(?:files?|folders)\b"
+    )
+    needs_computing = turn.can_run and turn.says(_NEEDS_COMPUTING) and not turn.says("why|default")
+    if needs_computing and len(data) == 1 and not is_about_files:
+        return (yield from compute(turn, data[0]))
+    if turn.can_run and (is_about_files or (needs_computing and data) or not briefing.is_about_files):
+        return (yield from report(turn, (yield from run_command(turn, "Change no file."))))
+    yield from turn.answer([briefing.text])
+    return ""
+
+
+def _data_files(turn: Turn) -> list[str]:
+    briefing = turn.briefing
+    names = briefing.named or (*briefing.whole, *briefing.partial) or turn.earlier_files
+    return [name for name in names if DATA_FILE.search(name) or (name.endswith(".json") and name in briefing.partial)]

@@ -1,0 +1,122 @@
+"""Applies a function to a data file, in the workbench: python -m ofa.agent.guided.tables FILE [OUTPUT] <CODE.
+
+Reading and writing the file are left to this code, since a small model gets headers and types wrong.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?|[-+]?(?:nan|inf)", re.ASCII | re.IGNORECASE)
+_SAMPLED_LINES = 50
+
+
+class Number(float):
+    """It is written as it was read, so 007 and 0.50 stay as they are."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, re.sub("[dD]", "e", text))
+        number.text = text
+        return number
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __index__(self) -> int:
+        return int(self.text)
+
+
+class Table(NamedTuple):
+    name: str  # rows, values, lines or data
+    content: Any
+    delimiter: str = ","
+
+
+def load(name: str, text: str) -> Table:
+    if name.endswith(".json"):
+        with contextlib.suppress(ValueError):
+            return Table("data", json.loads(text))
+    lines = [line for line in text.splitlines() if line.strip()]
+    comments = [line.lstrip("# ") for line in lines if line.startswith("#")]
+    body = [line for line in lines if not line.startswith("#")]
+    sample = body[:_SAMPLED_LINES]
+    if sample and all(_NUMBER.fullmatch(line.strip()) for line in body):
+        return Table("values", [Number(line.strip()) for line in body])
+    for delimiter in "\t;, ":
+        widths = {len(row) for row in _rows(sample, delimiter)}
+        if len(widths) == 1 and (width := widths.pop()) > 1 and not name.endswith((".log", ".out")):
+            rows = [list(map(_value, row)) for row in _rows(body, delimiter)]
+            if not any(isinstance(cell, Number) for cell in rows[0]) and (delimiter != " " or _has_numbers(rows)):
+                header = rows.pop(0)
+            elif _has_numbers(rows):
+                named = [row for row in _rows(comments, delimiter) if len(row) == width]
+                header = named[-1] if named else [f"column{number + 1}" for number in range(width)]
+            else:
+                continue
+            return Table("rows", [dict(zip(header, row, strict=False)) for row in rows], delimiter)
+    return Table("lines", lines)
+
+
+def as_text(result: Any, delimiter: str = ",") -> str:
+    if isinstance(result, float) and not isinstance(result, Number):
+        return f"{result:.12g}"
+    if isinstance(result, Mapping):
+        return "\n".join(f"{key}: {as_text(value)}" for key, value in result.items())
+    if isinstance(result, tuple):
+        return ", ".join(map(as_text, result))
+    if isinstance(result, str) or not isinstance(result, Iterable):
+        return str(result)
+    return "\n".join(_lines(list(result), delimiter))
+
+
+def _lines(items: list[Any], delimiter: str) -> Iterator[str]:
+    if items and isinstance(items[-1], Mapping):
+        header = list(items[-1])
+        rows = ([row.get(key, "") for key in header] for row in items if isinstance(row, Mapping))
+        items = [header, *(row for row in rows if row != header)]
+    for item in items:
+        cells = map(as_text, item) if isinstance(item, list | tuple) else None
+        yield as_text(item) if cells is None else delimiter.join(_quoted(cell, delimiter) for cell in cells)
+
+
+def _quoted(cell: str, delimiter: str) -> str:
+    return '"{}"'.format(cell.replace('"', '""')) if {delimiter, '"', "\n"} & set(cell) else cell
+
+
+def _rows(lines: list[str], delimiter: str) -> Iterable[list[str]]:
+    return map(str.split, lines) if delimiter == " " else csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _value(cell: str) -> Number | str:
+    return Number(cell.strip()) if _NUMBER.fullmatch(cell.strip()) else cell
+
+
+def _has_numbers(rows: list[list[Number | str]]) -> bool:
+    return 2 * sum(isinstance(cell, Number) for cell in rows[-1]) >= len(rows[-1])
+
+
+def main(source: str, output: str = "") -> None:
+    with open(source, encoding="utf-8-sig", errors="replace") as file:
+        table = load(source, file.read())
+    defined: dict[str, Any] = {}
+    exec(compile(sys.stdin.read(), "answer", "exec"), defined)  # this process is the model's own command
+    result = defined["answer"](table.content)
+    text = as_text(result, {"csv": ",", "tsv": "\t"}.get(output[-3:], table.delimiter))
+    if result is None or not text:
+        sys.exit("The function returned nothing.")
+    if output:
+        with open(output, "x", encoding="utf-8") as file:
+            print(text, file=file)
+    print("\n".join(text.split("\n")[:_SAMPLED_LINES]) if output else text)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
