@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from ofa.config.cores import polite_cores
-from ofa.errors import ModelError
 
 ARCHITECTURES = {"GraniteForCausalLM": gguf.MODEL_ARCH.GRANITE, "SmolLM3ForCausalLM": gguf.MODEL_ARCH.SMOLLM3}
 QUANTISATIONS = ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "F16", "BF16")

@@ -76,7 +76,12 @@ class EndpointBackend:
         sampling: Mapping[str, Any] = {},
         hangup: Hangup | None = None,
     ) -> Iterator[Delta]:
-        body: dict[str, Any] = {**self._request, **self._thinking_fields(bool(schema)), **sampling, "messages": [_as_openai(each) for each in messages]}
+        body: dict[str, Any] = {
+            **self._request,
+            **self._thinking_fields(bool(schema)),
+            **sampling,
+            "messages": [_as_openai(each) for each in messages],
+        }
         extensions = {"trace": hangup.trace} if hangup else {}
         if tools:
             body["tools"] = [tool.as_function() for tool in tools]
@@ -92,7 +97,9 @@ class EndpointBackend:
                         "Check the model's name, and that OFA_ENDPOINT ends in /v1."
                     )
                 if not response.is_success:
-                    raise server_error(response.status_code, _reason(response.read()), any(each.images for each in messages))
+                    raise server_error(
+                        response.status_code, _reason(response.read()), any(each.images for each in messages)
+                    )
                 yield from _deltas(response.iter_bytes())
         except httpx.TransportError as error:
             raise ModelError(f"Cannot reach {self._client.base_url}: {error}. Check OFA_ENDPOINT.") from None
