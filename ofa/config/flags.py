@@ -12,6 +12,7 @@ _NAMED_AS_THEIR_FLAGS = ("code", "hpc", "openfoam", "amrex", "marbles", "quantum
 MODES = {**{name: name for name in _NAMED_AS_THEIR_FLAGS}, "rhel9_reframe": "reframe"}  # by flag
 APPROVAL_MODES = ("read-only", "ask", "auto", "all")
 LEVELS = ("easy", "medium", "hard")  # of eval's tasks
+THINKING_LEVELS = ("off", "low", "medium", "high")
 DEFAULT_BUDGET = 6000
 SUMMARIES = {
     "exec": "run one command in the workbench",
@@ -72,6 +73,7 @@ def chat_parser() -> _Parser:
     add("--list-modes", action="store_true", help="list the modes, the site's own included")
     add("--resume", nargs="?", const="", metavar="ID", help="go on with the project's latest chat, or with that one")
     add("--model", metavar="ID", help="the model to use")
+    add("--think", choices=THINKING_LEVELS, default="", help="how much the model thinks (default: its own way)")
     add("--list-models", action="store_true", help="list the installed models")
     add("--approve", choices=APPROVAL_MODES, default="ask", help="what needs no asking (default: ask)")
     add("--no-rag", action="store_true", help="do not add documentation to questions")
@@ -79,6 +81,7 @@ def chat_parser() -> _Parser:
     add("--local", action="store_true", help="run the model here, without an allocation")
     add("--json", action="store_true", help="print a task's events as JSON Lines")
     add("--trial", action="store_true", help=argparse.SUPPRESS)  # for eval: no memory, and jobs need no asking
+    add("--tool-trial", action="store_true", help=argparse.SUPPRESS)  # for doctor
     case = parser.add_argument_group("OpenFOAM cases").add_argument
     case("--save", type=_path, metavar="DIR", help="write the case into this new or empty folder")
     case("--fast", action="store_true", help="write it in one pass, without a plan")

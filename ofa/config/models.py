@@ -49,7 +49,6 @@ _SAMPLING: dict[str, dict[str, float]] = {
     r"smollm3": {"temperature": 0.6, "top_p": 0.95},
     DEMO_MODEL: {"temperature": 0.2, "top_p": 0.9, "num_predict": 300},
 }
-THINKING_LEVELS = ("off", "low", "medium", "high")
 
 
 class _Range(NamedTuple):
@@ -108,14 +107,9 @@ def split_quantisation(source: str) -> tuple[str, str]:
     return (head, tail.upper()) if is_split and not os.path.exists(source) else (source, "")
 
 
-def weights_bytes(name: str, weights: Path) -> int:
-    """0 if its manifest does not say."""
-    try:
-        return sum(
-            layer["size"] for layer in json.loads(ModelName.parse(name).manifest(weights).read_bytes())["layers"]
-        )
-    except (OSError, ValueError, LookupError, TypeError, ModelError):
-        return 0
+def version_numbers(version: str) -> list[int]:
+    """Of an Ollama release, for comparing."""
+    return [int(part) for part in re.findall(r"\d+", version)[:3]]
 
 
 def installed_models(weights: Path) -> list[str]:

@@ -71,6 +71,7 @@ class Limits(NamedTuple):
 class Model(NamedTuple):
     default: str = ""
     endpoint: str = ""
+    endpoint_timeout: int = 120  # in seconds
     allow_shared_port: bool = False
     tested: tuple[str, ...] = ()
 

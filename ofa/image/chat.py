@@ -21,6 +21,7 @@ from ofa.image.documents import unfilled
 from ofa.image.session import Session
 from ofa.image.setup import CONVERSATIONS, Setup
 from ofa.image.surroundings import Surroundings, from_launcher
+from ofa.model.thinking_level import ThinkingChoice
 from ofa.ui.approval import ask_person, has_terminal
 from ofa.ui.render import DIM, Printer, can_redraw, print_as_json
 from ofa.ui.screen import Screen
@@ -46,7 +47,12 @@ def chat(arguments: argparse.Namespace) -> int:
         start = journal.load(state / CONVERSATIONS, arguments.resume)
         mode = load_mode(start.mode, layers)
         tell(f"Resuming {start.id}, in {start.mode} mode: {start.title}")
-    setup = Setup(mode, not arguments.no_rag and bool(mode.collections), paths, settings, surroundings, state, start)
+    retrieves = not arguments.no_rag and bool(mode.collections)
+    setup = Setup(mode, retrieves, paths, settings, surroundings, state, start, ThinkingChoice(arguments.think))
+    if arguments.tool_trial:
+        from ofa.image.tool_trial import tool_trial
+
+        return tool_trial(setup)
     setup = setup._replace(is_checked=not arguments.no_checks, is_fast=arguments.fast, save_to=arguments.save)
     if (arguments.save or arguments.fast) and "new_case" not in mode.tools:
         raise ConfigError("--save and --fast are for OpenFOAM cases. Add --openfoam, or type `save DIR` in a chat.")

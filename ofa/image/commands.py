@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ofa.agent import journal
 from ofa.agent.conversation import Conversation, Kind
+from ofa.config.flags import THINKING_LEVELS
 from ofa.config.memory import LESSONS, PREFERENCES, Memory
 from ofa.config.models import describe_models
 from ofa.errors import ConfigError, SlurmError
@@ -39,6 +40,7 @@ class Commands:
                 "/skill", "turn one on; `off NAME` or `off all` ends it", self._skill, "NAME", self._setup.skills.names
             ),
             Command("/models", "list the models", self._models),
+            Command("/think", "show or set how much the model thinks", self._think, "[LEVEL]", lambda: THINKING_LEVELS),
             Command("/cwd", "show the shell's folder", lambda _: str(self._session.parts().workspace.folder)),
             Command("/sandbox", "show what the assistant sees and may do", self._sandbox),
             Command("save", "write the last reply's files, or else its text", self._save, "DIR"),
@@ -131,6 +133,13 @@ class Commands:
         outside, settings = self._setup.surroundings, self._setup.settings.model
         names = [outside.model] if settings.endpoint else outside.installed
         return f"{describe_models(names, outside.model, settings.tested)}\nFor another: ofa --resume --model ID"
+
+    def _think(self, level: str) -> str:
+        if level and level not in THINKING_LEVELS:
+            raise ConfigError(f"{level} is not a level. Choose from: {', '.join(THINKING_LEVELS)}.")
+        thinking = self._setup.thinking
+        thinking.level = level or thinking.level
+        return f"Thinking is {thinking.level or 'left to the model, and off for a small one'}."
 
     def _sandbox(self, _: str) -> str:
         settings, outside = self._setup.settings, self._setup.surroundings

@@ -12,6 +12,7 @@ from ofa.errors import ModelError
 from ofa.image.once import once
 from ofa.image.surroundings import Surroundings
 from ofa.model.backend import Abilities, Delta, Message, ToolSpec
+from ofa.model.thinking_level import ThinkingChoice
 from ofa.wire import in_background
 
 if TYPE_CHECKING:
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
 
 class KeptModel:
-    def __init__(self, surroundings: Surroundings, emit: events.Emit) -> None:
+    def __init__(self, surroundings: Surroundings, thinking: ThinkingChoice, emit: events.Emit) -> None:
+        self._thinking = thinking
         self._surroundings = surroundings
         self._emit = emit
         self._ollama = once(self._connect)
@@ -66,8 +68,7 @@ class KeptModel:
         try:
             worker = self._acquire()  # before the slow imports, so that the job queues meanwhile
             self._emit(events.Status(f"Loading {self._surroundings.model} on {worker['node']}"))
-            if warning := self._ollama().load():
-                self._emit(events.Notice(warning))
+            self._ollama().load(lambda warning: self._emit(events.Notice(warning)))
             self._loaded = True
         except ModelError as error:
             if report_failure:
@@ -93,4 +94,4 @@ class KeptModel:
         from ofa.model.ollama_backend import OllamaBackend
 
         outside = self._surroundings
-        return OllamaBackend(outside.model_socket, self._acquire, outside.model, outside.parameters)
+        return OllamaBackend(outside.model_socket, self._acquire, outside.model, outside.parameters, self._thinking)

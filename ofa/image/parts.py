@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -54,7 +53,7 @@ from ofa.image.documents import open_library
 from ofa.image.kept_model import KeptModel
 from ofa.image.once import once
 from ofa.image.setup import Setup
-from ofa.model.endpoint_backend import EndpointBackend
+from ofa.model.endpoint_backend import open_endpoint
 
 if TYPE_CHECKING:
     from ofa.knowledge.search import Library
@@ -74,8 +73,13 @@ class Parts:
         outside = setup.surroundings
         self._setup = setup
         self._emit = emit
-        key = os.environ.get("OFA_ENDPOINT_KEY", "")
-        source = model or EndpointBackend(setup.settings.model.endpoint, key, outside.model, outside.parameters)
+        source = model or open_endpoint(
+            setup.settings.model,
+            outside.model,
+            outside.parameters,
+            setup.thinking,
+            lambda text: emit(events.Notice(text)),
+        )
         self.workspace = Workspace(outside.folders, outside.project or Path("/"))
         self._outputs = Outputs(setup.state)
         self.reader = Reader(self.workspace, self._outputs, source.sees_images)

@@ -23,8 +23,9 @@ from ofa.errors import ConfigError, ModelError, OfaError, tell
 from ofa.image.documents import open_library
 from ofa.image.once import once
 from ofa.image.surroundings import Surroundings, from_launcher
-from ofa.model.endpoint_backend import EndpointBackend
+from ofa.model.endpoint_backend import EndpointBackend, open_endpoint
 from ofa.model.ollama_backend import OllamaBackend
+from ofa.model.thinking_level import ThinkingChoice
 from ofa.wire import in_background
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def serve(arguments: argparse.Namespace) -> int:
 
         _require_visible_scratch(paths)
         outside = without_launcher(paths, settings, arguments.model, read_only=True)
-    model = _Model(outside, settings)
+    model = _Model(outside, settings, ThinkingChoice(arguments.think))
     is_lent = bool(session and "handover" in session)
     if is_lent:
         _hide_private_index()
@@ -100,16 +101,16 @@ def mcp(arguments: argparse.Namespace) -> int:
 class _Model:
     """The back end, and the lines that tell where the model is."""
 
-    def __init__(self, outside: Surroundings, settings: Settings) -> None:
+    def __init__(self, outside: Surroundings, settings: Settings, thinking: ThinkingChoice) -> None:
         self.say: Callable[[str], None] = tell
         self._outside = outside
         self._endpoint = settings.model.endpoint
         self._last_state = ""
         self.facts: dict[str, object] = {}  # for the model list, which must never wait for an allocation
         self.backend = (
-            EndpointBackend(self._endpoint, os.environ.get("OFA_ENDPOINT_KEY", ""), outside.model, outside.parameters)
+            open_endpoint(settings.model, outside.model, outside.parameters, thinking, self._notify)
             if self._endpoint
-            else OllamaBackend(outside.model_socket, self._acquire, outside.model, outside.parameters)
+            else OllamaBackend(outside.model_socket, self._acquire, outside.model, outside.parameters, thinking)
         )
 
     def load(self) -> None:
@@ -130,7 +131,11 @@ class _Model:
         if isinstance(self.backend, EndpointBackend):
             self.say(f"Requests go to {name} at {self._endpoint}.")
         else:
-            self.say(f"{name} is loaded. {self.backend.load() or ''}".strip())
+            self.backend.load(self._notify)
+            self.say(f"{name} is loaded.")
+
+    def _notify(self, text: str) -> None:
+        self.say(text)
 
     def _acquire(self) -> Mapping[str, Any]:
         for status in self._outside.model_states():

@@ -30,7 +30,7 @@ class Session:
         self.approvals = approvals
         self.emit = emit
         self._library = once(self._open_library) if setup.retrieves else None
-        self._model = None if setup.settings.model.endpoint else KeptModel(setup.surroundings, emit)
+        self._model = None if setup.settings.model.endpoint else KeptModel(setup.surroundings, setup.thinking, emit)
         self.parts = once(self._assemble)
         self._assembled: Parts | None = None
         self._warm = self._asked = False

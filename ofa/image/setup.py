@@ -11,6 +11,7 @@ from ofa.config.modes import Mode
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.config.site import Settings
 from ofa.image.surroundings import Surroundings
+from ofa.model.thinking_level import ThinkingChoice
 
 CONVERSATIONS = "conversations"
 
@@ -23,6 +24,7 @@ class Setup(NamedTuple):
     surroundings: Surroundings
     state: Path  # this project's
     start: Saved
+    thinking: ThinkingChoice
     is_checked: bool = True
     is_fast: bool = False
     save_to: Path | None = None

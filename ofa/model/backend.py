@@ -70,6 +70,10 @@ class ContextFullError(ModelError):
     """The conversation no longer fits the model's window."""
 
 
+class OutOfMemoryError(ModelError):
+    """The server cannot hold the model with this context."""
+
+
 class PassingModelError(ModelError):
     """Asking again may well work: a call did not parse, or the server went away."""
 

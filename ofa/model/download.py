@@ -57,7 +57,8 @@ def registry_files(client: httpx.Client, name: ModelName, weights: Path) -> tupl
         response = client.get(f"{base}/manifests/{name.tag}", headers={"Accept": MANIFEST_TYPE})
         if response.status_code == 412:
             raise ModelError(
-                f"{name.host} says that {name} needs a newer Ollama than this image's, {ollama_version()} (412). {_NEWER}"
+                f"{name.host} says that {name} needs a newer Ollama than this image's, {ollama_version()} (412). "
+                + _NEWER
             )
         manifest = response.raise_for_status().json()
         files = [

@@ -3,39 +3,56 @@
 from __future__ import annotations
 
 import base64
-import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import email.utils
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import httpx
 
-from ofa.errors import ModelError
-from ofa.model.backend import (
-    DEFAULT_CONTEXT,
-    Abilities,
-    Delta,
-    Message,
-    PassingModelError,
-    ToolCall,
-    ToolSpec,
-    Usage,
-)
+from ofa.config.site import Model
+from ofa.errors import ModelError, tell
+from ofa.model import history, tool_schemas
+from ofa.model.backend import DEFAULT_CONTEXT, Abilities, BadRequestError, Delta, Message, PassingModelError, ToolSpec
+from ofa.model.endpoint_stream import THINKING_FIELDS, read_reply, reason_in
 from ofa.model.hangup import Hangup
 from ofa.model.server_errors import server_error
 from ofa.model.service import Service, describe_service
-from ofa.model.thinking_level import thinking_level
-from ofa.tunnel import lines
+from ofa.model.thinking_level import ThinkingChoice
 
 _STANDARD_PARAMETERS = {"temperature": "temperature", "top_p": "top_p", "num_predict": "max_tokens"}
+_BUSY_PAUSES = (1, 2, 4, 8, 16, 30)  # in seconds, where Retry-After does not say
+_LONGEST_WAIT = 300
+
+
+def open_endpoint(
+    settings: Model,
+    model: str,
+    parameters: Mapping[str, float],
+    thinking: ThinkingChoice,
+    notify: Callable[[str], None],
+) -> EndpointBackend:
+    key = os.environ.get("OFA_ENDPOINT_KEY", "")
+    return EndpointBackend(settings.endpoint, key, model, parameters, thinking, notify, settings.endpoint_timeout)
 
 
 class EndpointBackend:
-    def __init__(self, url: str, key: str, model: str, parameters: Mapping[str, float]) -> None:
+    def __init__(
+        self,
+        url: str,
+        key: str,
+        model: str,
+        parameters: Mapping[str, float],
+        thinking: ThinkingChoice | None = None,
+        notify: Callable[[str], None] = tell,
+        timeout: float = Model().endpoint_timeout,
+    ) -> None:
+        """`timeout` is how many seconds the service may stay silent."""
         self._client = httpx.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=httpx.Timeout(600, connect=10),
+            timeout=httpx.Timeout(timeout, connect=10),
             # Direct: a web proxy must not see the prompts.
             transport=httpx.HTTPTransport(limits=httpx.Limits(max_keepalive_connections=0)),
         )
@@ -47,19 +64,15 @@ class EndpointBackend:
         self._request = {"model": model, "stream": True, "stream_options": {"include_usage": True}, **options}
         self._model = model
         self._largest_window = int(parameters.get("num_ctx", 0))
+        self._thinking = thinking or ThinkingChoice()
+        self._notify = notify
+        self._timeout = timeout
         self._service: Service | None = None
+        self._refused: set[str] = set()  # the optional parts of a request that the service does not take
 
     def window(self) -> int:
         """The context in tokens: what the service lists for the model, within OFA_NUM_CTX."""
         return min(filter(None, [self._described().window, self._largest_window]), default=DEFAULT_CONTEXT)
-
-    def _described(self) -> Service:
-        self._service = self._service or describe_service(self._client, self._model)
-        return self._service
-
-    def _thinking_fields(self, has_schema: bool) -> dict[str, Any]:
-        level = thinking_level("", has_schema, self.abilities())
-        return self._described().thinking_fields(level)
 
     def sees_images(self) -> bool:
         """As far as can be known. A service that does not will refuse the request."""
@@ -76,73 +89,108 @@ class EndpointBackend:
         sampling: Mapping[str, Any] = {},
         hangup: Hangup | None = None,
     ) -> Iterator[Delta]:
-        body: dict[str, Any] = {
-            **self._request,
-            **self._thinking_fields(bool(schema)),
-            **sampling,
-            "messages": [_as_openai(each) for each in messages],
-        }
-        extensions = {"trace": hangup.trace} if hangup else {}
+        """No field for thinking is in every API. Those that a service refuses are left out from then on."""
+        has_images = any(message.images for message in messages)
+        refusal: BadRequestError | None = None
+        tried = []
+        for left_out in ((), ("thoughts",), ("level",), ("thoughts", "level")):
+            body = self._body(messages, tools, schema, sampling, self._refused.union(left_out))
+            if body in tried:
+                continue
+            tried.append(body)
+            try:
+                for delta in self._replies(body, has_images, hangup or Hangup()):
+                    if "level" in set(left_out) - self._refused and self._thinking.level:
+                        self._notify(f"{self._client.base_url} takes no level of thinking for {self._model}.")
+                    self._refused.update(left_out)
+                    yield delta
+                return
+            except BadRequestError as error:
+                refusal = error
+        assert refusal
+        raise refusal
+
+    def _described(self) -> Service:
+        self._service = self._service or describe_service(self._client, self._model)
+        return self._service
+
+    def _body(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec],
+        schema: dict[str, Any] | None,
+        sampling: Mapping[str, Any],
+        left_out: set[str],
+    ) -> dict[str, Any]:
+        service = self._described()
+        body = {**self._request, **sampling}
+        level = self._thinking.for_request(body.pop("reasoning_effort", ""), bool(schema), service.abilities)
+        if "level" not in left_out:
+            body.update(service.thinking_fields(level))
+        messages = history.alternating(messages)
+        if service.is_gemma4 or service.is_mistral:
+            messages = list(history.calls_without_text(messages))
+        identified = history.with_call_ids(messages, history.MISTRAL_ID if service.is_mistral else ".+")
+        with_thoughts = "thoughts" not in left_out and not service.is_mistral
+        body["messages"] = [_as_openai(message, with_thoughts) for message in identified]
         if tools:
-            body["tools"] = [tool.as_function() for tool in tools]
+            body["tools"] = [
+                (tool_schemas.for_gemma(each) if service.is_gemma4 else each).as_function() for each in tools
+            ]
         if schema:
             body["response_format"] = {"type": "json_schema", "json_schema": {"name": "step", "schema": schema}}
+        return body
+
+    def _replies(self, body: Mapping[str, Any], has_images: bool, hangup: Hangup) -> Iterator[Delta]:
+        url, extensions = self._client.base_url, {"trace": hangup.trace}
+        has_answered = False
         try:
-            with self._client.stream("POST", "chat/completions", json=body, extensions=extensions) as response:
-                if response.status_code in (401, 403):
-                    raise ModelError(f"{self._client.base_url} refused the key. Check OFA_ENDPOINT_KEY.")
-                if response.status_code == 404:
-                    raise ModelError(
-                        f"{response.url} answered 404: {_reason(response.read())}. "
-                        "Check the model's name, and that OFA_ENDPOINT ends in /v1."
-                    )
-                if not response.is_success:
-                    raise server_error(
-                        response.status_code, _reason(response.read()), any(each.images for each in messages)
-                    )
-                yield from _deltas(response.iter_bytes())
+            for usual_pause in (*_BUSY_PAUSES, None):
+                with self._client.stream("POST", "chat/completions", json=body, extensions=extensions) as response:
+                    if has_answered := response.is_success:
+                        yield from read_reply(response.iter_bytes(), self._timeout, has_images)
+                        return
+                    status, reason = response.status_code, reason_in(response.read())
+                if status not in (429, 503):
+                    raise _refusal(response, reason, has_images)
+                pause = _retry_after(response.headers.get("Retry-After", ""), usual_pause or 0)
+                if usual_pause is None or pause > _LONGEST_WAIT:
+                    when = f"in {pause / 60:.0f} minutes" if pause > _LONGEST_WAIT else "later"
+                    raise ModelError(f"{url} is busy ({status}): {reason.rstrip('.')}. Try again {when}.")
+                self._notify(f"{url} is busy ({status}). Asking again in {pause:.0f} s.")
+                if hangup.wait(pause):
+                    raise ModelError("The request was withdrawn.")
+        except httpx.ReadTimeout:
+            raise PassingModelError(
+                f"{url} has sent nothing for {self._timeout:g} s. If it is only slow, raise model.endpoint_timeout."
+            ) from None
         except httpx.TransportError as error:
-            raise ModelError(f"Cannot reach {self._client.base_url}: {error}. Check OFA_ENDPOINT.") from None
-        except (ValueError, LookupError, TypeError) as error:
-            raise PassingModelError(f"{self._client.base_url} sent a reply that does not parse: {error}") from None
+            if has_answered:
+                raise PassingModelError(f"The reply of {url} broke off: {error}") from None
+            raise ModelError(f"Cannot reach {url}: {error}. Check OFA_ENDPOINT.") from None
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise PassingModelError(f"{url} sent a reply that does not parse: {error}") from None
 
 
-def _reason(body: bytes) -> str:
-    """The message of an error in OpenAI's form. A gateway in front may answer in any other."""
-    try:
-        return str(json.loads(body)["error"]["message"])
-    except (ValueError, LookupError, TypeError):
-        return " ".join(body.decode(errors="replace").split())[:500] or "no reason given"
+def _refusal(response: httpx.Response, reason: str, has_images: bool) -> ModelError:
+    if response.status_code in (401, 403):
+        return ModelError(f"{response.url} refused the key. Check OFA_ENDPOINT_KEY.")
+    if response.status_code == 404:
+        return ModelError(
+            f"{response.url} answered 404: {reason}. Check the model's name, and that OFA_ENDPOINT ends in /v1."
+        )
+    return server_error(response.status_code, reason, has_images)
 
 
-def _deltas(stream: Iterable[bytes]) -> Iterator[Delta]:
-    pieces: dict[int, dict[str, str]] = defaultdict(lambda: defaultdict(str))
-    finished, usage = False, None
-    for line in lines(stream):
-        if not line.startswith(b"data:") or line[5:].strip() == b"[DONE]":
-            continue
-        event = json.loads(line[5:])
-        if "error" in event:
-            raise server_error(500, _reason(line[5:]))
-        if counts := event.get("usage"):
-            usage = Usage(counts["prompt_tokens"], counts["completion_tokens"])
-        for choice in event["choices"]:
-            delta, reason = choice["delta"], choice.get("finish_reason")
-            thinking = delta.get("reasoning") or delta.get("reasoning_content") or ""
-            yield Delta(delta.get("content") or "", thinking, cut_short=reason == "length")
-            finished = finished or bool(reason)
-            for call in delta.get("tool_calls") or ():
-                for field, text in {"id": call.get("id"), **call.get("function", {})}.items():
-                    pieces[call["index"]][field] += text or ""
-    if not finished:
-        raise PassingModelError("The model's reply broke off.")
-    for call in pieces.values():
-        yield Delta(call=ToolCall(call["name"], dict(json.loads(call["arguments"] or "{}")), call["id"]))
-    if usage:
-        yield Delta(usage=usage)
+def _retry_after(header: str, otherwise: float) -> float:
+    """Return the seconds to wait. The header has a number of them, or a date."""
+    if header.replace(".", "", 1).isdecimal():
+        return float(header)
+    date = email.utils.parsedate_tz(header)
+    return max(email.utils.mktime_tz(date) - time.time(), 0) if date else otherwise
 
 
-def _as_openai(message: Message) -> dict[str, Any]:
+def _as_openai(message: Message, with_thoughts: bool) -> dict[str, Any]:
     entry: dict[str, Any] = {"role": message.role, "content": message.content}
     if message.images:
         entry["content"] = [{"type": "text", "text": message.content}, *map(_as_image_part, message.images)]
@@ -150,9 +198,11 @@ def _as_openai(message: Message) -> dict[str, Any]:
         entry["tool_call_id"] = message.answers.id
     if message.calls:
         entry["tool_calls"] = [call.as_openai() for call in message.calls]
+        if message.thinking and with_thoughts:  # gpt-oss, Gemma 4, Qwen3 and DeepSeek carry on from it
+            entry.update(dict.fromkeys(THINKING_FIELDS, message.thinking))
     return entry
 
 
 def _as_image_part(image: bytes) -> dict[str, Any]:
-    kind = "png" if image.startswith(b"\x89PNG") else "jpeg"
+    kind = "png" if image.startswith(b"\x89PNG") else "webp" if image.startswith(b"RIFF") else "jpeg"
     return {"type": "image_url", "image_url": {"url": f"data:image/{kind};base64,{base64.b64encode(image).decode()}"}}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import socket
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,11 +16,19 @@ class Hangup:
     """Closing a reply is not enough: there is none while the prompt waits its turn or is being read."""
 
     def __init__(self) -> None:
-        self.happened = False
+        self._event = threading.Event()
         self._connection: socket.socket | None = None
 
+    @property
+    def happened(self) -> bool:
+        return self._event.is_set()
+
+    def wait(self, seconds: float) -> bool:
+        """Pause for that long, or until it happens. Return whether it did."""
+        return self._event.wait(seconds)
+
     def now(self) -> None:
-        self.happened = True
+        self._event.set()
         if self._connection:
             hang_up(self._connection)
 

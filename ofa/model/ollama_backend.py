@@ -2,51 +2,48 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import json
-import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import httpx
 import ollama
 
-from ofa.errors import ImagesRefusedError
-from ofa.model.backend import (
-    DEFAULT_CONTEXT,
-    Abilities,
-    Delta,
-    Message,
-    NoToolSupportError,
-    PassingModelError,
-    ToolCall,
-    ToolSpec,
-    Usage,
-)
+from ofa.config.models import version_numbers
+from ofa.model import placement
+from ofa.model.backend import DEFAULT_CONTEXT, Abilities, Delta, Message, OutOfMemoryError, PassingModelError, ToolSpec
 from ofa.model.hangup import Hangup
+from ofa.model.ollama_model import OllamaModel
+from ofa.model.ollama_stream import read_reply
 from ofa.model.server_errors import server_error
-from ofa.model.thinking_level import thinking_level
-from ofa.tunnel import lines
+from ofa.model.thinking_level import ThinkingChoice
 
-_LEAST_FITTED_CONTEXT = 8192
 _ON_THE_GPU = 0.99
 # Waits until Ollama is up, and returns what its worker reported.
 Acquire = Callable[[], Mapping[str, Any]]
 
 
 class OllamaBackend:
-    def __init__(self, socket_path: str, acquire: Acquire, model: str, parameters: Mapping[str, float]) -> None:
+    def __init__(
+        self,
+        socket_path: str,
+        acquire: Acquire,
+        model: str,
+        parameters: Mapping[str, float],
+        thinking: ThinkingChoice | None = None,
+    ) -> None:
         # An open connection tells the keeper that the model is in use, so none is kept for later.
         transport = httpx.HTTPTransport(uds=socket_path, verify=False, limits=httpx.Limits(max_keepalive_connections=0))
         self._client = ollama.Client("http://localhost", transport=transport, trust_env=False)
         # Ollama's client drops the nested parts of a tool's schema, and cannot forbid truncation.
         self._http = httpx.Client(base_url="http://localhost", transport=transport, trust_env=False, timeout=None)
         self._acquire = acquire
-        self._model = model
+        self._name = model
         self._parameters = parameters
-        self._shown: ollama.ShowResponse | None = None
+        self._thinking = thinking or ThinkingChoice()
+        self._shown: OllamaModel | None = None
         self._showing = threading.Lock()
         self._windows: dict[tuple[object, ...], int] = {}  # by the GPUs that each was fitted to
         self._last_window = 0
@@ -60,32 +57,32 @@ class OllamaBackend:
                 self._window(worker)
         return self._last_window
 
-    def load(self) -> str | None:
-        """Load the weights ahead of the first question. Returns a warning if they missed the GPU."""
+    def load(self, warn: Callable[[str], None]) -> None:
+        """Load the weights ahead of the first question. Warns if they miss the GPU: first, if the sizes show it."""
         worker = self._acquire()
         with _translated():
-            share = self._load(worker, self._window(worker))
-        if share == 0:
-            hint = (
-                " Check the node's driver, and that the image was built with GPU=cuda or rocm."
-                if worker["gpus"]
-                else ""
-            )
-            return f"The model is running on the CPU.{hint}"
-        if share < _ON_THE_GPU:
-            return f"Only {share:.0%} of the model fits the GPU; the rest runs on the CPU."
-        return None
+            installed, gpu_bytes = self._installed(), worker.get("gpu_bytes", 0)
+            if self._thinking.level not in ("", "off") and "thinking" not in self._model().capabilities:
+                warn(f"{self._name} has no thinking to turn on, so --think changes nothing.")
+            if not gpu_bytes:
+                warning = placement.cpu_warning(self._name, installed, bool(worker["gpus"]))
+            else:
+                warning = placement.overflow_warning(self._name, installed, gpu_bytes)
+            is_foreseen = not placement.fits(installed.get(self._name, 0), gpu_bytes) and "gpu_bytes" in worker
+            if is_foreseen:
+                warn(warning)
+            if _share(self._load(worker, self._window(worker))) < _ON_THE_GPU and not is_foreseen:
+                warn(warning)
 
     def sees_images(self) -> bool:
-        """Ollama would drop them silently otherwise."""
         self._acquire()
         with _translated():
-            return "vision" in (self._show().capabilities or ())
+            return "vision" in self._model().capabilities
 
     def abilities(self) -> Abilities:
         self._acquire()
         with _translated():
-            return self._abilities()
+            return self._model().abilities
 
     def chat(
         self,
@@ -97,19 +94,15 @@ class OllamaBackend:
     ) -> Iterator[Delta]:
         """`sampling` has OpenAI's names, and lies over the model's parameters."""
         worker = self._acquire()
-        has_images = any(message.images for message in messages)
-        with _translated(has_images):
-            if has_images and "vision" not in (self._show().capabilities or ()):  # Ollama would drop them silently
-                raise ImagesRefusedError(f"{self._model} does not see images.")
-            if tools and "tools" not in (self._show().capabilities or ()):
-                raise NoToolSupportError(self._model)
+        with _translated(any(message.images for message in messages)):
+            model = self._model()
             chosen = {"num_predict" if name == "max_tokens" else name: value for name, value in sampling.items()}
+            level = self._thinking.for_request(chosen.pop("reasoning_effort", ""), bool(schema), model.abilities)
             body = {
-                "model": self._model,
-                "messages": [_as_ollama(message) for message in messages],
-                "tools": [tool.as_function() for tool in tools],
+                "model": self._name,
+                **model.prompt_fields(messages, tools),
+                **model.thinking_fields(level, bool(schema), self._is_at_least),
                 **({"format": schema} if schema else {}),
-                **self._think(chosen.pop("reasoning_effort", ""), bool(schema)),
                 "options": {**self._options(worker, self._window(worker)), **chosen},
                 "stream": True,
                 # Or Ollama silently drops the front of a long prompt.
@@ -120,38 +113,26 @@ class OllamaBackend:
             with self._http.stream("POST", "/api/chat", content=json.dumps(body), extensions=extensions) as response:
                 if not response.is_success:
                     raise ollama.ResponseError(response.read().decode(errors="replace"), response.status_code)
-                yield from _deltas(response.iter_bytes())
+                yield from read_reply(response.iter_bytes())
 
-    def _show(self) -> ollama.ShowResponse:
+    def _model(self) -> OllamaModel:
         with self._showing:
-            self._shown = self._shown or self._client.show(self._model)
+            self._shown = self._shown or OllamaModel(self._name, self._client.show(self._name))
             return self._shown
 
-    def _abilities(self) -> Abilities:
-        """Ollama has no tool_choice."""
-        return Abilities(parameters=(self._show().modelinfo or {}).get("general.parameter_count", 0))
+    def _is_at_least(self, version: str) -> bool:
+        return version_numbers(self._http.get("/api/version").json()["version"]) >= version_numbers(version)
 
-    def _parser(self) -> str:
-        """The name of the model's parser, if it has one of those built into Ollama."""
-        shown = self._show()
-        if (shown.modelinfo or {}).get("general.architecture") in ("gptoss", "gpt-oss"):
-            return "harmony"
-        return match[1] if (match := re.search(r"^PARSER (\S+)$", shown.modelfile or "", re.MULTILINE)) else ""
-
-    def _think(self, wanted: str, has_schema: bool) -> dict[str, bool | str]:
-        level = thinking_level(wanted, has_schema, self._abilities())
-        if not level or "thinking" not in (self._show().capabilities or ()):
-            return {}
-        if self._parser() == "harmony":  # gpt-oss cannot stop thinking, and takes "off" for "medium"
-            return {"think": "low" if level == "off" else level}
-        # With its other built-in parsers, Ollama 0.24 applies a schema only after some thinking.
-        needs_thinking = has_schema and self._parser() not in ("", "gemma4")
-        return {"think": needs_thinking or (level != "off" and level)}
+    def _installed(self) -> dict[str, int]:
+        """The bytes of each chat model's weights."""
+        return {
+            each.model.removesuffix(":latest"): int(each.size or 0)
+            for each in self._client.list().models
+            if each.model and "embed" not in each.model and "bert" not in str(each.details and each.details.family)
+        }
 
     def _options(self, worker: Mapping[str, Any], window: int) -> dict[str, float]:
-        # Ollama's default of 1.1 punishes the exact copying that edits need. A publisher's own value stays.
-        penalty = {} if "repeat_penalty" in (self._show().parameters or "") else {"repeat_penalty": 1.0}
-        return {**penalty, **self._parameters, "num_ctx": window, "num_thread": worker["cores"]}
+        return {**self._model().default_options, **self._parameters, "num_ctx": window, "num_thread": worker["cores"]}
 
     def _window(self, worker: Mapping[str, Any]) -> int:
         place = (worker.get("node"), worker["gpus"])
@@ -163,32 +144,41 @@ class OllamaBackend:
 
     def _fit(self, worker: Mapping[str, Any]) -> int:
         """Ollama makes room for a context that is too large by moving layers to the CPU, so try smaller ones."""
-        facts = self._show().modelinfo or {}
-        trained = facts.get(f"{facts.get('general.architecture')}.context_length", DEFAULT_CONTEXT)
-        sizes = _context_sizes(int(min(self._parameters.get("num_ctx", DEFAULT_CONTEXT), trained)))
-        if "num_gpu" in self._parameters:  # the user has divided the layers
-            return sizes[0]
+        trained, gpu_bytes = self._model().trained_context, worker.get("gpu_bytes", 0)
+        weights = self._installed().get(self._name, 0) if gpu_bytes else 0
+        # A CPU would take hours to read more than the default, and a user who divides the layers has done the sums.
+        is_fitted = placement.fits(weights, gpu_bytes) and "num_gpu" not in self._parameters
+        largest = int(min(self._parameters.get("num_ctx", trained if is_fitted else DEFAULT_CONTEXT), trained))
+        if not is_fitted:
+            return largest
+        sizes = placement.context_sizes(largest)
         if (loaded := self._loaded()) and loaded.context_length in sizes:  # another chat has done this
             sizes = sizes[sizes.index(loaded.context_length) :]
-        return next((size for size in sizes[:-1] if not 0 < self._load(worker, size) < _ON_THE_GPU), sizes[-1])
+        while len(sizes) > 1:
+            try:
+                loaded = self._load(worker, sizes[0])
+                if not loaded or _share(loaded) >= _ON_THE_GPU:
+                    break
+                # Each try takes as long as a load. What is not weights grows in step with the context.
+                likely = sizes[0] * (gpu_bytes - weights) / max((loaded.size or 0) - weights, 1)
+            except OutOfMemoryError:
+                likely = sizes[0] / 2
+            sizes = [size for size in sizes[1:] if size <= likely] or sizes[-1:]
+        return sizes[0]
 
-    def _load(self, worker: Mapping[str, Any], window: int) -> float:
-        """The share of the model that is then on the GPU."""
-        self._client.chat(self._model, [], options=self._options(worker, window))
-        loaded = self._loaded()
-        return (loaded.size_vram or 0) / (loaded.size or 1) if loaded else 1
+    def _load(self, worker: Mapping[str, Any], window: int) -> ollama.ProcessResponse.Model | None:
+        with _translated():
+            self._client.chat(self._name, [], options=self._options(worker, window))
+        return self._loaded()
 
     def _loaded(self) -> ollama.ProcessResponse.Model | None:
-        names = (self._model, f"{self._model}:latest")
+        names = (self._name, f"{self._name}:latest")
         return next((model for model in self._client.ps().models if model.model in names), None)
 
 
-def _context_sizes(largest: int) -> list[int]:
-    """No smaller one is a round number, so a fitted size is never mistaken for one that somebody asked for."""
-    sizes = [largest]
-    while (smaller := sizes[-1] * 5 // 8 // 512 * 512 + 256) >= _LEAST_FITTED_CONTEXT:
-        sizes.append(smaller)
-    return sizes
+def _share(loaded: ollama.ProcessResponse.Model | None) -> float:
+    """How much of the model is on the GPU."""
+    return (loaded.size_vram or 0) / (loaded.size or 1) if loaded else 1
 
 
 @contextlib.contextmanager
@@ -199,29 +189,3 @@ def _translated(has_images: bool = False) -> Iterator[None]:
         raise server_error(error.status_code, error.error, has_images) from None
     except (httpx.TransportError, ConnectionError):
         raise PassingModelError("The connection to the model was lost. `ofa status` shows its state.") from None
-
-
-def _deltas(stream: Iterable[bytes]) -> Iterator[Delta]:
-    for part in map(json.loads, lines(stream)):
-        if "error" in part:
-            raise ollama.ResponseError(json.dumps(part), 500)
-        said = part["message"]
-        yield Delta(said.get("content", ""), said.get("thinking", ""), cut_short=part.get("done_reason") == "length")
-        for call in said.get("tool_calls", ()):
-            yield Delta(call=ToolCall(call["function"]["name"], call["function"]["arguments"] or {}))
-        if part["done"]:
-            yield Delta(usage=Usage(part.get("prompt_eval_count", 0), part.get("eval_count", 0)))
-            return
-    raise PassingModelError("The model's reply broke off.")
-
-
-def _as_ollama(message: Message) -> dict[str, Any]:
-    fields = {
-        "role": message.role,
-        "content": message.content,
-        "thinking": message.thinking,
-        "images": [base64.b64encode(image).decode() for image in message.images],
-        "tool_calls": [{"function": {"name": call.name, "arguments": call.arguments}} for call in message.calls],
-        "tool_name": message.answers and message.answers.name,
-    }
-    return {name: value for name, value in fields.items() if value}

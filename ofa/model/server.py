@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Mapping
 
+from ofa.config.models import version_numbers
 from ofa.config.paths import IMAGE_ROOT
 from ofa.errors import ConfigError, ModelError, SandboxError
 from ofa.wire import in_background
@@ -31,8 +32,13 @@ def ollama_version() -> str:
 
 def has_ollama(least: str) -> bool:
     """Whether this image's Ollama is that version or a later one."""
-    have, need = ([int(part) for part in re.findall(r"\d+", text)[:3]] for text in (ollama_version(), least))
-    return have >= need
+    return version_numbers(ollama_version()) >= version_numbers(least)
+
+
+def free_gpu_bytes(log: str) -> int:
+    """Return the free memory of the GPUs that Ollama found. It tells only its log."""
+    found = re.findall(r'msg="inference compute" (?!id=cpu ).* available="([\d.]+) ([MG])iB"', log)
+    return int(sum(float(number) * {"M": 1 << 20, "G": 1 << 30}[unit] for number, unit in found))
 
 
 def enter_private_network() -> None:
@@ -74,9 +80,17 @@ class OllamaServer:
             env=self.environment,
             process_group=0,
         )
-        self._last_lines: collections.deque[bytes] = collections.deque(maxlen=1)
+        is_up = self._wait_until_up()
+        assert self.process.stdout
+        os.set_blocking(self.process.stdout.fileno(), False)
+        log = self.process.stdout.read() or b""
+        os.set_blocking(self.process.stdout.fileno(), True)
+        self.gpu_bytes = free_gpu_bytes(log.decode(errors="replace"))
+        self._last_lines = collections.deque(log.splitlines(), maxlen=1)
         self._reader = in_background(self._last_lines.extend, self.process.stdout)
-        self._wait_until_up()
+        if not is_up:
+            self.close()
+            raise ModelError(self.last_words())
 
     def dial(self) -> socket.socket:
         connection = socket.create_connection(("127.0.0.1", self._port))
@@ -98,12 +112,15 @@ class OllamaServer:
             os.killpg(self.process.pid, signal.SIGKILL)
         self._home.cleanup()
 
-    def _wait_until_up(self) -> None:
+    def _wait_until_up(self) -> bool:
+        """Ollama listens at once, but answers only when it has looked for GPUs."""
         deadline = time.monotonic() + _START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
-            try:
-                return self.dial().close()
-            except OSError:
-                time.sleep(0.02)
-        self.close()
-        raise ModelError(self.last_words())
+            with contextlib.suppress(OSError), self.dial() as connection:
+                connection.settimeout(_START_SECONDS)
+                connection.sendall(b"GET /api/version HTTP/1.0\r\n\r\n")
+                with connection.makefile("rb") as answer:
+                    if answer.read():
+                        return True
+            time.sleep(0.02)
+        return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ofa.errors import ImagesRefusedError, ModelError
-from ofa.model.backend import BadRequestError, ContextFullError, NoToolSupportError, PassingModelError
+from ofa.model.backend import BadRequestError, ContextFullError, NoToolSupportError, OutOfMemoryError, PassingModelError
 
 # These go on to quote the model's own text, in which any word may occur.
 _UNPARSED_REPLY = re.compile(
@@ -35,7 +35,7 @@ def server_error(status: int, message: str, has_images: bool = False) -> ModelEr
     if _CONTEXT_FULL.search(text):
         return ContextFullError(message)
     if _OUT_OF_MEMORY.search(text):
-        return ModelError(
+        return OutOfMemoryError(
             f"The model does not fit: {message}. Lower OFA_NUM_CTX, or use a smaller model or more memory."
         )
     if has_images and (_ABOUT_IMAGES.search(text) or status == 413):

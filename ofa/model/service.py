@@ -21,6 +21,14 @@ class Service(NamedTuple):
     window: int  # 0 if it is not listed
     abilities: Abilities
 
+    @property
+    def is_gemma4(self) -> bool:
+        return bool(re.search(r"gemma-?4", self.names))
+
+    @property
+    def is_mistral(self) -> bool:
+        return bool(re.search(r"stral|mixtral|pixtral", self.names))
+
     def thinking_fields(self, level: str) -> dict[str, Any]:
         """Return the fields of a request that ask for this level."""
         if not level:

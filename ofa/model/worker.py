@@ -69,6 +69,7 @@ def main() -> int:
             node=variables.get("SLURMD_NODENAME") or socket.gethostname(),
             cores=physical_cores(variables),
             gpus=gpus[0] if gpus else None,
+            gpu_bytes=ollama.revive().gpu_bytes,
         )
         tunnel = Tunnel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), ollama.dial)
         carrying = in_background(tunnel.run)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ofa.model.backend import (
-    BadRequestError,
     ContextFullError,
     Delta,
     Message,
@@ -66,8 +65,6 @@ class Generation:
             yield delta
 
     def _attempt(self, emit: Callable[[Delta], None]) -> None:
-        if any(message.images for message in self._messages) and not self._model.sees_images():
-            raise BadRequestError("The model does not see images. Start the server with one that does (--model).")
         for prompt in self._persona.prompts(self._messages, self._model.window(), len(json.dumps(self._tools))):
             try:
                 return self._pass_on(self._reply(prompt), emit)
@@ -92,7 +89,17 @@ class Generation:
 
     def _reply(self, prompt: list[Message]) -> Iterator[Delta]:
         if not self._request.must_call():
-            yield from WithSchemaFallback(self).chat(prompt, self._tools, self._request.reply_schema())
+            model, schema = WithSchemaFallback(self), self._request.reply_schema()
+            if not (schema and self._tools):
+                yield from model.chat(prompt, self._tools, schema)
+                return
+            # The schema's grammar would forbid every call, so it applies only once the model has chosen to answer.
+            calls = [delta for delta in model.chat(prompt, self._tools) if delta.call or delta.thinking]
+            if any(delta.call for delta in calls):
+                yield from (delta._replace(text="") for delta in calls)
+            else:
+                self._cut_short = False
+                yield from model.chat(prompt, schema=schema)
             return
         # Ollama has no tool_choice, so a grammar leaves the model nothing but a call.
         demand = Message("user", f"Call one of these tools now: {json.dumps([each._asdict() for each in self._tools])}")

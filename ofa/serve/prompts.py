@@ -35,7 +35,7 @@ class Persona(NamedTuple):
     def prompts(self, messages: Sequence[Message], window: int, tools_chars: int = 0) -> Iterator[list[Message]]:
         """Best first. Each has fewer passages than the one before, and the last has none."""
         theirs = list(itertools.takewhile(lambda message: message.role == "system", messages))
-        parts = [self.system, _CLIENTS_TOOLS, self.memory(), *(message.content for message in theirs)]
+        parts = [self.system, self.system and _CLIENTS_TOOLS, self.memory(), *(message.content for message in theirs)]
         plain = [Message("system", "\n\n".join(filter(None, parts))), *messages[len(theirs) :]]
         passages = self._passages(plain)
         own_chars = sum(len(message.content) + sum(len(str(call)) for call in message.calls) for message in plain)

@@ -108,7 +108,7 @@ class _Sampling(Form):
     presence_penalty: float | None = Field(None, ge=-2, le=2)
     max_tokens: int | None = Field(None, ge=1, le=_LARGEST)
     stop: Annotated[list[str] | None, BeforeValidator(as_list)] = None
-    reasoning_effort: str | None = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
 
 
 class ChatRequest(_Sampling):

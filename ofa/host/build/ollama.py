@@ -10,6 +10,7 @@ import shutil
 import urllib.request
 from pathlib import Path
 
+from ofa.config.models import version_numbers
 from ofa.host.build.workshop import BuildError, Workshop
 
 VERSION = "0.24.0"  # conda-forge's newest, for a CPU
@@ -26,15 +27,11 @@ _PINNED = {
 
 def version(gpu: str) -> str:
     chosen = VERSION if gpu == "cpu" else (os.environ.get("OFA_OLLAMA_VERSION") or GPU_VERSION).removeprefix("v")
-    if not re.fullmatch(r"\d+\.\d+\.\d+", chosen, re.ASCII) or _numbers(chosen) < _numbers(VERSION):
+    if not re.fullmatch(r"\d+\.\d+\.\d+", chosen, re.ASCII) or version_numbers(chosen) < version_numbers(VERSION):
         raise BuildError(
             f"OFA_OLLAMA_VERSION={chosen} is not valid. Name a release such as {GPU_VERSION}, from {VERSION} on."
         )
     return chosen
-
-
-def _numbers(text: str) -> list[int]:
-    return [int(part) for part in text.split(".")]
 
 
 def release_url() -> str:

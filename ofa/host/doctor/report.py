@@ -36,6 +36,7 @@ _ORDER = {
     "job": "sandbox",
     "model": "sandbox",
     "gpu": "model",
+    "tools": "model",
 }
 
 

@@ -132,4 +132,11 @@ class Trials:
             return "No GPU is asked for or present, so the model runs on the CPU."
         if ". " in missed:
             raise Failed.from_message(missed)
-        raise Failed(missed, "Ask for more GPUs in scheduler.gres, lower OFA_NUM_CTX, or use a smaller model.")
+        raise Failed(missed, "Check scheduler.gres, and the node's driver.")
+
+    def tools(self) -> str:
+        command = [*OFA, "--no-rag", "--approve=read-only", "--trial", "--tool-trial", "Call a tool."]
+        result = self._runner.run(command, QUEUE_SECONDS, BUSY, OFA_NUM_PREDICT="400")
+        if result.status:
+            raise Failed.from_message(result.stderr.strip().rpartition("\n")[2])
+        return result.stdout.strip()

@@ -1,0 +1,75 @@
+"""What Ollama tells of a model, and the request that suits it."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ollama
+
+from ofa.errors import ImagesRefusedError
+from ofa.model import history, tool_schemas
+from ofa.model.backend import DEFAULT_CONTEXT, Abilities, Message, NoToolSupportError, ToolSpec
+
+
+class OllamaModel:
+    def __init__(self, name: str, shown: ollama.ShowResponse) -> None:
+        facts = shown.modelinfo or {}
+        architecture = facts.get("general.architecture")
+        self.name = name
+        self.abilities = Abilities(facts.get("general.parameter_count", 0), tool_choice=False)
+        self.capabilities = shown.capabilities or []
+        self.trained_context: int = facts.get(f"{architecture}.context_length", DEFAULT_CONTEXT)
+        # Ollama's default of 1.1 punishes the exact copying that edits need. A publisher's own value stays.
+        self.default_options = {} if "repeat_penalty" in (shown.parameters or "") else {"repeat_penalty": 1.0}
+        named = re.search(r"^PARSER (\S+)$", shown.modelfile or "", re.MULTILINE)
+        self._parser = "harmony" if architecture in ("gptoss", "gpt-oss") else named[1] if named else ""
+        self._template = shown.template or ""
+
+    def prompt_fields(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> dict[str, Any]:
+        if "vision" not in self.capabilities and any(each.images for each in messages):  # Ollama drops them silently
+            raise ImagesRefusedError(f"{self.name} does not see images. Choose a model that does with --model.")
+        if tools and "tools" not in self.capabilities:
+            raise NoToolSupportError(self.name)
+        is_gemma = self._parser.startswith("gemma4")
+        if is_gemma:
+            messages = list(history.calls_without_text(history.alternating(messages)))
+        elif "{%" in self._template:  # a newer Ollama runs the publisher's Jinja. Go templates take any order.
+            messages = list(history.with_call_ids(history.alternating(messages), history.MISTRAL_ID))
+        drops_calls = is_gemma or (not self._parser and ".ToolCalls" in self._template)
+        rewrite = tool_schemas.for_gemma if is_gemma else tool_schemas.flattened
+        return {
+            "messages": [_as_ollama(message) for message in messages],
+            "tools": [rewrite(tool).as_function() for tool in tools],
+            **({"logprobs": True} if tools and drops_calls else {}),  # see read_reply
+        }
+
+    def thinking_fields(self, level: str, has_schema: bool, is_at_least: Callable[[str], bool]) -> dict[str, Any]:
+        """`is_at_least` says whether the server has a version."""
+        if not level or "thinking" not in self.capabilities:
+            return {}
+        if self._parser == "harmony":  # gpt-oss cannot stop thinking
+            return {"think": "low" if level == "off" else level}
+        # With its other built-in parsers, an older Ollama applies a schema only once some thinking has ended.
+        if has_schema and self._parser not in ("", "gemma4") and not is_at_least("0.32.0"):
+            return {"think": True}
+        return {"think": level != "off" and level}
+
+
+def _as_ollama(message: Message) -> dict[str, Any]:
+    calls = [
+        {"function": {"name": call.name, "arguments": call.arguments}, **({"id": call.id} if call.id else {})}
+        for call in message.calls
+    ]
+    fields = {
+        "role": message.role,
+        "content": message.content,
+        "thinking": message.thinking,
+        "images": [base64.b64encode(image).decode() for image in message.images],
+        "tool_calls": calls,
+        "tool_name": message.answers and message.answers.name,
+        "tool_call_id": message.answers and message.answers.id,
+    }
+    return {name: value for name, value in fields.items() if value}
