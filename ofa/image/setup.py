@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from ofa.agent.journal import Saved
 from ofa.agent.skills import Skills
+from ofa.config.chats import ChatStore
 from ofa.config.modes import Mode
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.config.site import Settings
 from ofa.image.surroundings import Surroundings
 from ofa.model.thinking_level import ThinkingChoice
-
-CONVERSATIONS = "conversations"
 
 
 class Setup(NamedTuple):
@@ -23,15 +22,12 @@ class Setup(NamedTuple):
     settings: Settings
     surroundings: Surroundings
     state: Path  # this project's
+    conversations: ChatStore
     start: Saved
     thinking: ThinkingChoice
     is_checked: bool = True
     is_fast: bool = False
     save_to: Path | None = None
-
-    @property
-    def conversations(self) -> Path:
-        return self.state / CONVERSATIONS
 
     @property
     def skills(self) -> Skills:

@@ -72,7 +72,7 @@ def check_folder(name: str, folder: Path, quantisation: str) -> None:
     with _translated(name):
         config = convert.read_config(folder)
         architecture = (config.get("architectures") or ["unknown"])[0]
-        offered = architectures.QUANTISES
+        offered: tuple[str, ...] = architectures.QUANTISES
         if architecture in convert.ARCHITECTURES:
             convert.check_config(config)
             offered = (*convert.QUANTISATIONS, *offered)
@@ -85,6 +85,16 @@ def check_folder(name: str, folder: Path, quantisation: str) -> None:
     if quantisation and quantisation not in offered:
         raise ModelError(f"{name} cannot be made {quantisation}. Choose from: {', '.join(sorted(set(offered)))}.")
     chat_format(name, jinja)
+
+
+def room_to_convert(folder: Path, quantisation: str, size: int) -> int:
+    """Return the most bytes that `size` bytes of 16-bit safetensors take besides, while they are converted."""
+    is_ours = convert.read_config(folder)["architectures"][0] in convert.ARCHITECTURES
+    quantisation = quantisation or DEFAULT_QUANTISATION * is_ours
+    quantised = size * 6 // 10 if quantisation.startswith("Q") else size
+    if is_ours and quantisation in convert.QUANTISATIONS:
+        return quantised
+    return 2 * size + quantised * quantisation.startswith("Q")  # Ollama copies its input, and keeps each step
 
 
 def import_gguf(file: Path, name: ModelName, weights: Path) -> None:

@@ -16,7 +16,7 @@ from ofa.model import placement
 from ofa.model.backend import DEFAULT_CONTEXT, Abilities, Delta, Message, OutOfMemoryError, PassingModelError, ToolSpec
 from ofa.model.hangup import Hangup
 from ofa.model.ollama_model import OllamaModel
-from ofa.model.ollama_stream import read_reply
+from ofa.model.ollama_stream import read_reply, unframed
 from ofa.model.server_errors import server_error
 from ofa.model.thinking_level import ThinkingChoice
 
@@ -64,6 +64,8 @@ class OllamaBackend:
             installed, gpu_bytes = self._installed(), worker.get("gpu_bytes", 0)
             if self._thinking.level not in ("", "off") and "thinking" not in self._model().capabilities:
                 warn(f"{self._name} has no thinking to turn on, so --think changes nothing.")
+            if not self._model().has_chat_format:
+                warn(f"{self._name} has no chat template, so it gets no rules and no tools. Pull it again.")
             if not gpu_bytes:
                 warning = placement.cpu_warning(self._name, installed, bool(worker["gpus"]))
             else:
@@ -113,7 +115,8 @@ class OllamaBackend:
             with self._http.stream("POST", "/api/chat", content=json.dumps(body), extensions=extensions) as response:
                 if not response.is_success:
                     raise ollama.ResponseError(response.read().decode(errors="replace"), response.status_code)
-                yield from read_reply(response.iter_bytes())
+                deltas = read_reply(response.iter_bytes())
+                yield from unframed(deltas) if model.frames_answers and body.get("think") else deltas
 
     def _model(self) -> OllamaModel:
         with self._showing:

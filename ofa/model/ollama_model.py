@@ -27,6 +27,8 @@ class OllamaModel:
         named = re.search(r"^PARSER (\S+)$", shown.modelfile or "", re.MULTILINE)
         self._parser = "harmony" if architecture in ("gptoss", "gpt-oss") else named[1] if named else ""
         self._template = shown.template or ""
+        self.has_chat_format = self._template != "{{ .Prompt }}" or "\nRENDERER " in (shown.modelfile or "")
+        self.frames_answers = "<response></response>" in self._template  # Granite 3.3, when it thinks
 
     def prompt_fields(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> dict[str, Any]:
         if "vision" not in self.capabilities and any(each.images for each in messages):  # Ollama drops them silently
@@ -34,14 +36,15 @@ class OllamaModel:
         if tools and "tools" not in self.capabilities:
             raise NoToolSupportError(self.name)
         is_gemma = self._parser.startswith("gemma4")
+        is_jinja = "{%" in self._template  # a newer Ollama runs the publisher's own. Go templates take any order.
         if is_gemma:
             messages = list(history.calls_without_text(history.alternating(messages)))
-        elif "{%" in self._template:  # a newer Ollama runs the publisher's Jinja. Go templates take any order.
+        elif is_jinja:
             messages = list(history.with_call_ids(history.alternating(messages), history.MISTRAL_ID))
         drops_calls = is_gemma or (not self._parser and ".ToolCalls" in self._template)
         rewrite = tool_schemas.for_gemma if is_gemma else tool_schemas.flattened
         return {
-            "messages": [_as_ollama(message) for message in messages],
+            "messages": [_as_ollama(message, with_ids=is_jinja) for message in messages],
             "tools": [rewrite(tool).as_function() for tool in tools],
             **({"logprobs": True} if tools and drops_calls else {}),  # see read_reply
         }
@@ -58,9 +61,9 @@ class OllamaModel:
         return {"think": level != "off" and level}
 
 
-def _as_ollama(message: Message) -> dict[str, Any]:
+def _as_ollama(message: Message, with_ids: bool) -> dict[str, Any]:
     calls = [
-        {"function": {"name": call.name, "arguments": call.arguments}, **({"id": call.id} if call.id else {})}
+        {"function": {"name": call.name, "arguments": call.arguments}, **({"id": call.id} if with_ids else {})}
         for call in message.calls
     ]
     fields = {
@@ -70,6 +73,6 @@ def _as_ollama(message: Message) -> dict[str, Any]:
         "images": [base64.b64encode(image).decode() for image in message.images],
         "tool_calls": calls,
         "tool_name": message.answers and message.answers.name,
-        "tool_call_id": message.answers and message.answers.id,
+        "tool_call_id": with_ids and message.answers and message.answers.id,
     }
     return {name: value for name, value in fields.items() if value}

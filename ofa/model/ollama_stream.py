@@ -13,6 +13,7 @@ from ofa.tunnel import lines
 
 _CALL = re.compile(r"(?:<\|?tool_call\|?>|\[TOOL_CALLS\]).*?(?:</tool_call>|<tool_call\|>|\Z)", re.DOTALL)
 _THINKING = re.compile(r"<\|channel>.*?<channel\|>|<think>.*?</think>", re.DOTALL)
+_OPEN, _CLOSE = "<response>", "</response>"
 
 
 def read_reply(stream: Iterable[bytes]) -> Iterator[Delta]:
@@ -38,3 +39,19 @@ def read_reply(stream: Iterable[bytes]) -> Iterator[Delta]:
             yield Delta(usage=Usage(part.get("prompt_eval_count", 0), part.get("eval_count", 0)))
             return
     raise PassingModelError("The model's reply broke off.")
+
+
+def unframed(deltas: Iterable[Delta]) -> Iterator[Delta]:
+    """Take off the tags that Granite puts around an answer after thinking."""
+    held, has_begun = "", False
+    for delta in deltas:
+        text = held + delta.text
+        if not has_begun:
+            has_begun = not _OPEN.startswith(text.lstrip())
+            text = text.lstrip().removeprefix(_OPEN) if has_begun else text
+        start = text.rfind("<") if has_begun else 0
+        is_held = not has_begun or (start >= 0 and _CLOSE.startswith(text[start:].rstrip()))
+        text, held = (text[:start], text[start:]) if is_held else (text, "")
+        yield delta._replace(text=text)
+    if held.strip() not in ("", _OPEN, _CLOSE):
+        yield Delta(held)

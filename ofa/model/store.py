@@ -55,7 +55,7 @@ def add_model(
         "model_family": header.architecture,
         "model_families": [header.architecture],
         "model_type": f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.0f}M",
-        "file_type": _FILE_TYPES.get(header.metadata.get("general.file_type"), "unknown"),
+        "file_type": _FILE_TYPES.get(header.metadata.get("general.file_type", -1), "unknown"),
         "renderer": chat.renderer,
         "parser": chat.parser,
         "requires": chat.requires,

@@ -67,7 +67,7 @@ def chat(server, model="plain", messages=HELLO, **more):
 
 
 def backend(server, model="plain"):
-    return OllamaBackend(server.socket, lambda: {"cores": 1, "gpus": None}, model, OPTIONS)
+    return OllamaBackend(server.socket, lambda: {"cores": 1, "gpus": None, "gpu_bytes": 0}, model, OPTIONS)
 
 
 def shape(value, path=""):
@@ -104,7 +104,9 @@ def test_no_messages_loads_the_model_and_ps_lists_it(server):
     assert (status, reply["done"], reply["done_reason"]) == (200, True, "load")
     (listed,) = [each for each in server.http.get("/api/ps").json()["models"] if each["model"] == "plain:latest"]
     assert listed["size"] > listed["size_vram"] == 0
-    assert backend(server).load() == "The model is running on the CPU."
+    warnings = []
+    backend(server).load(warnings.append)
+    assert warnings == ["The model is running on the CPU."]
 
 
 def test_text_streams_in_pieces_and_only_the_last_part_is_done(server):
@@ -143,7 +145,7 @@ def test_an_unknown_model_is_a_404(server):
     expected = (404, [{"error": "model 'absent' not found"}])
     assert chat(server, "absent") == server.post("/api/show", model="absent") == expected
     with pytest.raises(ModelError, match="not found"):
-        backend(server, "absent").load()
+        backend(server, "absent").load(print)
 
 
 def test_the_real_model_makes_a_well_formed_call_under_the_schema(real):

@@ -3,7 +3,20 @@ import re
 
 import pytest
 
-NAMES = ["settings", "runtime", "scratch", "image", "fuse", "namespaces", "sandbox", "index", "job", "model", "gpu"]
+NAMES = [
+    "settings",
+    "runtime",
+    "scratch",
+    "image",
+    "fuse",
+    "namespaces",
+    "sandbox",
+    "index",
+    "job",
+    "model",
+    "gpu",
+    "tools",
+]
 
 
 def failures(user, command="ofa doctor --json", **variables):

@@ -27,7 +27,7 @@ def test_a_folder_of_links_as_in_a_hugging_face_cache(user, monkeypatch):
     monkeypatch.setattr("tqdm.tqdm.monitor_interval", 0)  # its thread would outlive us, and later tests fork
     cache = user.site.top / "hub-cache"  # outlasts the cluster, so that it is downloaded once
     with download.web_client() as client:
-        download.download(client, download.hub_files(client, DEMO_SOURCE.removeprefix("hf:"), cache))
+        download.download(client, download.safetensors_model(download.hub_listing(client, DEMO_SOURCE[3:], cache)))
     snapshot = user.mkdir(user.project / "My Model")
     for file in cache.iterdir():
         (snapshot / file.name).symlink_to(file)

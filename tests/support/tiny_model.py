@@ -1,22 +1,21 @@
-"""A GGUF file of a few kilobytes that always gives one reply, so that Ollama's real renderers and parsers can be tried."""
+"""A GGUF file that always gives one reply, so that Ollama's real renderers and parsers can be tried."""
 
 import gguf
 import numpy as np
 from gguf.vocab import bytes_to_unicode
 
 END = "<|endoftext|>"
+CHATML = (
+    "{% for each in messages %}<|im_start|>{{ each.role }}\n{{ each.content }}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant{{ '\\n' }}"
+)
 
 
-def write_gguf(path, pieces=("Hello", " there."), jinja="", architecture="llama", starts=None, **metadata):
-    """The reply is `pieces`, a token each, all different. `starts` maps other ends of a prompt to their replies."""
-    replies = {None: pieces, **(starts or {})}
-    alphabet = list(bytes_to_unicode().values())
-    tokens, following = [*alphabet, "ĠĠ", END], {}
-    special = len(tokens) - 1
-    for start, reply in replies.items():
-        chain = [start, *reply, END]
-        tokens += [piece for piece in dict.fromkeys(chain) if piece and piece not in tokens[special:]]
-        following.update(zip(chain, chain[1:], strict=False))
+def write_gguf(path, pieces=("Hello", " there."), jinja="", architecture="llama", padding=0, **metadata):
+    """The reply is `pieces`, a token each, all different. `padding` is about how many more weights it should have."""
+    tokens = [*bytes_to_unicode().values(), "ĠĠ", END, *pieces]
+    special = tokens.index(END)
+    following = dict(zip([None, *pieces], [*pieces, END], strict=True))
     # A token stands for one direction, and its successor's output row points that way. All other tokens share one.
     width = 64
     directions = {token: number for number, token in enumerate(following)}
@@ -29,7 +28,8 @@ def write_gguf(path, pieces=("Hello", " there."), jinja="", architecture="llama"
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_context_length(metadata.pop("context_length", 8192))
     writer.add_embedding_length(width)
-    writer.add_feed_forward_length(width)
+    inner = width + padding // (3 * width)
+    writer.add_feed_forward_length(inner)
     writer.add_block_count(1)
     writer.add_head_count(1)
     writer.add_layer_norm_rms_eps(1e-5)
@@ -50,8 +50,9 @@ def write_gguf(path, pieces=("Hello", " there."), jinja="", architecture="llama"
     writer.add_tensor("output.weight", output)
     for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):
         writer.add_tensor(f"{name}.weight", np.ones(width, np.float32))
-    for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"):
-        writer.add_tensor(f"blk.0.{name}.weight", np.zeros((width, width), np.float32))
+    shapes = {"ffn_gate": (inner, width), "ffn_up": (inner, width), "ffn_down": (width, inner)}
+    for name in ("attn_q", "attn_k", "attn_v", "attn_output", *shapes):
+        writer.add_tensor(f"blk.0.{name}.weight", np.zeros(shapes.get(name, (width, width)), np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
