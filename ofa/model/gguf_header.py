@@ -10,7 +10,7 @@ import math
 import struct
 from typing import IO, Any, NamedTuple
 
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
+from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
 
 from ofa.errors import ModelError
 
@@ -80,7 +80,8 @@ def read_header(stream: IO[bytes], name: str) -> Header:
             block, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType(*reader.numbers("I"))]
             end = max(end, reader.numbers("Q")[0] + count // block * block_bytes)
             parameters += count
-    except (ValueError, KeyError) as error:
-        reason = error if isinstance(error, ValueError) else "it has a value of an unknown type"
+        start = reader.position + -reader.position % metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
+    except (ValueError, KeyError, TypeError, ZeroDivisionError) as error:
+        reason = error if isinstance(error, ValueError) else "it has a value that makes no sense"
         raise ModelError(f"{name} is not a usable GGUF file: {reason}. Get it again, or another one.") from None
-    return Header(metadata, parameters, reader.position + end)
+    return Header(metadata, parameters, start + end)

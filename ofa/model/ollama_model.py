@@ -13,6 +13,8 @@ from ofa.errors import ImagesRefusedError
 from ofa.model import history, tool_schemas
 from ofa.model.backend import DEFAULT_CONTEXT, Abilities, Message, NoToolSupportError, ToolSpec
 
+_NO_RULES = Message("system", "")
+
 
 class OllamaModel:
     def __init__(self, name: str, shown: ollama.ShowResponse) -> None:
@@ -44,7 +46,7 @@ class OllamaModel:
         drops_calls = is_gemma or (not self._parser and ".ToolCalls" in self._template)
         rewrite = tool_schemas.for_gemma if is_gemma else tool_schemas.flattened
         return {
-            "messages": [_as_ollama(message, with_ids=is_jinja) for message in messages],
+            "messages": [_as_ollama(message, with_ids=is_jinja) for message in messages if message != _NO_RULES],
             "tools": [rewrite(tool).as_function() for tool in tools],
             **({"logprobs": True} if tools and drops_calls else {}),  # see read_reply
         }

@@ -1,6 +1,7 @@
 """The back end and the importer on the real Ollama's renderers and parsers. A tiny GGUF file gives set replies."""
 
 import contextlib
+import importlib
 import itertools
 import json
 import re
@@ -13,6 +14,7 @@ from support.site import BUILD
 from support.tiny_model import CHATML, write_gguf
 
 from ofa.agent.text_calls import calls_in_text, looks_like_a_call
+from ofa.agent.tools.base import Arguments, Tool
 from ofa.config.models import ModelName
 from ofa.errors import ImagesRefusedError
 from ofa.model import download, importer, store
@@ -113,6 +115,19 @@ def test_every_part_of_a_tools_schema_reaches_gemma(models):
     tool = ToolSpec("weather", "Forecast.", {"type": "object", "$defs": {"Place": place}, "properties": arguments})
     prompt = models.prompt(models.add(GEMMA), ASKED, [tool])
     assert [part for part in ("Five words.", "city", "capital", "kelvin", "14") if part not in prompt] == []
+
+
+@pytest.mark.parametrize("renderer", ["gemma4", "qwen3-coder", "qwen3.5"])
+def test_each_of_ofas_own_tools_survives_rendering(models, renderer):
+    importlib.import_module("ofa.image.parts")  # which imports every tool
+    tools = [Tool(each.__name__, "", each, print).spec() for each in Arguments.__subclasses__()]
+    model = models.add(ChatFormat(renderer=renderer, parser=renderer))
+    assert len(tools) > 10
+    for tool in tools:
+        prompt = models.prompt(model, ASKED, [tool])
+        for name, schema in tool.parameters["properties"].items():
+            parts = [name, schema.get("description", ""), *schema.get("enum", ())]
+            assert [part for part in parts if part not in prompt.replace('\\"', '"')] == [], tool.name
 
 
 def test_a_call_that_gemmas_parser_drops_is_not_taken_for_an_answer(models):

@@ -89,3 +89,11 @@ def test_the_chat_uses_a_remote_servers_tool_only_with_approval(user):
     for mode, result in [("auto", "needs approval"), ("all", "--array")]:
         user.script_model(call, {"expect": result, "text": "Done."})
         assert user.output(f"ofa --no-rag --approve {mode} hi") == "Done.\n"
+
+
+def test_the_bare_model_gets_only_what_the_client_sends(user):
+    user.script_model({"echo": True})
+    ask = "from ofa_client import ask; print(ask('How do I use sbatch?', model='ofa-bare'))"
+    user.write(user.project / "ofa_client.py", (user.site.prefix / "current/client/ofa_client.py").read_text())
+    sent = json.loads(user.output(["ofa", "exec", "--with-model", "--", "python3", "-c", ask]))
+    assert sent["messages"] == [{"role": "user", "content": "How do I use sbatch?"}]

@@ -185,6 +185,7 @@ def llama_cpp(site):
 
 def test_a_sites_llama_cpp_serves_everything_with_no_allocation(user, llama_cpp):
     assert EndpointBackend(llama_cpp, "k", DEMO_MODEL, {}).window() == 2048
+    assert EndpointBackend(llama_cpp, "k", "any name", {}).abilities() == (134515008, True)
     user.environment.update(OFA_ENDPOINT=llama_cpp, OFA_ENDPOINT_KEY="k", OFA_MODEL=DEMO_MODEL, OFA_NUM_PREDICT=60)
     server = Server(user, f"{SERVE} --serve-enable-tools")
     server.wait_until_said(f"Requests go to {DEMO_MODEL} at {llama_cpp}")

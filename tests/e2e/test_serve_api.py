@@ -106,6 +106,14 @@ def test_a_client_can_forbid_calls_or_allow_only_one(server, script):
     assert len(server.chat(tools=[WEATHER], parallel_tool_calls=False).choices[0].message.tool_calls) == 1
 
 
+def test_a_format_holds_for_the_answer_and_still_lets_the_model_call(server, script):
+    both = {"tools": [WEATHER], "response_format": {"type": "json_object"}}
+    assert server.echoed(**both)["format"] == {"type": "object"}
+    script({"text": "Let me see.", "calls": CALLS})
+    message = server.chat(**both).choices[0].message
+    assert len(message.tool_calls) == 2 and not message.content
+
+
 def test_litellm_makes_a_whole_round_trip(server, script):
     script({"calls": CALLS}, {"expect": "Lima", "text": "Take an umbrella."})
     command = [CLIENTS / "litellm/bin/python", "-c", LITELLM, f"{server.url}/v1", json.dumps(WEATHER)]
