@@ -124,10 +124,11 @@ def test_each_of_ofas_own_tools_survives_rendering(models, renderer):
     model = models.add(ChatFormat(renderer=renderer, parser=renderer))
     assert len(tools) > 10
     for tool in tools:
-        prompt = models.prompt(model, ASKED, [tool])
+        escaped = models.prompt(model, ASKED, [tool])
+        prompt = re.sub(r'\\u00..|\\"', lambda escape: json.loads(f'"{escape[0]}"'), escaped)
         for name, schema in tool.parameters["properties"].items():
             parts = [name, schema.get("description", ""), *schema.get("enum", ())]
-            assert [part for part in parts if part not in prompt.replace('\\"', '"')] == [], tool.name
+            assert [part for part in parts if part not in prompt] == [], tool.name
 
 
 def test_a_call_that_gemmas_parser_drops_is_not_taken_for_an_answer(models):

@@ -4,10 +4,12 @@ import asyncio
 import json
 import shutil
 import socket
+from pathlib import Path
 
 from mcp import StdioServerParameters
 from support.serving import CLIENTS, SECRET, Server, add_private_note, retrieve
 
+import ofa_client
 from ofa.agent.approvals import Approvals
 from ofa.agent.tools.remote import remote_tools
 from ofa.config.site import Settings
@@ -94,6 +96,6 @@ def test_the_chat_uses_a_remote_servers_tool_only_with_approval(user):
 def test_the_bare_model_gets_only_what_the_client_sends(user):
     user.script_model({"echo": True})
     ask = "from ofa_client import ask; print(ask('How do I use sbatch?', model='ofa-bare'))"
-    user.write(user.project / "ofa_client.py", (user.site.prefix / "current/client/ofa_client.py").read_text())
+    user.write(user.project / "ofa_client.py", Path(ofa_client.__file__).read_text())
     sent = json.loads(user.output(["ofa", "exec", "--with-model", "--", "python3", "-c", ask]))
     assert sent["messages"] == [{"role": "user", "content": "How do I use sbatch?"}]
