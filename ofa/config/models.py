@@ -42,7 +42,7 @@ REGISTRY = {
 }
 # The publishers' own settings, by how a model's name starts in Ollama's registry and on Hugging Face.
 _SAMPLING: dict[str, dict[str, float]] = {
-    r"gemma-?4": {"temperature": 1.0, "top_p": 0.95, "top_k": 64, "num_predict": 32768},
+    r"gemma-?4": {"temperature": 1.0, "top_p": 0.95, "top_k": 64},
     r"gpt-oss": {"temperature": 1.0, "top_p": 1.0, "top_k": 0},
     r"llama-?3\.3": {"temperature": 0.6, "top_p": 0.9},
     r"granite-?3\.3": {"temperature": 0},

@@ -13,7 +13,7 @@ from ofa.errors import ModelError, tell
 from ofa.image.surroundings import from_launcher
 
 _PAGE_SECONDS = 900
-_OPTIONS = {"temperature": 0, "num_ctx": 16384, "num_predict": 8192}
+_OPTIONS = {"temperature": 0, "repeat_penalty": 1.0, "num_ctx": 16384, "num_predict": 8192}
 
 
 class PageReader:

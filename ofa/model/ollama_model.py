@@ -13,6 +13,8 @@ from ofa.errors import ImagesRefusedError
 from ofa.model import history, tool_schemas
 from ofa.model.backend import DEFAULT_CONTEXT, Abilities, Message, NoToolSupportError, ToolSpec
 
+# Ollama's repeat penalty of 1.1 punishes the exact copying that edits need. And it lets a reply fill the context.
+_DEFAULT_OPTIONS = {"repeat_penalty": 1.0, "num_predict": 32768}
 _NO_RULES = Message("system", "")
 
 
@@ -24,8 +26,8 @@ class OllamaModel:
         self.abilities = Abilities(facts.get("general.parameter_count", 0), tool_choice=False)
         self.capabilities = shown.capabilities or []
         self.trained_context: int = facts.get(f"{architecture}.context_length", DEFAULT_CONTEXT)
-        # Ollama's default of 1.1 punishes the exact copying that edits need. A publisher's own value stays.
-        self.default_options = {} if "repeat_penalty" in (shown.parameters or "") else {"repeat_penalty": 1.0}
+        own = shown.parameters or ""  # the publisher's, which stay
+        self.default_options = {name: value for name, value in _DEFAULT_OPTIONS.items() if name not in own}
         named = re.search(r"^PARSER (\S+)$", shown.modelfile or "", re.MULTILINE)
         self._parser = "harmony" if architecture in ("gptoss", "gpt-oss") else named[1] if named else ""
         self._template = shown.template or ""

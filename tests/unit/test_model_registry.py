@@ -91,7 +91,7 @@ def test_variables_are_over_the_json_file_which_is_over_the_registry(tmp_path):
 def test_a_family_has_its_publishers_settings_and_no_repeat_penalty(names, temperature, top_p):
     for parameters in (model_parameters(name, {}) for name in names.split()):
         assert (parameters.get("temperature"), parameters.get("top_p")) == (temperature, top_p)
-        assert not parameters.keys() & {"repeat_penalty", "num_ctx"}
+        assert not parameters.keys() & {"repeat_penalty", "num_ctx", "num_predict"}
 
 
 def test_ollamas_minus_one_for_no_limit_is_taken_in_both_places(tmp_path):
