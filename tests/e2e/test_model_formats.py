@@ -242,6 +242,24 @@ def test_an_imported_real_model_has_its_own_format_with_tools(models, published,
     assert [each[:2] for each in calls_in_text(text, bool)[1]] == [("Open", CALL.arguments)]
 
 
+@pytest.mark.parametrize(("family", "answer"), [("granite", "<response>Yes.</response>"), ("smollm3", "Yes.")])
+def test_an_imported_real_models_thinking_is_kept_apart(models, published, family, answer):
+    pieces = ["<think>", "Hm.", "</think>", answer]
+    deltas = list(models.add(None, "low", jinja=importer._jinja(published[family]), pieces=pieces).chat(ASKED))
+    assert ["".join(parts) for parts in zip(*(delta[:2] for delta in deltas), strict=True)] == ["Yes.", "Hm."]
+
+
+@pytest.mark.parametrize("switch", ["", "{% if enable_thinking %}{% endif %}"], ids=["qwen2.5", "qwen3"])
+def test_a_template_with_qwens_marks_gets_qwens_tools(models, switch):
+    jinja = "# Tools\n\nYou may call one or more functions {{ tools }} <args-json-object>" + switch + CHATML
+    written = f"<tool_call>\n{json.dumps({'name': 'read', 'arguments': CALL.arguments})}\n</tool_call>"
+    qwen = models.add(None, "off", jinja=jinja, pieces=[written])
+    assert reply(qwen, ASKED, [READ]) == ("", [CALL])
+    prompt = models.prompt(qwen, CALLED, [READ])
+    assert "The rules.\n\n# Tools" in prompt and "Read a file." in prompt and "Let me look.\n<tool_call>" in prompt
+    assert "<|im_start|>user\n<tool_response>\nThe result.\n</tool_response><|im_end|>\n<|im_start|>assistant" in prompt
+
+
 def test_converted_weights_predict_what_transformers_does(models, published, tmp_path):
     command = [BUILD / "cache/export/bin/python", Path(__file__).parents[1] / "support/shrunk_model.py"]
     text = "x = 12345  # the café's\n\n\tbill, isn't it?"
