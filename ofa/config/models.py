@@ -42,14 +42,13 @@ REGISTRY = {
 }
 # The publishers' own settings, by how a model's name starts in Ollama's registry and on Hugging Face.
 _SAMPLING: dict[str, dict[str, float]] = {
-    r"gemma-?4": {"temperature": 1.0, "top_p": 0.95, "top_k": 64, "num_predict": 32768},
+    r"gemma-?4": {"temperature": 1.0, "top_p": 0.95, "top_k": 64},
     r"gpt-oss": {"temperature": 1.0, "top_p": 1.0, "top_k": 0},
     r"llama-?3\.3": {"temperature": 0.6, "top_p": 0.9},
     r"granite-?3\.3": {"temperature": 0},
     r"smollm3": {"temperature": 0.6, "top_p": 0.95},
     DEMO_MODEL: {"temperature": 0.2, "top_p": 0.9, "num_predict": 300},
 }
-THINKING_LEVELS = ("off", "low", "medium", "high")
 
 
 class _Range(NamedTuple):
@@ -108,14 +107,9 @@ def split_quantisation(source: str) -> tuple[str, str]:
     return (head, tail.upper()) if is_split and not os.path.exists(source) else (source, "")
 
 
-def weights_bytes(name: str, weights: Path) -> int:
-    """0 if its manifest does not say."""
-    try:
-        return sum(
-            layer["size"] for layer in json.loads(ModelName.parse(name).manifest(weights).read_bytes())["layers"]
-        )
-    except (OSError, ValueError, LookupError, TypeError, ModelError):
-        return 0
+def version_numbers(version: str) -> list[int]:
+    """Of an Ollama release, for comparing."""
+    return [int(part) for part in re.findall(r"\d+", version)[:3]]
 
 
 def installed_models(weights: Path) -> list[str]:

@@ -71,6 +71,7 @@ class Limits(NamedTuple):
 class Model(NamedTuple):
     default: str = ""
     endpoint: str = ""
+    endpoint_timeout: int = 120  # in seconds
     allow_shared_port: bool = False
     tested: tuple[str, ...] = ()
 
@@ -161,6 +162,8 @@ def _problem(key: str, value: Any) -> str | None:
         return "has a relative path. Start each with /"
     if key == "scheduler.plugin_options" and not all(re.fullmatch(r"--\w[\w-]*=?", name) for name in value):
         return 'is not valid. Write each as "--flag", or as "--name=" if it takes a value'
+    if key == "model.endpoint_timeout" and not 0 < value <= 86400:
+        return "is not valid. Give seconds, from 1 to 86400"
     if key == "model.endpoint" and value and not value.startswith(("http://", "https://")):
         return "is not a URL. Use the form http://HOST:PORT/v1"
     return None

@@ -145,7 +145,8 @@ def _from_hub(client: httpx.Client, source: str, quantisation: str, name: ModelN
             if not any(file.target.exists() for file in tensors):
                 _remove(folder)
             raise
-        download.require_room(weights, download.missing_bytes(files) + sum(file.size for file in tensors))
+        besides = importer.room_to_convert(folder, quantisation, sum(file.size for file in tensors))
+        download.require_room(weights, download.missing_bytes(files) + besides)
         _fetch(client, source, files, weights, ask)
         try:
             importer.import_folder(folder, name, weights, quantisation)

@@ -12,6 +12,7 @@ from ofa.config.modes import Mode
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.config.site import Settings
 from ofa.image.surroundings import Surroundings
+from ofa.model.thinking_level import ThinkingChoice
 
 
 class Setup(NamedTuple):
@@ -23,6 +24,7 @@ class Setup(NamedTuple):
     state: Path  # this project's
     conversations: ChatStore
     start: Saved
+    thinking: ThinkingChoice
     is_checked: bool = True
     is_fast: bool = False
     save_to: Path | None = None

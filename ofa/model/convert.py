@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
+from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 from tqdm import tqdm
 
 from ofa.config.cores import polite_cores
-from ofa.errors import ModelError
 
 ARCHITECTURES = {"GraniteForCausalLM": gguf.MODEL_ARCH.GRANITE, "SmolLM3ForCausalLM": gguf.MODEL_ARCH.SMOLLM3}
 QUANTISATIONS = ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "F16", "BF16")
-_Type = gguf.GGMLQuantizationType
 # config.json's keys, under GGUF's names.
 _WHOLE_NUMBERS = {
     "vocab_size": "vocab_size",
@@ -45,7 +44,7 @@ _VALUES_AT_ONCE = 1 << 18  # so that each step of quantising works in the CPU's 
 
 class _Tensor(NamedTuple):
     name: str
-    stored_as: gguf.GGMLQuantizationType
+    stored_as: GGMLQuantizationType
     shape: tuple[int, ...]
     rows: NDArray[np.uint8]
 
@@ -84,7 +83,7 @@ def convert(folder: Path, target: Path, quantisation: str) -> None:
         name = names.get_name(tensor.name, (".weight", ".bias"))
         if name is None:
             raise ValueError(f"it has an unknown tensor, {tensor.name}")
-        kind = _stored_type(name, tensor.shape, _Type[quantisation])
+        kind = _stored_type(name, tensor.shape, GGMLQuantizationType[quantisation])
         size = gguf.quant_shape_to_byte_shape(tensor.shape, kind)
         writer.add_tensor_info(name, size, np.dtype(np.uint8), int(np.prod(size)), kind)
         plan.append((tensor, _row_order(name, tensor.shape[0], config), kind))
@@ -114,15 +113,15 @@ def _tensors(folder: Path) -> Iterator[_Tensor]:
             if entry["data_offsets"][1] > len(data):
                 raise ValueError(f"{path.name} ends too early")
             rows = data[slice(*entry["data_offsets"])].reshape(entry["shape"][0], -1)
-            yield _Tensor(name, _Type[entry["dtype"]], tuple(entry["shape"]), rows)
+            yield _Tensor(name, GGMLQuantizationType[entry["dtype"]], tuple(entry["shape"]), rows)
 
 
-def _stored_type(name: str, shape: tuple[int, ...], wanted: gguf.GGMLQuantizationType) -> gguf.GGMLQuantizationType:
+def _stored_type(name: str, shape: tuple[int, ...], wanted: GGMLQuantizationType) -> GGMLQuantizationType:
     block, _ = gguf.GGML_QUANT_SIZES[wanted]
     if len(shape) == 1 or shape[-1] % block:
-        return _Type.F32
+        return GGMLQuantizationType.F32
     # These choose each token, and reading a prompt hardly touches them.
-    return _Type.Q8_0 if block > 1 and name in ("token_embd.weight", "output.weight") else wanted
+    return GGMLQuantizationType.Q8_0 if block > 1 and name in ("token_embd.weight", "output.weight") else wanted
 
 
 def _row_order(name: str, rows: int, config: Mapping[str, Any]) -> NDArray[np.intp]:
@@ -136,7 +135,7 @@ def _row_order(name: str, rows: int, config: Mapping[str, Any]) -> NDArray[np.in
 
 
 def _quantised(
-    pool: ThreadPoolExecutor, tensor: _Tensor, order: NDArray[np.intp], kind: gguf.GGMLQuantizationType
+    pool: ThreadPoolExecutor, tensor: _Tensor, order: NDArray[np.intp], kind: GGMLQuantizationType
 ) -> NDArray[Any]:
     def part(rows: NDArray[np.intp]) -> NDArray[Any]:
         return gguf.quantize(gguf.dequantize(tensor.rows[rows], tensor.stored_as), kind)

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class FileServer:
-    """`files` maps a path to its bytes, or to a status to answer with."""
+    """`files` maps a path to its bytes, to a status, to (status, headers, bytes), or to a function that gives one."""
 
     def __init__(self):
         self.files = {}
@@ -36,11 +36,15 @@ class _Handler(BaseHTTPRequestHandler):
         stand_in = self.server.stand_in
         stand_in.requests.append((self.path, dict(self.headers)))
         content, status = stand_in.files.get(self.path, 404), 200
-        if isinstance(content, int):
+        content, headers = content() if callable(content) else content, {}
+        if isinstance(content, tuple):
+            status, headers, content = content
+        elif isinstance(content, int):
             content, status = b"", content
         elif "Range" in self.headers and stand_in.honours_ranges:
             content, status = content[int(self.headers["Range"].removeprefix("bytes=").rstrip("-")) :], 206
         self.send_response(status)
-        self.send_header("Content-Length", str(len(content)))
+        for name, value in {**headers, "Content-Length": len(content)}.items():
+            self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(content[: stand_in.break_after.pop(self.path, None)])

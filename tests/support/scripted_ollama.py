@@ -2,7 +2,7 @@
 """Stands in for `ollama serve`, and only for the model's choices. test_contract.py holds it to the real one.
 
 A model's manifest file holds its script: {"tools": bool, "vision": bool, "window": characters, "steps": [...]},
-and perhaps "tokens", the context that it was trained for.
+and perhaps "tokens", the context that it was trained for, and "thinks".
 The step taken is the number of assistant messages so far. With "turns", {question: steps}, it is counted from the
 last of those questions, whatever came before it. A step may have:
   text, thinking   what to stream
@@ -60,6 +60,7 @@ class Handler(BaseHTTPRequestHandler):
             facts = {"general.architecture": "llama", "llama.context_length": script.get("tokens", 8192)}
             capabilities = ["completion", "tools"] if script["tools"] else ["completion"]
             capabilities += ["vision"] * script.get("vision", False)
+            capabilities += ["thinking"] * script.get("thinks", False)
             return self.answer(200, {"model_info": facts, "capabilities": capabilities})
         return self.chat(request, script)
 

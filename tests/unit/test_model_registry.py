@@ -78,6 +78,22 @@ def test_variables_are_over_the_json_file_which_is_over_the_registry(tmp_path):
     assert from_json(tmp_path, {"own:latest": {"top_k": 3.0}}, "own") == {"top_k": 3}
 
 
+@pytest.mark.parametrize(
+    ("names", "temperature", "top_p"),
+    [
+        ("gemma4:e2b gemma4 google/gemma-4-31B-it gemma4-31b", 1, 0.95),
+        ("gpt-oss:20b openai/gpt-oss-120b", 1, 1),
+        ("granite3.3:2b granite-3.3-2b-instruct:q4_0 ibm-granite/granite-3.3-8b-instruct", 0, None),
+        ("smollm3-3b HuggingFaceTB/SmolLM3-3B", 0.6, 0.95),
+        ("gemma3:4b granite3.2 phi4:14b", None, None),
+    ],
+)
+def test_a_family_has_its_publishers_settings_and_no_repeat_penalty(names, temperature, top_p):
+    for parameters in (model_parameters(name, {}) for name in names.split()):
+        assert (parameters.get("temperature"), parameters.get("top_p")) == (temperature, top_p)
+        assert not parameters.keys() & {"repeat_penalty", "num_ctx", "num_predict"}
+
+
 def test_ollamas_minus_one_for_no_limit_is_taken_in_both_places(tmp_path):
     parameters = from_json(tmp_path, {"own": {"num_predict": -1}}, "own", OFA_NUM_GPU="-1")
     assert parameters == {"num_predict": -1, "num_gpu": -1}

@@ -15,12 +15,14 @@ from ofa.host.build.workshop import BuildError, Workshop
 
 SOURCE = Path(__file__).parents[2]
 AMD64, ARM64, ROCM = (f"ollama-linux-{kind}.tar.zst" for kind in ("amd64", "arm64", "amd64-rocm"))
+PINNED = ollama._PINNED[ollama.VERSION]
 CUDA_FILES = ("bin/ollama", "lib/ollama/cuda_v12/libggml-cuda.so")
 
 
 @pytest.fixture
 def publish(server, monkeypatch):
     monkeypatch.setenv("OFA_OLLAMA_RELEASE", server.url)
+    monkeypatch.setenv("OFA_OLLAMA_VERSION", ollama.VERSION)
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{SOURCE}/build/tools/env/bin")  # for zstd
 
     def publish(name, *files, pin=True):
@@ -32,8 +34,8 @@ def publish(server, monkeypatch):
         checksum = hashlib.sha256(content).hexdigest()
         listed = server.files.get("/sha256sum.txt", b"")
         server.files["/sha256sum.txt"] = listed + f"{checksum}  ./{name}\n".encode()
-        if pin and name in ollama._PINNED:
-            monkeypatch.setitem(ollama._PINNED, name, checksum)
+        if pin and name in PINNED:
+            monkeypatch.setitem(PINNED, name, checksum)
 
     return publish
 
@@ -44,7 +46,7 @@ def fetch(tmp_path, monkeypatch):
         monkeypatch.setattr(platform, "machine", lambda: machine)
         workshop = Workshop(None, SOURCE, tmp_path)
         folder = workshop.stage("ollama", "", [gpu], lambda into: ollama.fetch_ollama(workshop, gpu, into))
-        return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+        return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()} - {"VERSION"}
 
     return fetch
 
@@ -56,6 +58,20 @@ def test_cuda_takes_the_machines_own_archive_and_needs_no_other_file(server, pub
     assert fetch("cuda", machine) == set(CUDA_FILES)
 
 
+def test_a_gpu_image_has_a_newer_ollama_than_a_cpus_and_records_it(publish, fetch, tmp_path, monkeypatch):
+    publish(AMD64, *CUDA_FILES)
+    monkeypatch.delenv("OFA_OLLAMA_VERSION")
+    fetch("cuda")
+    assert (tmp_path / "ollama/VERSION").read_text() == f"{ollama.GPU_VERSION}\n" != f"{ollama.version('cpu')}\n"
+
+
+@pytest.mark.parametrize("version", ["latest", "0.9.6", "0.33", "0.32.0/../x"])
+def test_a_version_that_is_too_old_or_none_is_refused(monkeypatch, version):
+    monkeypatch.setenv("OFA_OLLAMA_VERSION", version)
+    with pytest.raises(BuildError, match="Name a release"):
+        ollama.version("cuda")
+
+
 def test_rocm_adds_its_libraries_and_drops_cudas(publish, fetch):
     publish(AMD64, *CUDA_FILES)
     publish(ROCM, "lib/ollama/rocm/libggml-hip.so")
@@ -64,7 +80,7 @@ def test_rocm_adds_its_libraries_and_drops_cudas(publish, fetch):
 
 def test_a_mirrors_own_checksum_cannot_outvote_the_pinned_one(publish, fetch, tmp_path):
     publish(AMD64, *CUDA_FILES, pin=False)
-    with pytest.raises(BuildError, match=f"not {ollama._PINNED[AMD64]}"):
+    with pytest.raises(BuildError, match=f"not {PINNED[AMD64]}"):
         fetch("cuda")
     assert list((tmp_path / "ollama").iterdir()) == []
 

@@ -28,10 +28,9 @@ def model(tmp_path_factory):
     weights = tmp_path_factory.mktemp("weights")
     manifest = weights / "manifests/registry.ollama.ai/library/echo/latest"
     manifest.parent.mkdir(parents=True)
-    manifest.write_text(json.dumps({"tools": True, "window": 200_000, "steps": [{"echo": True}]}))
+    manifest.write_text(json.dumps({"tools": True, "vision": True, "window": 200_000, "steps": [{"echo": True}]}))
     with contextlib.closing(BareOllama(SCRIPTED, weights)) as ollama:
         backend = OllamaBackend(ollama.socket, lambda: {"cores": 1, "gpus": None}, "echo", {})
-        backend.sees_images = lambda: True
         yield backend
 
 
