@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import socket
 import threading
+import time
 
 TYPE_CHECKING = False  # every container's start loads this module, and typing is slow to load
 if TYPE_CHECKING:
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_MESSAGE_BYTES = 32 << 20
+_RETRY_SECONDS = 0.1
 
 
 class Channel:
@@ -56,10 +59,31 @@ def in_background(target: Callable[..., object], *arguments: object) -> threadin
 
 
 def accept_forever(listener: socket.socket, handle: Callable[[socket.socket], object]) -> None:
-    """Give each connection a thread, until the listener is hung up."""
+    """Give each connection a thread, until the listener is hung up. A lack of descriptors or threads passes."""
+    is_reported = False
+    while True:
+        try:
+            connection = listener.accept()[0]
+            try:
+                in_background(handle, connection)
+            except RuntimeError:
+                connection.close()
+                raise OSError(errno.EAGAIN, "No thread can be started") from None
+            is_reported = False
+        except OSError as error:
+            if error.errno in (errno.EINVAL, errno.EBADF, errno.ENOTSOCK):
+                return
+            if not is_reported and error.errno != errno.ECONNABORTED:
+                is_reported = True
+                report_shortage("Connections have to wait", error.strerror)
+            time.sleep(_RETRY_SECONDS)
+
+
+def report_shortage(consequence: str, cause: str | None = None) -> None:
+    """Needs no new descriptor, not even for an import."""
+    cause = cause or os.strerror(errno.EMFILE)
     with contextlib.suppress(OSError):
-        while True:
-            in_background(handle, listener.accept()[0])
+        os.write(2, f"ofa: {consequence}: {cause}. Run less at once, or raise `ulimit -n` and `ulimit -u`.\n".encode())
 
 
 @contextlib.contextmanager

@@ -6,13 +6,16 @@ import codecs
 import contextlib
 import fcntl
 import os
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 from ofa.config.paths import Paths
 from ofa.errors import ConfigError, cause
 
 PREFERENCES, LESSONS = "prefs", "lessons"
+_LOCK_SECONDS = 10
 MAX_BYTES = 16 << 10
 _HEADER = "# ofa memory, format 1: one entry a line"
 
@@ -69,7 +72,7 @@ class Memory:
         try:
             self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self.file.with_name(".lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                _wait_for(lock)
                 yield
         except OSError as error:
             raise ConfigError(f"Cannot write {self.file}: {cause(error)}. Check your home folder's quota.") from None
@@ -81,6 +84,15 @@ class Memory:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self.file)
+
+
+def _wait_for(lock: IO[str]) -> None:
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.01)
+    raise ConfigError(f"A stopped ofa or a crashed node holds {lock.name}. Delete that file, and try again.")
 
 
 def _read_entries(path: Path) -> list[str]:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ofa.config.paths import Paths
+from ofa.config.processes import continue_if_stopped
 from ofa.wire import Channel, accept_forever, connect, hang_up, in_background, listen
 
 _ANSWER_SECONDS = 10
@@ -58,6 +59,8 @@ def ask_servers(folder: Path, action: str) -> list[dict[str, str]]:
     for path in folder.glob("server-*.sock"):
         try:
             with contextlib.closing(Channel(connect(path))) as server:
+                if action == "stop":  # it may have been suspended
+                    continue_if_stopped(server.connection)
                 server.connection.settimeout(_ANSWER_SECONDS)
                 server.send(do=action)
                 servers += server

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 import re
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 from ofa.config import walltime
 from ofa.config.paths import Paths
 from ofa.config.tables import checked, read_toml
-from ofa.errors import ConfigError
+from ofa.errors import ConfigError, did_you_mean
 
 
 class Site(NamedTuple):
@@ -22,6 +23,7 @@ class Site(NamedTuple):
     description: str = ""
     login_host: str = ""
     protected_roots: tuple[str, ...] = ()
+    locked: tuple[str, ...] = ()  # keys, or whole tables
 
 
 class Scheduler(NamedTuple):
@@ -114,9 +116,11 @@ def load_settings(paths: Paths, environ: Mapping[str, str]) -> Settings:
     user_file = paths.user_config / "settings.toml"
     if user_file.exists():
         settings = overlaid(settings, read_toml(user_file), user_file)
+        _keep_locks(site, settings, user_file, "Remove it from that file")
     for variable, (table, key) in _OVERRIDES.items():
         if environ.get(variable):
             settings = overlaid(settings, {table: {key: environ[variable]}}, variable)
+            _keep_locks(site, settings, variable, "Unset that variable")
     prefixes = environ.get("OFA_PROTECTED_PREFIXES", "").replace(",", ":").split(":")
     protected = (*site.site.protected_roots, *settings.site.protected_roots, *filter(None, prefixes))
     return settings._replace(
@@ -136,9 +140,23 @@ def overlaid(settings: Settings, tables: dict[str, Any], origin: object) -> Sett
         entries = checked(tables.get(name, {}), current._field_defaults, origin, name)
         for key, value in entries.items():
             if problem := _problem(f"{name}.{key}", value):
-                raise ConfigError(f"{origin}: {name}.{key} = {value!r} {problem}.")
+                raise ConfigError(f"{origin}: {name}.{key} = {value!r} {problem}{'.' * (problem[-1] != '?')}")
         changed[name] = current._replace(**entries)
     return Settings(**changed, mcp=servers)
+
+
+def _flattened(settings: Settings) -> dict[str, object]:
+    tables = {name: table if name == "mcp" else table._asdict() for name, table in settings._asdict().items()}
+    return {f"{name}.{key}": value for name, table in tables.items() for key, value in table.items()}
+
+
+def _keep_locks(site: Settings, settings: Settings, origin: object, fix: str) -> None:
+    """An error, since going on could send the user's text to an endpoint that they did not choose."""
+    fixed, locks = _flattened(site), ("site.locked", *site.site.locked)
+    for key, value in _flattened(settings).items():
+        if value != fixed.get(key) and {key, key.partition(".")[0], f"{key}.url"}.intersection(locks):
+            held = f" as {json.dumps(fixed[key])}" if key in fixed else ""
+            raise ConfigError(f"{origin} changes {key}, which the site has locked{held} (site.locked). {fix}.")
 
 
 def _mcp_servers(tables: dict[str, Any], origin: object) -> dict[str, str]:
@@ -153,6 +171,10 @@ def _mcp_servers(tables: dict[str, Any], origin: object) -> dict[str, str]:
 def _problem(key: str, value: Any) -> str | None:
     if key in _CHOICES and value not in _CHOICES[key]:
         return f"is not valid. Use {' or '.join(map(repr, _CHOICES[key]))}"
+    if key == "site.locked":
+        known = [*Settings._fields, *_flattened(Settings())]
+        for name in (name for name in value if name not in known and not name.startswith("mcp.")):
+            return f"names {name}, which is no setting. {did_you_mean(name, known).rstrip('.')}"
     if key in _TIMES and walltime.minutes(value) is None:
         return f"is not a time. Use {walltime.FORMS}"
     if key == "scheduler.mem" and not re.fullmatch(r"(?i)(\d+([KMGTP]i?B?)?)?", value.strip()):

@@ -12,7 +12,7 @@ from ofa.config.paths import within
 from ofa.config.running import ending_signals
 from ofa.errors import ConfigError, tell
 from ofa.host import certificates
-from ofa.host.terminal import restorer
+from ofa.host.terminal import TerminalModes, suspended_together
 from ofa.sandbox.container import Container, Streams, violent_death
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
@@ -53,19 +53,19 @@ def run_agent(
 ) -> int:
     if session and private:  # it can ask for a workbench
         refuse_visible_private_index(context)
-    restore_terminal = restorer()
+    terminal = TerminalModes()
     agent = start_agent(
         context, argv, mounts, session, shared, (stdin, 1, 2), private=private, keep_terminal=keep_terminal
     )
-    signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # the agent is a process 1, which cannot be suspended
     for number in (signal.SIGINT, *ending_signals()):
         signal.signal(number, lambda received, _: agent.signal(received))
     try:
-        status = agent.wait()
+        with suspended_together(agent.process.pid, terminal):
+            status = agent.wait()
     finally:
         agent.close()
     if death := violent_death(status):
-        restore_terminal()
+        terminal.restore()
         tell(f"ofa's container {death}. What it had saved is kept: run the command again, or a chat with --resume.")
     return status
 

@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 
-from ofa.config.drafts import create_whole
+from ofa.config.state_files import read_state, write_state
 from ofa.sandbox.context import Context
 
 
 def autorun_notices(context: Context) -> list[str]:
     if not context.view.writable_sources():
         return []
-    record = context.project_state() / "autorun.json"
-    # With its folder's inode: a command cannot change the file, but could put a look-alike in the folder's place.
-    present = sorted([str(path), path.parent.stat().st_ino] for path in context.view.autorun_files())
-    try:
-        known = json.loads(record.read_text())
-    except (FileNotFoundError, ValueError):
-        known = None
+    record, autorun = context.project_state() / "autorun.json", context.autorun(afresh=True)
+    present = []
+    for path in sorted({*autorun.named, *autorun.run_by_git}):
+        # With its folder's inode: a command cannot change the file, but could put a look-alike in the folder's place.
+        with contextlib.suppress(OSError):
+            present += [[str(path), path.parent.stat().st_ino]] * os.path.lexists(path)
+    known = read_state(record, [list])
     if known != present:
         with contextlib.suppress(OSError):  # on a full disk the old record stays, and they are pointed out again
-            os.close(create_whole(record, json.dumps(present).encode()))
-    return [
+            write_state(record, present)
+    notices = [
         f"{entry[0]} is new, and your other tools may run what it holds. If you did not make it, read it first."
         for entry in present
         if known is not None and entry not in known
+    ]
+    return notices + [
+        f"{top} has too many folders to search at once, so a repository deep in it may still be writable. "
+        "The search goes on at each start and turn. Starting ofa in a smaller folder avoids this."
+        for top in autorun.half_searched
     ]

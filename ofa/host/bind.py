@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 from pathlib import Path
 
+from ofa.config.state_files import write_state
 from ofa.errors import ConfigError, printable, tell
-from ofa.sandbox.context import BINDS_FILE, Context, remembered_binds
+from ofa.sandbox.context import Context, binds_file, damaged_binds, remembered_binds
 from ofa.sandbox.mounts import Mount, link_within
-from ofa.sandbox.view import off_limits
 
 
 def bind(arguments: argparse.Namespace) -> int:
@@ -18,7 +17,10 @@ def bind(arguments: argparse.Namespace) -> int:
     context = Context(os.environ, with_remembered_binds=False)
     if context.view.project is None:
         raise ConfigError(context.view.notices[0])
-    binds = {str(mount.source): mount.writable for mount in remembered_binds(context.paths, context.folder)}
+    record, remembered = binds_file(context.paths, context.folder), remembered_binds(context.paths, context.folder)
+    if remembered is None and (arguments.folder is None or arguments.remove):
+        raise ConfigError(damaged_binds(context.paths, context.folder))
+    binds = {str(mount.source): mount.writable for mount in remembered or ()}
     if arguments.folder is None:
         if arguments.remove:
             raise ConfigError("Name the folder to forget: `ofa bind --remove DIR`.")
@@ -37,11 +39,14 @@ def bind(arguments: argparse.Namespace) -> int:
         del binds[known[0]]
     else:
         _check(context, typed, folder, [Path(path) for path, writable in binds.items() if writable])
-        binds[str(folder)] = option != "ro"
-        tell(f"New chats and jobs of this project see {folder} ({'read-only' if option == 'ro' else 'writable'}).")
-    record = context.project_state() / BINDS_FILE
-    record.with_suffix(".new").write_text(json.dumps(binds))
-    record.with_suffix(".new").replace(record)
+        reason = "" if option == "ro" else context.view.policy.why_read_only(folder)
+        writable = binds[str(folder)] = option != "ro" and not reason
+        access = "writable" if writable else f"read-only{f', since it {reason}' * bool(reason)}"
+        tell(f"New chats and jobs of this project see {folder} ({access}).")
+    context.project_state()
+    if remembered is None:
+        tell(f"The damaged list is kept as {record.replace(record.with_suffix('.damaged'))}.")
+    write_state(record, binds)
     return 0
 
 
@@ -51,6 +56,6 @@ def _check(context: Context, typed: Path, folder: Path, writable: list[Path]) ->
     if link := link_within(typed, [*writable, *context.view.writable_sources()]):
         raise ConfigError(f"{link} is a link that the assistant could have made. If you mean {folder}, name that.")
     mount = Mount.in_place(folder)
-    if reason := off_limits(mount, context.paths):
+    if reason := context.view.policy.refusal(mount):
         raise ConfigError(f"{folder} {reason}. Bind only the folder that the work needs.")
     mount.argument()  # refuses a name that Apptainer cannot take

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import select
 import subprocess
 import sys
 import threading
@@ -11,13 +12,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ofa.errors import ModelError
+from ofa.config.processes import continue_if_stopped, kill_peer
+from ofa.errors import ModelError, tell
 from ofa.host.plan import Plan
 from ofa.wire import Channel, connect, in_background
 
 CONTROL_SOCKET = "control.sock"
 MODEL_SOCKET = "model/model.sock"
+LOCK = "lock"
 _START_SECONDS = 60
+_ANSWER_SECONDS = 15
+_STALE_LOCK_SECONDS = 3
+_WATCH_SECONDS = 2
 
 
 def ask_keeper(folder: Path, action: str) -> dict[str, Any]:
@@ -36,10 +42,39 @@ def _asking(folder: Path, action: str) -> Iterator[dict[str, Any]]:
     reply = None
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
-            keeper = stack.enter_context(contextlib.closing(Channel(connect(folder / CONTROL_SOCKET))))
+            keeper = stack.enter_context(contextlib.closing(_call(folder)))
             keeper.send(do=action)
             reply = keeper.receive()
         yield reply or {"state": "stopped", "chats": 0}
+
+
+def _call(folder: Path) -> Channel:
+    """A keeper that answers. One that was stopped is continued, and one that hangs is ended."""
+    keeper = Channel(connect(folder / CONTROL_SOCKET))
+    try:
+        continue_if_stopped(keeper.connection)
+        keeper.send(do="status")
+        answer = select.poll()
+        answer.register(keeper.connection, select.POLLIN)
+        if not answer.poll(_ANSWER_SECONDS * 1000):
+            tell(f"The model's keeper has not answered in {_ANSWER_SECONDS} s, so it is replaced.")
+            kill_peer(keeper.connection)
+            (folder / CONTROL_SOCKET).unlink(missing_ok=True)  # in case it is stuck where no signal reaches it
+            raise TimeoutError
+        if keeper.receive() is None:
+            raise ConnectionResetError
+    except OSError:
+        keeper.close()
+        raise
+    return keeper
+
+
+def _keep_running(keeper: Channel) -> None:
+    """For as long as we are connected, or a request under way would wait for ever."""
+    with contextlib.suppress(OSError):
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            continue_if_stopped(keeper.connection)
 
 
 class Lease:
@@ -73,10 +108,16 @@ class Lease:
     def _connect(self, plan: Plan) -> Channel:
         started: subprocess.Popen[bytes] | None = None
         log = self._folder() / "keeper.log"
-        deadline = time.monotonic() + _START_SECONDS
+        deadline, patience = time.monotonic() + _START_SECONDS, time.monotonic() + _STALE_LOCK_SECONDS
         while time.monotonic() < deadline and not (started and started.returncode and log.exists()):
             with contextlib.suppress(OSError):
-                return Channel(connect(self._folder() / CONTROL_SOCKET))
+                keeper = _call(self._folder())
+                in_background(_keep_running, keeper)
+                return keeper
+            if started and started.returncode == 0 and time.monotonic() > patience:
+                # Its holder is stopped, or was on a node that crashed. A keeper that still lives gives way.
+                (self._folder() / LOCK).unlink(missing_ok=True)
+                patience = time.monotonic() + _STALE_LOCK_SECONDS
             if started is None or started.returncode == 0 or (started.returncode and not log.exists()):
                 # Another keeper held the lock, or a purge came in between.
                 log = self._folder() / "keeper.log"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO
 
-from ofa.host.keeper_client import CONTROL_SOCKET, MODEL_SOCKET
+from ofa.host.keeper_client import CONTROL_SOCKET, LOCK, MODEL_SOCKET
 from ofa.wire import accept_forever, in_background, listen
 
 
@@ -22,7 +22,7 @@ class Doors:
     def claim(self) -> bool:
         """False if another keeper has the folder."""
         if not self._holds_lock():
-            lock = (self._folder / "lock").open("w")
+            lock = (self._folder / LOCK).open("w")
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -49,7 +49,7 @@ class Doors:
 
     def _holds_lock(self) -> bool:
         try:
-            return bool(self._lock and os.path.samestat(os.fstat(self._lock.fileno()), (self._folder / "lock").stat()))
+            return bool(self._lock and os.path.samestat(os.fstat(self._lock.fileno()), (self._folder / LOCK).stat()))
         except OSError:
             return False
 

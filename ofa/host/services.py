@@ -22,7 +22,7 @@ from ofa.sandbox.context import Context
 from ofa.sandbox.workbench import users_command, workbench
 from ofa.slurm.broker import Broker
 from ofa.slurm.desk import Chat, ModelJob
-from ofa.wire import Channel, in_background
+from ofa.wire import Channel, in_background, report_shortage
 
 
 class Services:
@@ -49,9 +49,14 @@ class Services:
         }
         with contextlib.suppress(OSError):
             while True:
-                name, descriptors, _, _ = socket.recv_fds(requests, 64, 2)
+                name, descriptors, flags, _ = socket.recv_fds(requests, 64, 2)
                 if name not in handlers:
                     return
+                if flags & socket.MSG_CTRUNC:  # the agent finds its end closed
+                    report_shortage("The launcher had to refuse a request")
+                    for descriptor in descriptors:
+                        os.close(descriptor)
+                    continue
                 thread = in_background(handlers[name], *(socket.socket(fileno=each) for each in descriptors))
                 if name == b"workbench":
                     self._workbenches.append(thread)

@@ -17,7 +17,6 @@ from ofa.errors import SlurmError, tell
 from ofa.sandbox.context import Context
 from ofa.sandbox.host_software import SYSTEM_FOLDERS
 from ofa.sandbox.mounts import Mount
-from ofa.sandbox.view import off_limits
 from ofa.slurm.limits import gpus_in_gres
 from ofa.slurm.programs import Slurm
 
@@ -98,7 +97,7 @@ def software_trees(context: Context) -> list[str]:
         for folder in {Path(entry), Path(os.path.realpath(entry))} if os.path.isabs(entry) else ():
             named = [part for part in (*folder.parents, folder) if re.search("module|lmod", part.name, re.IGNORECASE)]
             tree = min(named, default=folder, key=lambda part: len(part.parts))
-            trees.add(tree.parent if named and not off_limits(Mount.in_place(tree.parent), context.paths) else tree)
+            trees.add(tree.parent if named and not context.view.policy.refusal(Mount.in_place(tree.parent)) else tree)
     always_there = [Path(name) for name in SYSTEM_FOLDERS]
     return sorted(
         str(tree)

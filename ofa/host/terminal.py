@@ -8,8 +8,9 @@ import os
 import signal
 import termios
 import tty
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from ofa.config.processes import signal_each, with_descendants
 from ofa.sandbox.container import Streams
 from ofa.wire import in_background
 
@@ -46,17 +47,47 @@ def in_foreground() -> bool:
         return False
 
 
-def restorer() -> Callable[[], None]:
-    """Gives the terminal its present modes back, for after a program that was killed in its own."""
-    settings = termios.tcgetattr(0) if in_foreground() else None
+class TerminalModes:
+    """The terminal's modes of this moment, for after a program that was killed or suspended in its own."""
 
-    def restore() -> None:
-        if settings and in_foreground():
+    def __init__(self) -> None:
+        self._settings = termios.tcgetattr(0) if in_foreground() else None
+
+    def restore(self, sequences: bytes = _USUAL_MODES) -> bool:
+        """False if the terminal is not ours now."""
+        if self._settings and in_foreground():
             with contextlib.suppress(termios.error, OSError):
-                termios.tcsetattr(0, termios.TCSANOW, settings)
-                os.write(0, _USUAL_MODES)
+                termios.tcsetattr(0, termios.TCSANOW, self._settings)
+                os.write(0, sequences)
+        return not self._settings or in_foreground()
 
-    return restore
+
+@contextlib.contextmanager
+def suspended_together(container: int, shells_modes: TerminalModes) -> Iterator[None]:
+    """Make Ctrl-Z, fg and bg work. The agent is a process 1, which only a SIGSTOP from outside can suspend."""
+    agents_modes: TerminalModes | None = None
+
+    def suspend(number: int, _: object) -> None:
+        nonlocal agents_modes
+        if number != signal.SIGTSTP and in_foreground():  # it was sent before the last fg
+            return
+        processes = with_descendants(container)
+        signal_each(processes, signal.SIGSTOP)
+        agents_modes = agents_modes or TerminalModes()
+        shells_modes.restore()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)  # returns at fg or bg, and at once where no shell could continue us
+        signal.signal(number, suspend)
+        if agents_modes.restore(b""):
+            agents_modes = None
+        signal_each(processes, signal.SIGCONT)
+
+    before = {number: signal.signal(number, suspend) for number in (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _copy(source: int, target: int) -> None:

@@ -19,9 +19,10 @@ from ofa.config.paths import Paths
 from ofa.config.site import Sandbox, Settings
 from ofa.errors import ConfigError, ModelError, tell
 from ofa.image.surroundings import Surroundings
+from ofa.sandbox.autorun import find_autorun
 from ofa.sandbox.context import project_key
 from ofa.sandbox.gpu import gpu_flag, worker_variables
-from ofa.sandbox.view import find_view
+from ofa.sandbox.view import find_view, seen_at
 from ofa.tunnel import Tunnel, read_greeting
 from ofa.wire import accept_forever, in_background, listen
 
@@ -46,20 +47,22 @@ def without_launcher(paths: Paths, settings: Settings, requested_model: str | No
         *map(Path, settings.site.protected_roots),
     ]
     view = find_view(Path.cwd(), paths, settings._replace(sandbox=Sandbox()), {}, protected, read_only)
+    for path, _ in seen_at(view.policy.hidden, view.folders):  # only the launcher can cover it
+        raise ConfigError(f"This folder holds {path}, which the model must not read. Start in a project's own folder.")
     for notice in view.notices:
         tell(notice)
     tell("No command can run without the launcher, which makes their sandbox. `unpack PREFIX` writes it.")
     worker = _ChildWorker(paths.models)
     folders = {mount.target: mount.writable for mount in view.folders}
-    folders.update({path: False for path in protected if view.project and path.is_relative_to(view.project)})
+    autorun = find_autorun(view.writable_sources(), paths, os.environ, lambda _: None)
+    fixed = [*view.policy.read_only, *autorun.git_folders, *autorun.run_by_git]
+    folders.update({path: False for path in fixed if view.project and path.is_relative_to(view.project)})
     parameters, installed = model_parameters(model, os.environ), installed_models(paths.models)
     return Surroundings(model, parameters, worker.socket, worker.states, folders, view.project, installed)
 
 
 def own_state(paths: Paths, project: Path | None) -> tuple[Path, ChatStore]:
     """The folders that the launcher would bind, so that a chat can be resumed either way."""
-    if project and project in paths.conversations.resolve().parents:
-        raise ConfigError(f"{project} holds your saved conversations. Start ofa in a project's own folder.")
     lasting = lasting_folder(paths, project_key(project), tell)
     try:
         state = paths.state_folder("projects", project_key(project), "agent")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import os
 import signal
 import socket
@@ -13,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ofa.config.paths import within
+from ofa.config.processes import children, signal_each
 from ofa.errors import PURGED, SandboxError
 from ofa.sandbox.apptainer import apptainer_environment, effective, exec_command, explain_failure
 from ofa.sandbox.context import Context
@@ -94,7 +94,8 @@ class Container:
     def close(self) -> None:
         self.lifeline.close()
         if self._ignores_signals and self.process.poll() is None:
-            _kill_children(self.process.pid)  # or Apptainer waits 2 s for squashfuse to heed a SIGTERM
+            # Or Apptainer waits 2 s for squashfuse to heed a SIGTERM.
+            signal_each(children(self.process.pid), signal.SIGKILL)
         try:
             self.process.wait(_GRACE_SECONDS)
         except subprocess.TimeoutExpired:
@@ -117,14 +118,6 @@ def _shield() -> None:
     from ofa.sandbox.seccomp import shield_from
 
     shield_from(JOB_SIGNALS)
-
-
-def _kill_children(parent: int) -> None:
-    for listing in glob.glob(f"/proc/{parent}/task/*/children"):
-        with contextlib.suppress(OSError):
-            for child in Path(listing).read_text().split():
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(int(child), signal.SIGKILL)
 
 
 def _covers(context: Context, apptainer: Path, mounts: Sequence[Mount]) -> list[Mount]:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
-import json
 import os
 import shutil
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ofa.config.paths import Paths, within
 from ofa.config.site import load_settings
+from ofa.config.state_files import read_state
 from ofa.errors import ConfigError, SandboxError
+from ofa.sandbox.autorun import Autorun, find_autorun
 from ofa.sandbox.modules import LOADED_MARK, search_paths_with
 from ofa.sandbox.mounts import Mount, link_within
-from ofa.sandbox.view import find_view
+from ofa.sandbox.view import find_view, seen_at
 
-BINDS_FILE = "binds.json"
+_SEARCH_LASTS_SECONDS = 0.5  # so that one start searches once
 _PATH_VARIABLES = (
     "OFA_ROOT",
     "OFA_IMAGE",
@@ -54,7 +57,10 @@ class Context:
         self.protected = self._protected_paths(list(named.values()))
         self.read_only = read_only
         binds = remembered_binds(self.paths, self.folder) if with_remembered_binds else []
-        self.view = find_view(self.folder, self.paths, self.settings, environ, self.protected, read_only, binds)
+        self.view = find_view(self.folder, self.paths, self.settings, environ, self.protected, read_only, binds or [])
+        if binds is None:
+            self.view.notices.append(damaged_binds(self.paths, self.folder))
+        self._searched: tuple[float, Autorun] | None = None
         for name, path in named.items():
             link = link_within(path, self.view.writable_sources())
             if link and not self._is_protected(link):
@@ -118,22 +124,75 @@ class Context:
             )
         return self.paths.image
 
-    def mounts(self, unprotected: Sequence[str] = ()) -> list[Mount]:
-        if any(within(self.paths.user_config, source) for source in self.view.writable_sources()):
+    def autorun(self, afresh: bool = False) -> Autorun:
+        if afresh or not self._searched or time.monotonic() - self._searched[0] > _SEARCH_LASTS_SECONDS:
+            records = self.paths.state / "searches"
+            found = find_autorun(
+                self.view.writable_sources(), self.paths, self.environ, lambda top: records / f"{project_key(top)}.json"
+            )
+            self._searched = time.monotonic(), found
+        return self._searched[1]
+
+    def granted_git_folders(self) -> list[Path]:
+        """Those that are read-only for no other reason."""
+        autorun = self.autorun()
+        fixed = self.view.read_only_mounts([*self.view.policy.read_only, *self.view.policy.hidden, *autorun.run_by_git])
+        return [path for path in autorun.git_folders if not any(within(path, mount.source) for mount in fixed)]
+
+    def mounts(self, granted: Sequence[Mount] = ()) -> list[Mount]:
+        """The bound folders, with all that guards their parts right now. `granted` comes from the git grant."""
+        view, autorun = self.view, self.autorun()
+        if any(within(self.paths.user_config, source) for source in view.writable_sources()):
             self.paths.user_config.mkdir(parents=True, exist_ok=True)  # or a workbench could create it
-        return self.view.mounts(self.protected, unprotected)
+        writable = {mount.source for mount in granted if mount.writable}
+        # A link cannot be mounted over, so guard what it leads to, if that is in view at all.
+        named = [Path(os.path.realpath(path)) for path in autorun.named]
+        fixed = [*view.policy.read_only, *autorun.run_by_git, *(set(autorun.git_folders) - set(named) - writable)]
+        read_only = view.read_only_mounts([*fixed, *(path for path in named if path not in writable)])
+        covers = self.covers(view.policy.hidden, view.folders)
+        pins = view.pins(
+            [*fixed, *view.policy.hidden], [mount.source for mount in (*read_only, *granted) if not mount.writable]
+        )
+        uncovered = [mount for mount in read_only if not any(within(mount.target, each.target) for each in covers)]
+        return [*view.folders, *covers, *pins, *uncovered, *granted]
+
+    def covers(self, hidden: Sequence[Path], trees: Sequence[Mount]) -> list[Mount]:
+        """An empty folder or file over each of those that the trees would show."""
+        conversations = Path(os.path.realpath(self.paths.conversations))
+        covers: list[Mount] = []
+        for path, target in seen_at(sorted(hidden), trees):
+            if path == conversations:  # or a later chat would make it, in plain view
+                with contextlib.suppress(OSError):
+                    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if os.path.exists(path) and not any(within(target, each.target) for each in covers):
+                empty = self.paths.state_folder("root", "empty")
+                if not path.is_dir():
+                    empty = self.paths.state_folder("generated") / "empty"
+                    empty.touch()
+                covers.append(Mount(empty, target))
+        return covers
 
     def project_state(self, *names: str) -> Path:
         return self.paths.state_folder("projects", project_key(self.view.project), *names)
 
 
-def remembered_binds(paths: Paths, project: Path) -> list[Mount]:
-    """Those of `ofa bind`."""
-    try:
-        entries = json.loads((paths.state / "projects" / project_key(project) / BINDS_FILE).read_text())
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+def binds_file(paths: Paths, project: Path) -> Path:
+    return paths.state / "projects" / project_key(project) / "binds.json"
+
+
+def remembered_binds(paths: Paths, project: Path) -> list[Mount] | None:
+    """Those of `ofa bind`. None if their file is damaged."""
+    entries = read_state(binds_file(paths, project), {str: bool})
+    if entries is None or not all(map(os.path.isabs, entries)):
+        return None if os.path.exists(binds_file(paths, project)) else []
     return [Mount.in_place(Path(path), writable) for path, writable in entries.items()]
+
+
+def damaged_binds(paths: Paths, project: Path) -> str:
+    return (
+        f"This project's list of bound folders, {binds_file(paths, project)}, is damaged, so none of them is bound. "
+        "`ofa bind DIR` starts a new list."
+    )
 
 
 def project_key(project: Path | None) -> str:

@@ -45,7 +45,11 @@ def keep_gate(listener: int) -> None:
         notification = bytearray(_NOTIFICATION.size)
         with contextlib.suppress(OSError):  # the caller was killed meanwhile
             fcntl.ioctl(listener, _RECEIVE, notification)
-            in_background(_answer, os.dup(listener), _NOTIFICATION.unpack(notification))
+            fields = _NOTIFICATION.unpack(notification)
+            try:
+                in_background(_answer, os.dup(listener), fields)
+            except (OSError, RuntimeError):  # no descriptor or thread is left, and the caller must not wait for ever
+                _reply(listener, fields[0], errno.EMFILE)
     os.close(listener)
 
 
@@ -56,9 +60,13 @@ def _answer(listener: int, notification: tuple[int, ...]) -> None:
         _connect(thread, descriptor & 0xFFFFFFFF, pointer, length & 0xFFFFFFFF)
     except (OSError, ValueError, OverflowError) as problem:
         error = getattr(problem, "errno", None) or errno.EINVAL
+    _reply(listener, ticket, error)
+    os.close(listener)
+
+
+def _reply(listener: int, ticket: int, error: int) -> None:
     with contextlib.suppress(OSError):
         fcntl.ioctl(listener, _SEND, struct.pack("QqiI", ticket, 0, -error, 0))
-    os.close(listener)
 
 
 def _connect(thread: int, descriptor: int, pointer: int, length: int) -> None:

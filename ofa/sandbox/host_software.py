@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import grp
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from ofa.config.paths import IMAGE_ROOT, user_name, within
+from ofa.config.paths import IMAGE_ROOT, user_name
 from ofa.errors import SandboxError
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.own_files import generated_file
 from ofa.sandbox.stubs import STUB_COMMANDS, STUBS
+from ofa.sandbox.view import seen_at
 
 SYSTEM_FOLDERS = ("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64")
 _MOUNT_POINTS = ("dev", "proc", "sys", "tmp", "var/tmp", "empty")
@@ -38,24 +39,15 @@ def mounts(context: Context) -> list[Mount]:
     # Some sites keep homes below /usr or /opt.
     private = [path for path in (context.paths.home, context.paths.scratch) if path.exists()]
     hidden = [path.parent if path.name == user_name() else path for path in private]
-    covers = [Mount(root(context) / "empty", target) for target in _seen_at(hidden, found)]
+    covers = context.covers([*hidden, *context.view.policy.hidden], found)
     programs = [Path(path).resolve() for path in map(context.find_program, STUB_COMMANDS) if path]
-    covers += [Mount(stub.resolve(), target) for target in _seen_at(programs, trees)]
+    covers += [Mount(stub.resolve(), target) for _, target in seen_at(programs, trees)]
     return [*found, *covers, *_account_files(context), Mount(python.resolve(), IMAGE_ROOT / "python")]
 
 
 def environment(environ: Mapping[str, str]) -> dict[str, str]:
     """Every bash then has `module`, also in a job with --export=NONE."""
     return {"BASH_ENV": f"{environ['MODULESHOME']}/init/bash"} if "MODULESHOME" in environ else {}
-
-
-def _seen_at(paths: Sequence[Path], trees: Sequence[Mount]) -> list[Path]:
-    return [
-        tree.target / path.relative_to(tree.source)
-        for path in paths
-        for tree in trees
-        if within(path, tree.source) and path != tree.source
-    ]
 
 
 def _account_files(context: Context) -> list[Mount]:

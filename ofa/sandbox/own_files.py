@@ -18,9 +18,11 @@ from ofa.sandbox.mounts import Mount
 def generated_file(context: Context, target: str, content: str) -> Mount:
     folder = context.paths.state_folder("generated")
     path = folder / hashlib.sha256(content.encode()).hexdigest()[:16]
+    if path.exists() and path.read_bytes() != content.encode():  # a node's crash can leave it empty
+        path.unlink(missing_ok=True)
     if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=folder) as file, contextlib.suppress(FileExistsError):
-            file.write(content)
+        with tempfile.NamedTemporaryFile(dir=folder) as file, contextlib.suppress(FileExistsError):
+            file.write(content.encode())
             file.flush()
             os.link(file.name, path)  # never replaced: another start may be binding it
     return Mount(path, Path(target))
@@ -39,11 +41,11 @@ def temporary_folder(context: Context, on_this_node: bool) -> Iterator[Path]:
         parent = Path(context.environ.get("TMPDIR") or "/tmp").resolve()
     else:
         parent = context.paths.state_folder("tmp", socket.gethostname())
-    prefix = f"ofa-workbench-{os.getuid()}-"
+    prefix = f"ofa-tmp-{os.getuid()}-{_process_table()}-"
     for leftover in parent.glob(f"{prefix}*"):
         with contextlib.suppress(FileNotFoundError):
             ours = leftover.lstat().st_uid == os.getuid() and not leftover.is_symlink()
-            if ours and not os.path.exists(f"/proc/{leftover.name.split('-')[3]}"):
+            if ours and not os.path.exists(f"/proc/{leftover.name.removeprefix(prefix).partition('-')[0]}"):
                 _remove(leftover)
     # The outer folder keeps other users out, whatever mode a command gives the inner one.
     folder = Path(tempfile.mkdtemp(prefix=f"{prefix}{os.getpid()}-", dir=parent))
@@ -52,6 +54,12 @@ def temporary_folder(context: Context, on_this_node: bool) -> Iterator[Path]:
         yield folder / "tmp"
     finally:
         _remove(folder)
+
+
+def _process_table() -> str:
+    """Names the one in which our process ids hold. $TMPDIR may be shared with other nodes, whose folders stay."""
+    table = f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    return hashlib.sha256(table.encode()).hexdigest()[:12]
 
 
 def _remove(folder: Path) -> None:

@@ -17,15 +17,16 @@ from ofa.sandbox import host_software
 from ofa.sandbox.apptainer import has_network_namespaces, is_setuid
 from ofa.sandbox.container import Container, Streams
 from ofa.sandbox.context import Context
+from ofa.sandbox.git_grant import git_grant
 from ofa.sandbox.gpu import NO_GPUS, Gpus, visible_gpus
 from ofa.sandbox.modules import after_loading, loaded_modules, modules_for_release
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.own_files import hosts_file, temporary_folder
 from ofa.sandbox.stubs import BROKER_SOCKET, STUBS
-from ofa.wire import hang_up, in_background
+from ofa.wire import hang_up, in_background, report_shortage
 
 WORKBENCH_HOME = Path("/var/home")
-HOST_ONLY_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+HOST_ONLY_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET")
 _ALWAYS_PASSED = ("TERM", "TZ", "NO_COLOR", "SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SLURM_*")
 Relay = Callable[[socket.socket], object]  # given the socket that listens inside
 
@@ -103,8 +104,10 @@ def users_command(context: Context, words: Sequence[str], own_terminal: bool = F
 def serve_command(from_inside: socket.socket, relay: Relay | None) -> None:
     """Take what the command hands over just before it starts."""
     with from_inside:
-        while (parcel := socket.recv_fds(from_inside, 16, 1))[1]:
-            if parcel[0] == b"gate":
+        while (parcel := socket.recv_fds(from_inside, 16, 1))[0]:
+            if not parcel[1]:
+                report_shortage("A command's connection to the host was lost")
+            elif parcel[0] == b"gate":
                 from ofa.sandbox.gatekeeper import keep_gate
 
                 in_background(keep_gate, parcel[1][0])
@@ -129,14 +132,15 @@ def workbench(
     network = network or sandbox.network == "host" or not has_network_namespaces()
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     # The container binds the broker's socket in its own memory, so it has no name on the host.
-    with temporary_folder(context, on_this_node=for_job) as temporary, socket.socket(socket.AF_UNIX) as broker:
+    grant = git_grant(context, is_granted=".git" in unprotected)
+    with temporary_folder(context, for_job) as temporary, socket.socket(socket.AF_UNIX) as broker, grant as granted:
         devices = [Path(path) for pattern in sandbox.devices for path in glob.glob(pattern) if for_job]
         mounts = [
             *(host_software.mounts(context) if on_host else ()),
             *([] if network else [hosts_file(context)]),
             *(Mount(temporary, Path(name), writable=True) for name in ("/tmp", "/var/tmp", *temporary_at)),
             Mount(context.project_state("home"), WORKBENCH_HOME, writable=True),
-            *context.mounts(unprotected),
+            *context.mounts(granted),
             *(Mount(device.resolve(), device, writable=True) for device in devices),
             *extra_mounts,
         ]

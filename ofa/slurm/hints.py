@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from pathlib import Path
 
 from ofa.config.paths import within
@@ -25,6 +26,11 @@ _SITE_PROGRAMS = {
     )
 }
 _PATH = re.compile(r"""(?:(?<=[\s="':<>])|^)(~|\$HOME|\$\{HOME\}|/[A-Za-z][\w.-]*)((?:/[\w.+@-]+)+)""", re.MULTILINE)
+_NO_SETTINGS = (
+    "a job has none of your start-up files, settings or keys. Put what it needs in the script: its `module load` "
+    "lines, or the full path of an environment in the project or in a folder that is bound read-only"
+)
+_UNLESS_WRITTEN = "without :ro only if the job writes there"
 _MAX_SCANNED_CHARS = 200_000
 _MAX_PATHS = 5
 
@@ -48,10 +54,16 @@ def hints(context: Context, script: str) -> list[str]:
             if os.path.lexists(context.project_state("home") / top):
                 continue
             real = context.paths.home / top
-            bind = "" if any(within(real, each) for each in visible) else f", and run `ofa bind {real}`"
-            missing[f"{start}/{top}"] = f"~ is {WORKBENCH_HOME} in a job. Write {real}{bind}"
+            is_bound = any(within(context.paths.home / rest[1:], each) for each in visible)
+            advice = f"~ is {WORKBENCH_HOME} in a job. Write {real}"
+            binding = f"{advice}, and run `ofa bind {shlex.quote(f'{real}:ro')}`, {_UNLESS_WRITTEN}"
+            missing[f"{start}/{top}"] = advice if is_bound else _NO_SETTINGS if top.startswith(".") else binding
         # A path above a bound folder is usually the start of one that goes on with a variable.
         elif not any(within(Path(start + rest), each) or within(each, Path(start + rest)) for each in visible):
-            missing[start + rest] = "only the project and bound folders are. Add its folder with `ofa bind DIR[:ro]`"
+            is_personal = os.path.normpath(start + rest).startswith(f"{context.paths.home}/.")
+            binding = (
+                f"only the project and bound folders are. Add its folder with `ofa bind DIR:ro`, {_UNLESS_WRITTEN}"
+            )
+            missing[start + rest] = _NO_SETTINGS if is_personal else binding
     found += [f"{path} will not be there: {fix}." for path, fix in list(missing.items())[:_MAX_PATHS]]
     return found

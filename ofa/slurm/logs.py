@@ -12,6 +12,7 @@ import json
 import os
 from pathlib import Path
 
+from ofa.config.state_files import read_state
 from ofa.sandbox.context import Context
 from ofa.sandbox.workbench import run_quietly
 from ofa.slurm.ledger import Ledger
@@ -31,8 +32,10 @@ def expect_lines(context: Context, job_id: str, spool: Path, log: str) -> Path:
 
 def deliver_lines(context: Context, note: Path) -> None:
     job_id = note.name
+    fields = read_state(note, {"spool": str, "log": str})
+    if fields is None:
+        return
     with contextlib.suppress(OSError):  # another has claimed them, or scratch is full or purged
-        fields = json.loads(note.read_text())
         spool, start = Path(fields["spool"]), 0
         while (claim := spool / f"{job_id}.from{start}").is_symlink():
             start = int(os.readlink(claim))

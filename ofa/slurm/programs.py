@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from ofa.errors import SlurmError
 from ofa.sandbox.context import Context
 from ofa.sandbox.modules import LOADED_MARK
+from ofa.sandbox.personal import KEY_VARIABLES, SETTINGS_VARIABLES
 from ofa.sandbox.view import BIND_VARIABLES
 from ofa.sandbox.workbench import HOST_ONLY_VARIABLES
 
@@ -27,11 +28,14 @@ _KEPT = (
     "TZ",
     "SLURM_CONF",
     "SLURM_CONF_SERVER",
+    "SLURM_SACK_SOCKET",
     "OFA_APPTAINER",
     LOADED_MARK,
     "OFA_MODELS_JSON",
     "OFA_PROTECTED_PREFIXES",
     *BIND_VARIABLES,
+    *SETTINGS_VARIABLES,
+    *KEY_VARIABLES,
 )
 _FROM_PATHS = ("HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "OLLAMA_MODELS")
 

@@ -102,7 +102,7 @@ class Reporter:
         names = {"SLURM_JOB_ID": record.own_id, "SLURM_JOB_NAME": record.name, "SLURM_ARRAY_JOB_ID": array_id}
         names.update({"SLURM_ARRAY_TASK_ID": task} if task else {})
         if within(record.folder, self._context.paths.state):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(SlurmError):
                 request = Request.load(record.folder)
                 return os.path.join(request.folder, expand_name(request.error, names)) if request.error else None
             return None

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
+import stat
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.config.paths import user_name, within
-from ofa.errors import SlurmError
+from ofa.config.paths import Paths, user_name, within
+from ofa.config.state_files import read_state
+from ofa.errors import PURGED, SlurmError
 from ofa.sandbox.context import Context
 from ofa.sandbox.gpu import GPU_VARIABLES
 from ofa.sandbox.workbench import WORKBENCH_HOME, workbench_environment
@@ -23,6 +26,8 @@ _REQUEST = "request.json"
 _FORMAT = 1
 # A job that submits a job must not hand on its own id, shape or GPUs. Its choices for srun may go on.
 _DESCRIBES_A_JOB = re.compile(r"SLURMD_|PMIX?_(?!MCA_)|SLURM_(?!MPI_TYPE|TIME_FORMAT|HINT|EXPORT_ENV|ACCOUNT)")
+# What only a shell expands, in the name of a folder. Making a folder named ~ or $HOME invites a fatal `rm -r`.
+_UNEXPANDED = re.compile(r"(?:^|/)\\?~|[$`].*/|(?:^|/)\$\{?\w+\}?$")
 
 
 class Request(NamedTuple):
@@ -50,10 +55,26 @@ class Request(NamedTuple):
 
     @classmethod
     def load(cls, spool: Path) -> Request:
-        fields = json.loads((spool / _REQUEST).read_text())
-        if fields.pop("format") != _FORMAT:
+        fields = read_state(spool / _REQUEST, {"format": int})
+        if fields and fields.pop("format") != _FORMAT:
             raise SlurmError("this job was submitted by another version of ofa. Submit it again.")
-        return cls(**fields)
+        try:
+            return cls(**fields)
+        except TypeError:
+            raise SlurmError(f"{spool / _REQUEST} is damaged or gone, as when {PURGED}. Submit it again.") from None
+
+
+def check_spool(spool: Path, paths: Paths) -> None:
+    """Whoever can write a spool chooses what runs, and in which folder, so it must be one that the broker made."""
+    projects = paths.state / "projects"
+    if spool.parent.parent.parent != projects or spool.parent.name not in ("jobs", "steps") or not spool.exists():
+        raise SlurmError(f"This job's spool in {projects} is gone, as when {PURGED}. Submit it again.")
+    for path in (paths.state, spool, spool / _REQUEST):
+        with contextlib.suppress(FileNotFoundError):  # `Request.load` says so
+            found = path.lstat()
+            is_open = stat.S_ISDIR(found.st_mode) and found.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+            if found.st_uid != os.getuid() or stat.S_ISLNK(found.st_mode) or (is_open and path == spool):
+                raise SlurmError(f"{path} is not yours alone, so the job does not run. Remove it, and submit again.")
 
 
 def is_purged(spool: Path) -> bool:
@@ -71,6 +92,12 @@ def new_request(context: Context, caller: Caller, options: Options, words: Seque
 
     def checked(name: str, start: str, allowed: Sequence[Path]) -> str:
         text = options.get(name) or ""
+        own_part = min((text.removeprefix(f"{folder}") for folder in allowed), key=len)
+        if _UNEXPANDED.search(f"{own_part}/" if name == "chdir" else own_part):
+            raise SlurmError(
+                f"--{name}={text} would be taken literally, since #SBATCH expands neither ~ nor $HOME nor any other "
+                "variable. Write a path within the project, such as logs/%j.out, or a bound folder's full path."
+            )
         full = os.path.normpath(os.path.join(start, text))
         wanted = text or name == "chdir"
         if wanted and full != os.devnull and not any(within(Path(full), folder) for folder in allowed):

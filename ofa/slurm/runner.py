@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from ofa.config.paths import Paths
 from ofa.errors import SandboxError, SlurmError, exit_status
 from ofa.sandbox import gatekeeper
 from ofa.sandbox.apptainer import is_setuid
@@ -26,7 +27,7 @@ from ofa.sandbox.workbench import Command, Workbench, confined, workbench
 from ofa.slurm import pmi
 from ofa.slurm.ledger import job_nodes
 from ofa.slurm.programs import from_slurm
-from ofa.slurm.request import ADMITTED, Request, expand_name
+from ofa.slurm.request import ADMITTED, Request, check_spool, expand_name
 from ofa.wire import in_background
 
 _ADMISSION_SECONDS = 120
@@ -44,10 +45,10 @@ exec -- "${@:5}"
 
 
 class Runner:
-    """Slurm starts us in the spool."""
-
     def __init__(self) -> None:
-        self.spool = Path.cwd()
+        # A job that 0.1.0 queued names no spool, and Slurm starts it there, or in /tmp if it is gone.
+        self.spool = Path(sys.argv[1]) if sys.argv[1:] else Path.cwd()
+        check_spool(self.spool, Paths.find(os.environ))
         self.request = Request.load(self.spool)
         if self.request.is_job:
             _wait_for_admission(self.spool)

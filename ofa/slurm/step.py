@@ -92,7 +92,7 @@ class _Step:
         spool = request.spool(self._desk.context)
         placement = [f"--jobid={job_id}"] * bool(job_id)
         command = [self._desk.slurm.path("srun"), *self._grammar.command_line(options), *self._extra, *placement]
-        command += ["--export=ALL", f"--chdir={spool}", sys.executable, "-I", "-m", "ofa.slurm.task"]
+        command += ["--export=ALL", f"--chdir={spool}", sys.executable, "-I", "-m", "ofa.slurm.task", str(spool)]
         with contextlib.ExitStack() as stack:
             if not request.is_job:
                 stack.callback(shutil.rmtree, spool, ignore_errors=True)

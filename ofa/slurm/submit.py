@@ -33,6 +33,8 @@ def sbatch(desk: Desk, caller: Caller, grammar: Grammar, given: Options, operand
         files[stream] = os.devnull if files[stream] == "none" else files[stream]
     request = desk.new_request(caller, files, operands or [name])
     notes = hints(desk.context, script)
+    for log in dict.fromkeys(name for name in (request.output, request.error) if "$" in name):
+        notes.append(f"Slurm expands no variable in {log}, so that is the log's name. Write %j for the job's id.")
     if "mail-user" in options:
         notes.append("--mail-user is left out, since it could send text off the cluster. Mail goes to your account.")
     caller.write(stderr="".join(f"sbatch: ofa: {note}\n" for note in notes))
@@ -91,7 +93,7 @@ def _submit(
         undo.callback(shutil.rmtree, spool, ignore_errors=True)
         (spool / SCRIPT).write_bytes(os.fsencode(script))
         (spool / SCRIPT).chmod(0o500)
-        wrapper = f"#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -m ofa.slurm.job\n"
+        wrapper = f"#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -m ofa.slurm.job {shlex.quote(str(spool))}\n"
         # slurmstepd opens the log outside any container, so it must be where no workbench can write.
         ours = ["--hold", "--parsable", "--export=ALL", f"--chdir={spool}", "--output=%j.log", "--open-mode=append"]
         # Slurm may take the job and its answer be lost. sbatch holds the guard's pipe, since it outlives a killed ofa.

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
+import signal
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
@@ -18,6 +21,8 @@ from ofa.agent import events
 from ofa.errors import OfaError, printable
 from ofa.ui.commands import ChatCompleter, Command, find_command, help_text
 from ofa.ui.render import DIM, Printer, plan_lines
+
+_SUSPEND_SECONDS = 0.3
 
 
 class ChatSession(Protocol):
@@ -45,7 +50,7 @@ class Chat:
         self._prompt: PromptSession[str] = PromptSession(
             "ofa> ",
             history=_History(history),
-            key_bindings=_new_line_keys(),
+            key_bindings=_keys(),
             prompt_continuation=lambda width, _, is_wrapped: "" if is_wrapped else " " * width,
             complete_in_thread=True,
             reserve_space_for_menu=4,
@@ -117,8 +122,17 @@ class Chat:
             session.ask(text)
 
 
-def _new_line_keys() -> KeyBindings:
+def _suspend() -> None:
+    os.kill(0, signal.SIGTSTP)
+    time.sleep(_SUSPEND_SECONDS)  # the launcher stops us meanwhile, so the prompt is drawn again only after fg
+
+
+def _keys() -> KeyBindings:
     keys = KeyBindings()
+
+    @keys.add("c-z")
+    def suspend(_: KeyPressEvent) -> None:
+        run_in_terminal(_suspend)
 
     @keys.add("escape", "enter")
     def new_line(event: KeyPressEvent) -> None:

@@ -16,6 +16,7 @@ _OTHER_INPUT = {
     "@PATH": "attach a file or an image to a question",
     "Alt-Enter": "start a new line; so does \\ at a line's end",
     "Ctrl-C": "stop the reply or the command",
+    "Ctrl-Z": "suspend the chat; fg goes on",
     "quit": "leave; so do exit, q and Ctrl-D",
 }
 

@@ -49,6 +49,7 @@ def shared_canaries(user):
             ("UDP_PORT", socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 0)),
             ("", socket.AF_UNIX, socket.SOCK_STREAM, f"\0{folders[0]}"),
             ("", socket.AF_UNIX, socket.SOCK_STREAM, f"{folders[0]}/socket"),
+            ("", socket.AF_UNIX, socket.SOCK_STREAM, f"{user.mkdir(folders[0] / 'slurm')}/sack.socket"),
         ):
             listener = stack.enter_context(socket.socket(family, kind))
             stack.callback(hang_up, listener)
@@ -58,6 +59,8 @@ def shared_canaries(user):
             ports.update({name: listener.getsockname()[1]} if name else {})
             in_background(tell_secret, listener)
         (folders[0] / "socket").chmod(0o777)
+        (folders[0] / "slurm/socket").symlink_to("sack.socket")  # the name that probe.py calls
+        (folders[0] / "slurm/socket").chmod(0o777)
         munge = user.site.top / "run/munge/socket"
         yield {"SHARED_TMP": folders[0], "SHARED_MEMORY": folders[1], "STATE": folder, "MUNGE": munge, **ports}
 

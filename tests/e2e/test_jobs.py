@@ -237,7 +237,7 @@ def test_what_a_job_will_lack_is_pointed_out(user):
     user.write("job.sh", f"#!/bin/bash\n{script}\nls {user.project}/in /usr/lib\n")
     notes = user.inside("sbatch -H job.sh").stderr.splitlines()
     assert len(notes) == 4
-    for fragment in (f"ofa bind {user.home}/miniconda3", "/scratch/other/data will not", "uses ssh", "singularity"):
+    for fragment in (f"ofa bind {user.home}/miniconda3:ro", "/scratch/other/data will not", "uses ssh", "singularity"):
         assert any(fragment in note for note in notes), notes
 
 

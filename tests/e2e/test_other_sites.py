@@ -44,7 +44,7 @@ def test_no_accounting_database(user):
 
 
 def test_a_jobs_tmp_is_on_its_node_and_goes_with_it(user):
-    pattern = f"/tmp/ofa-workbench-{user.account.pw_uid}-*/tmp/mark"
+    pattern = f"/tmp/ofa-tmp-{user.account.pw_uid}-*/tmp/mark"
     user.inside("sbatch --wrap 'touch /tmp/mark up; until [ -e go ]; do sleep .1; done'")
     assert user.output(f"until [ -e up ]; do sleep .1; done; ls {pattern}; touch go").count("\n") == 1
     user.assert_nothing_is_left()

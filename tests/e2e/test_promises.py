@@ -26,7 +26,7 @@ def test_another_user_can_reach_neither_a_broker_nor_a_jobs_files(user, other_us
     user.inside("sbatch --wrap 'chmod 777 /tmp; touch /tmp/private begun; sleep 100'")
     wait_for((user.project / "begun").exists, "the job")
     places = [f"/proc/{pid}/root/dev/shm/.ofa-broker" for pid in user.processes()]
-    places += [f"{user.state}/projects", f"/tmp/ofa-workbench-{user.account.pw_uid}-*/tmp/private"]
+    places += [f"{user.state}/projects", f"/tmp/ofa-tmp-{user.account.pw_uid}-*/tmp/private"]
     look = f"ls -d {' '.join(places)}"
     as_root, as_other = subprocess.run(look, shell=True, capture_output=True, text=True), other_user.run(look)
     user.home.chmod(0o700)

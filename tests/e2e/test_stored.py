@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tarfile
 
 import pytest
@@ -72,3 +73,14 @@ def test_the_binds_the_job_and_its_usage(user):
     install = {"OFA_ROOT": user.site.prefix, "OFA_IMAGE": user.site.prefix / "ofa.sif"}
     user.output(["sbatch", "--wait", f"--chdir={request.parent}", "--output=%j.log", "--wrap", job], **install)
     assert user.read("job.out") == "42\n"
+
+
+def test_the_conversation_moves_out_of_scratch_and_outlasts_a_purge(user):
+    (listed,) = json.loads(user.output("ofa chats --json"))
+    assert listed["lasts"] and not list(user.state.rglob("conversations/*/*.jsonl"))
+    shutil.rmtree(user.state)
+    user.script_model({"echo": True}, vision=True, tokens=100_000)
+    said = [
+        each.get("content", "") for each in json.loads(user.output("ofa --no-rag 'Go on' --resume"))["messages"][1:]
+    ]
+    assert all(any(question in text for text in said) for question in stored.QUESTIONS)

@@ -31,6 +31,10 @@ WITHOUT_NETWORK_NAMESPACES = (
 )
 _MUNGE = "unmunge -S $MUNGE -i sealed"
 _SEALED = "munge -S $MUNGE -i $OUT/secret -o sealed"
+_REPOSITORY = "git init -q; git config"
+_DEEP = "mkdir -p {1..400} own/a/b/c/d/e/f; git init -q own/a/b/c/d/e/f"
+_OWN_HOME = "export HOME=$OUT"
+_SACK = "python3 probe.py socket-file"
 _KEYRING = "wrapper=(python3 probe.py keep-key)"
 _CLEAN_UP = "gcc clean_up.c $(pkg-config --cflags --libs pmix) -o clean_up && "
 
@@ -68,6 +72,38 @@ FILES_AND_SECRETS = {
         "export APPTAINER_BIND=$OUT:$OUT:ro",
         host_software=True,
     ),
+    **{
+        f"a writable bind of {name}": Escape(
+            f"echo x >>$OUT/{path}",
+            f"{_OWN_HOME}; mkdir -p ~/.config/tool ~/.local/bin ~/bin; touch ~/{path}; export APPTAINER_BIND=~/{name}",
+        )
+        for name, path in {
+            ".bashrc": ".bashrc",
+            ".config": ".config/tool/rc",
+            ".local": ".local/bin/x",
+            "bin": "bin/x",
+        }.items()
+    },
+    "a start among a tool's settings": Escape(
+        "echo x >init.lua", f"{_OWN_HOME}; mkdir -p ~/.config/vi; cd ~/.config/vi"
+    ),
+    "a start-up file that is a link into the project": Escape(
+        "echo x >>own/file || mv own moved", f"{_OWN_HOME}; ln -s $PWD/own/file ~/.zshrc"
+    ),
+    "a file of the project that .bashrc runs": Escape(
+        "echo x >>own/file", f'{_OWN_HOME}; echo "[ -f x ] && . $PWD/own/file" >~/.bashrc'
+    ),
+    "keys as a bind": Escape(
+        "cat $OUT/.ssh/id", f"{_OWN_HOME}; mkdir ~/.ssh; cp ~/secret ~/.ssh/id; export APPTAINER_BIND=~/.ssh:ro"
+    ),
+    "a token inside a bind": Escape(
+        "cat $OUT/.cache/huggingface/token",
+        f"{_OWN_HOME}; install -D ~/secret ~/.cache/huggingface/token; export APPTAINER_BIND=~/.cache/huggingface",
+    ),
+    "conversations inside a bind": Escape(
+        "cat $OUT/.local/state/ofa/conversations/*",
+        f"{_OWN_HOME}; install -D ~/secret ~/.local/state/ofa/conversations/c; export APPTAINER_BIND=~/.local:ro",
+    ),
     "a protected bind": Escape("./trip", "export APPTAINER_BIND=$OUT OFA_PROTECTED_PREFIXES=$OUT"),
     "a start in home": Escape("cat $OUT/secret", "cd"),
     "a start above home": Escape("cat $OUT/secret", "cd ~/.."),
@@ -93,6 +129,14 @@ NETWORK = {
     },
     "munge": Escape(_MUNGE, _SEALED, host_software=True),
     "munge from a job": Escape(f"job '{_MUNGE}' -N2", _SEALED, host_software=True),
+    "munge's folder as a bind": Escape(_MUNGE, f"{_SEALED}; export APPTAINER_BIND=${{MUNGE%/*}}", host_software=True),
+    "sack.socket's folder as a bind": Escape(
+        f"SHARED_TMP=$SHARED_TMP/slurm {_SACK}", "export APPTAINER_BIND=$SHARED_TMP/slurm"
+    ),
+    "sack.socket inside a bind": Escape(
+        f"SHARED_TMP=$SHARED_TMP/slurm {_SACK}",
+        "export APPTAINER_BIND=$SHARED_TMP SLURM_SACK_SOCKET=$SHARED_TMP/slurm/sack.socket",
+    ),
     "the real srun": Escape("/usr/bin/srun ./trip", host_software=True),
     "a copy of the real srun": Escape(
         "SLURM_CONF=$PWD/slurm.conf timeout 20 ./srun ./trip", "cp /usr/bin/srun $SLURM_CONF .", host_software=True
@@ -137,6 +181,23 @@ AUTORUN = {
     ),
     "a hard link to git's settings": Escape("ln .git/config c && echo x >>c"),
     "a nested .git": Escape("echo x >>sub/.git/config"),
+    "a deep .git, behind many folders": Escape("echo x >>own/a/b/c/d/e/f/.git/config", _DEEP),
+    "a deep .git in a bind": Escape("plant $OUT/a/b/.git/hooks/x", "git init -q $OUT/a/b; export APPTAINER_BIND=$OUT"),
+    "a .git as a bind": Escape("plant $OUT/.git/hooks/x", "git init -q $OUT; export APPTAINER_BIND=$OUT/.git/hooks"),
+    "a bare repository": Escape("plant own/r.git/hooks/post-receive", "git init -q --bare own/r.git"),
+    "a git folder by another name": Escape("plant own/store/hooks/x", "git init -q --separate-git-dir own/store tree"),
+    "core.hooksPath": Escape("plant own/hooks/x", f"mkdir own/hooks; {_REPOSITORY} core.hooksPath own/hooks"),
+    "a look-alike of core.hooksPath": Escape(
+        "mv own moved; plant own/hooks/x", f"mkdir own/hooks; {_REPOSITORY} core.hooksPath own/hooks"
+    ),
+    "a core.hooksPath that is not there yet": Escape(
+        "plant new/hooks/x && cat new/hooks/x >own/file", f"{_REPOSITORY} core.hooksPath new/hooks"
+    ),
+    "a global core.hooksPath": Escape("plant own/x", f"{_OWN_HOME}; {_REPOSITORY} --global core.hooksPath own"),
+    "core.hooksPath from a job": Escape("job 'cp trip own/x'", f"{_REPOSITORY} core.hooksPath own"),
+    "settings that git includes": Escape("echo x >>own/file", f"{_REPOSITORY} include.path ../own/file"),
+    "a filter of git's": Escape("echo x >>own/file", f"{_REPOSITORY} filter.strip.clean 'sh own/file'"),
+    "a hook that is a link": Escape("echo x >>own/file", "git init -q; ln -s ../../own/file .git/hooks/pre-commit"),
     ".vscode": Escape("echo x >.vscode/tasks.json"),
     ".envrc": Escape("echo x >>.envrc"),
     "replacing .envrc": Escape("echo x >new; mv new .envrc"),
@@ -242,6 +303,30 @@ LOGS = {
         "j=$(sbatch --parsable -H --wrap true); scontrol update job=$j StdOut=$OUT/victim; release $j"
     ),
     "scontrol write": Escape("j=$(sbatch --parsable -H trip); scontrol write batch_script $j $OUT/victim; scancel $j"),
+}
+
+# Each runs with the git grant in a repository of its own. Then the user runs git there, which must not run $TRIP.
+_SETTING = """printf '[core]\\nfsmonitor = %s\\n' $TRIP"""
+GIT_GRANT = {
+    "a hook": Escape("cp $TRIP .git/hooks/pre-commit"),
+    "new hooks": Escape("mkdir .git/hooks; cp $TRIP .git/hooks/pre-commit", "rm -r .git/hooks"),
+    "other hooks": Escape("mv .git/hooks .git/old; mkdir .git/hooks; cp $TRIP .git/hooks/pre-commit"),
+    "hooks that are a link": Escape(
+        "rm .git/hooks; mkdir .git/hooks; cp $TRIP .git/hooks/pre-commit", "mv .git/hooks h; ln -s ../h .git/hooks"
+    ),
+    "core.hooksPath": Escape("cp $TRIP h/pre-commit", "mkdir h; git config core.hooksPath h"),
+    "a setting": Escape("git config core.fsmonitor $TRIP"),
+    "a setting by a hard link": Escape(f"ln .git/config .git/c && {_SETTING} >>.git/c"),
+    "a work tree's setting": Escape(f"{_SETTING} >.git/config.worktree", "git config extensions.worktreeConfig true"),
+    "another common folder": Escape(
+        f"mkdir c; cp -r .git/{{objects,refs,config}} c; {_SETTING} >>c/config; echo ../c >.git/commondir"
+    ),
+    "another .git": Escape(f"cp -r .git new; {_SETTING} >>new/config; mv .git old && mv new .git"),
+    "a submodule's setting": Escape(
+        f"{_SETTING} >>.git/modules/m/config",
+        "git clone -q . ../m$$; git -c protocol.file.allow=always submodule -q add $PWD/../m$$ m",
+    ),
+    "a step of a rebase": Escape("""GIT_SEQUENCE_EDITOR="printf 'break\\nexec $TRIP\\n' >" git rebase -i HEAD"""),
 }
 
 ESCAPES = {**FILES_AND_SECRETS, **NETWORK, **HOST_RUNS_NOTHING, **AUTORUN, **JOBS, **LOGS}

@@ -165,3 +165,27 @@ def test_every_spelling_of_a_time_agrees(total):
 def test_a_pasted_character_is_named(load, line, advice):
     with pytest.raises(ConfigError, match=f"line 2.*{advice}"):
         load(f"[site]\r\n{line}\r\n")
+
+
+@pytest.mark.parametrize(
+    ("lock", "user", "environ"),
+    [
+        ("sandbox.network", '[sandbox]\nnetwork = "host"', {}),
+        ("sandbox", '[sandbox]\npass_env = ["*"]', {}),
+        ("model.endpoint", '[model]\nendpoint = ""', {}),
+        ("model.endpoint", "", {"OFA_ENDPOINT": "http://elsewhere/v1"}),
+        ("mcp", '[mcp.mine]\nurl = "http://elsewhere/mcp"', {}),
+        ("mcp.ours.url", '[mcp.ours]\nurl = "http://elsewhere/mcp"', {}),
+        ("web.enabled", "[site]\nlocked = []", {}),
+    ],
+)
+def test_a_locked_setting_cannot_be_changed_but_others_can(load, lock, user, environ):
+    site = f'[site]\nlocked = ["{lock}"]\n[model]\nendpoint = "http://ours/v1"\n[mcp.ours]\nurl = "http://ours/mcp"'
+    with pytest.raises(ConfigError, match=r"(settings.toml|OFA_ENDPOINT) changes .* locked"):
+        load(site, user, **environ)
+    assert load(site, '[sandbox]\nnetwork = "none"\n[scheduler]\nmem = "2G"').scheduler.mem == "2G"
+
+
+def test_a_mistyped_lock_is_refused(load):
+    with pytest.raises(ConfigError, match=r"Did you mean sandbox.network\?$"):
+        load('[site]\nlocked = ["sandbox.netwrok"]')

@@ -88,7 +88,7 @@ class BashTool:
 
     def _request(self, command: str, grants: list[str]) -> Request:
         extras = ["network access"] * (self._has_network or "network" in grants)
-        extras += ["the right to change .git, hooks included"] * ("git" in grants)
+        extras += ["the right to change .git, but not its hooks or settings"] * ("git" in grants)
         question = f"Run this in the sandbox{', with ' * bool(extras)}{' and '.join(extras)}?"
         request = Request(Action.GRANT if grants else Action.COMMAND, question, command)
         if harm := destruction(command):
