@@ -42,8 +42,8 @@ def test_commits_branches_merges_and_submodules_work_and_nothing_of_ofas_stays(u
     identify(user)
     user.output(
         f"{NEW_REPOSITORY} && git clone -q . ../m && git -c protocol.file.allow=always submodule -q add $PWD/../m m"
-        " && git commit -qm second && git worktree add -q tree && printf '#!/bin/sh\\ntouch hooked' >.git/hooks/pre-commit"
-        " && chmod +x .git/hooks/pre-commit"
+        " && git commit -qm second && git worktree add -q tree"
+        " && printf '#!/bin/sh\\ntouch hooked' >.git/hooks/pre-commit && chmod +x .git/hooks/pre-commit"
     )
     steps = [
         "echo 1 >a; git add a; git commit -m one; git switch -c side; echo 2 >b; git add b; git commit -m two",
