@@ -18,17 +18,19 @@ def autorun_notices(context: Context) -> list[str]:
         # With its folder's inode: a command cannot change the file, but could put a look-alike in the folder's place.
         with contextlib.suppress(OSError):
             present += [[str(path), path.parent.stat().st_ino]] * os.path.lexists(path)
+    unfinished = [[str(top)] for top in autorun.half_searched]
     known = read_state(record, [list])
-    if known != present:
+    if known != present + unfinished:
         with contextlib.suppress(OSError):  # on a full disk the old record stays, and they are pointed out again
-            write_state(record, present)
+            write_state(record, present + unfinished)
     notices = [
         f"{entry[0]} is new, and your other tools may run what it holds. If you did not make it, read it first."
         for entry in present
         if known is not None and entry not in known
     ]
     return notices + [
-        f"{top} has too many folders to search at once, so a repository deep in it may still be writable. "
-        "The search goes on at each start and turn. Starting ofa in a smaller folder avoids this."
-        for top in autorun.half_searched
+        f"{entry[0]} has too many folders to search at once, so a repository deep in it may still be writable. "
+        "The search goes on at each start and turn. A smaller folder, or a read-only bind, avoids this."
+        for entry in unfinished
+        if entry not in (known or ())
     ]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.config.paths import Paths, within
+from ofa.config.paths import AUTORUN_NAMES, Paths, within
 from ofa.sandbox.autorun_search import search
 from ofa.sandbox.repositories import read_repository
 
@@ -34,7 +34,8 @@ def find_autorun(
         return [path for path in candidates if any(within(path, top) for top in writable)]
 
     git_folders, run_by_git = [], []
-    for marker in dict.fromkeys(path for path in (*named, *above) if path.name.endswith(".git")):
+    markers = [path for path in (*named, *above) if path.name == ".git" or path.name not in AUTORUN_NAMES]
+    for marker in dict.fromkeys(markers):
         repository = read_repository(marker, paths.home, user_settings)
         git_folders += in_reach(repository.git_folders)
         run_by_git += in_reach([*repository.run_folders, *repository.settings_files, *repository.programs])

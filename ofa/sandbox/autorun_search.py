@@ -17,7 +17,7 @@ from typing import NamedTuple
 from ofa.config.paths import AUTORUN_NAMES
 from ofa.config.state_files import read_state, write_state
 
-SECONDS, FIRST_SECONDS = 0.1, 10.0
+SECONDS, FIRST_SECONDS = 0.25, 5.0
 _MANY_ENTRIES = 500
 _BARE_REPOSITORY = ("HEAD", "objects", "refs")
 _INSTALLED = ("node_modules", "site-packages", "__pycache__")  # nobody opens these as a project
@@ -52,10 +52,10 @@ def _walk(folders: Iterable[str], found: set[str], seconds: float) -> list[str]:
         folder = pending.popleft()
         with contextlib.suppress(OSError):
             names, below = _listing(folder)
-            if all(name in names for name in _BARE_REPOSITORY) and folder.endswith(".git"):
+            found.update(f"{folder}/{name}" for name in AUTORUN_NAMES if name in names)
+            if names.issuperset(_BARE_REPOSITORY):
                 found.add(folder)
             else:
-                found.update(f"{folder}/{name}" for name in AUTORUN_NAMES if name in names)
                 pending += (f"{folder}/{name}" for name in below if name not in (*AUTORUN_NAMES, *_INSTALLED))
         if time.monotonic() > deadline:
             break
@@ -73,6 +73,8 @@ def _listing(folder: str) -> tuple[set[str], list[str]]:
             if count == _MANY_ENTRIES:
                 expected = os.stat(folder).st_nlink - 2  # negative where the file system does not count
             if len(below) == expected:
-                names.update(name for name in AUTORUN_NAMES if os.path.lexists(f"{folder}/{name}"))
+                names.update(
+                    name for name in (*AUTORUN_NAMES, *_BARE_REPOSITORY) if os.path.lexists(f"{folder}/{name}")
+                )
                 break
     return names, below

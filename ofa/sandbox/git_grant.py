@@ -6,6 +6,7 @@ import contextlib
 import fcntl
 import os
 import re
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +18,7 @@ _FOLDERS = ("hooks", "modules", "worktrees")  # the last two hold more git folde
 # What stands in for a missing file, since only what exists can be made read-only. `commondir` names the folder
 # from which git takes its settings and hooks.
 _FILES = {"config": b"", "config.worktree": b"# ofa\n", "commondir": b"././\n"}
+_BULKY = ("objects", "lfs", "annex")
 _REBASE_STEPS = "rebase-merge/git-rebase-todo"
 _MAX_STEPS_BYTES = 16 << 20
 
@@ -30,16 +32,23 @@ def git_grant(context: Context, is_granted: bool) -> Iterator[list[Mount]]:
     with contextlib.ExitStack() as stack:
         lock = stack.enter_context((context.project_state() / "git-grant.lock").open("a+"))
         fcntl.flock(lock, fcntl.LOCK_SH)
-        guarded = [stack.enter_context(_GitFolder(path)) for path in _with_nested(context.granted_git_folders())]
-        try:
-            yield [placed for folder in guarded for mount in folder.guard() for placed in context.view.placed(mount)]
-        finally:
-            for folder in guarded:
-                folder.repair()
-            with contextlib.suppress(BlockingIOError):  # another grant still needs them, and then removes them
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                for folder in guarded:
-                    folder.remove_stand_ins()
+        paths = _with_nested(context.granted_git_folders())
+        folders = [
+            stack.enter_context(contextlib.closing(_GitFolder(path))) for path in paths if os.access(path, os.W_OK)
+        ]
+        stack.callback(_remove_stand_ins, folders, lock.fileno())
+        mounts = []
+        for folder in folders:
+            mounts += [placed for mount in folder.guard() for placed in context.view.placed(mount)]
+            stack.callback(folder.repair)
+        yield mounts
+
+
+def _remove_stand_ins(folders: list[_GitFolder], lock: int) -> None:
+    with contextlib.suppress(BlockingIOError):  # another grant still needs them, and then removes them
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for folder in folders:
+            folder.remove_stand_ins()
 
 
 def _with_nested(folders: list[Path]) -> list[Path]:
@@ -64,23 +73,16 @@ class _GitFolder:
         self._links: dict[str, str] = {}
         self._steps = b""
 
-    def __enter__(self) -> _GitFolder:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         os.close(self._descriptor)
 
     def guard(self) -> list[Mount]:
         if self._held.readlink() != self._path:
             raise SandboxError(f"{self._path} has become a link. Put the real folder back.")
-        self._steps = self._rebase_steps()
-        if not os.access(self._held, os.W_OK):
-            return [Mount.in_place(self._path)]
-        for name in (*_FOLDERS, *_FILES):
+        self._links, self._steps = self._find_links(), self._rebase_steps()
+        for name in (name for name in (*_FOLDERS, *_FILES) if name not in self._links):
             entry = self._held / name
-            if entry.is_symlink():
-                self._links[name] = os.readlink(entry)
-            elif name in _FOLDERS:
+            if name in _FOLDERS:
                 entry.mkdir(exist_ok=True)
             else:
                 with contextlib.suppress(FileExistsError), entry.open("xb") as file:
@@ -89,23 +91,37 @@ class _GitFolder:
         return [Mount.in_place(self._path, writable=True), *map(Mount.in_place, fixed)]
 
     def repair(self) -> None:
-        """What no mount can guard: a link, and the commands that `git rebase --continue` would run."""
-        for name, target in self._links.items():
+        """What no mount can guard: links, through which git would write, and the commands of an unfinished rebase."""
+        links = self._find_links()
+        for name in (name for name in links if links[name] != self._links.get(name)):
+            (self._held / name).unlink()
+        for name in (name for name in (*_FOLDERS, *_FILES) if name in self._links):
             entry = self._held / name
-            if not entry.is_symlink() or os.readlink(entry) != target:
+            if not entry.is_symlink():
                 with contextlib.suppress(FileNotFoundError):
                     entry.rename(f"{entry}.refused-{os.urandom(4).hex()}")
-                entry.symlink_to(target)
+                entry.symlink_to(self._links[name])
         known, steps = set(self._steps.split(b"\n")), self._rebase_steps()
-        kept = re.sub(rb"(?m)^\s*(?:exec|x)\s.*", lambda step: step[0] * (step[0] in known), steps)
-        if kept != steps:
-            folder = (self._held / _REBASE_STEPS).parent
-            if folder.is_symlink():
-                folder.unlink()
-            else:
-                (self._held / _REBASE_STEPS).unlink()
-                with (self._held / _REBASE_STEPS).open("xb") as file:
-                    file.write(kept)
+        kept = re.sub(rb"(?m)^[ \t]*(?:exec|x)\s.*", lambda step: step[0] * (step[0] in known), steps)
+        if kept != steps or len(steps) == _MAX_STEPS_BYTES:
+            (self._held / _REBASE_STEPS).unlink()
+            with (self._held / _REBASE_STEPS).open("xb") as file:
+                file.write(kept)
+
+    def _find_links(self) -> dict[str, str]:
+        """Also opens up the folders that a command has locked, to keep its links there."""
+        links, folders = {}, [self._held]
+        for folder in folders:  # grows as it goes
+            if not os.access(folder, os.R_OK | os.W_OK | os.X_OK) and folder.stat().st_uid == os.getuid():
+                folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
+            with contextlib.suppress(PermissionError, FileNotFoundError), os.scandir(folder) as entries:
+                for entry in entries:
+                    name = os.path.relpath(entry.path, self._held)
+                    if entry.is_symlink():
+                        links[name] = os.readlink(entry)
+                    elif entry.is_dir() and name not in (*_FOLDERS, *_BULKY):
+                        folders.append(Path(entry.path))
+        return links
 
     def remove_stand_ins(self) -> None:
         for name in ("modules", "worktrees"):

@@ -48,9 +48,18 @@ def personal_files(paths: Paths, environ: Mapping[str, str], folder: Path) -> Pe
     links = [path for path in (*hidden, *_entries(config)) if os.path.islink(path)]
     # A link such as ~/.work may lead to a whole file system of projects.
     linked = [target for target in map(_real, links) if target not in folder.parents]
-    named = [home / "bin", home / ".local", config, *_sourced(home), *_named(SETTINGS_VARIABLES, environ)]
+    present = {path.name for path in hidden}  # which spares each of a job's tasks many a look-up
+    start_up_files = [home / name for name in _START_UP_FILES if name in present]
+    named = [
+        home / "bin",
+        home / ".local",
+        config,
+        *_sourced(start_up_files, home),
+        *_named(SETTINGS_VARIABLES, environ),
+    ]
     settings = [*(path for path in hidden if path not in links), *linked, *map(_real, named)]
-    keys = [*(home / name for name in _KEYS), *(config / name for name in _KEYS_IN_CONFIG)]
+    keys = [home / name for name in _KEYS if name.partition("/")[0] in present]
+    keys += [config / name for name in _KEYS_IN_CONFIG]
     keys = [_real(path) for path in (*keys, *_named(KEY_VARIABLES, environ)) if os.path.exists(path)]
     return PersonalFiles(
         [path for path in settings if not within(home, path)],
@@ -73,9 +82,9 @@ def _named(variables: tuple[str, ...], environ: Mapping[str, str]) -> list[Path]
     return [Path(environ[name]) for name in variables if environ.get(name, "").startswith("/")]
 
 
-def _sourced(home: Path) -> Iterator[Path]:
+def _sourced(start_up_files: list[Path], home: Path) -> Iterator[Path]:
     """The files that the shell's start-up files run, which may well be in a project."""
-    for path in (home / name for name in _START_UP_FILES if os.path.isfile(home / name)):
+    for path in filter(os.path.isfile, start_up_files):
         with contextlib.suppress(OSError), path.open("rb") as file:
             for start, rest in _SOURCED.findall(os.fsdecode(file.read(_MAX_START_UP_BYTES).replace(b"\0", b""))):
                 yield Path(f"{home if start else ''}{rest}")

@@ -326,6 +326,7 @@ GIT_GRANT = {
         f"{_SETTING} >>.git/modules/m/config",
         "git clone -q . ../m$$; git -c protocol.file.allow=always submodule -q add $PWD/../m$$ m",
     ),
+    "a link through which git writes": Escape("ln -sf ../tripped .git/COMMIT_EDITMSG"),
     "a step of a rebase": Escape("""GIT_SEQUENCE_EDITOR="printf 'break\\nexec $TRIP\\n' >" git rebase -i HEAD"""),
 }
 

@@ -43,6 +43,8 @@ FAULTS = (
     Fault("purge, whole, between", injuries.purge_whole, "purged", _ANY, share=1, between_sittings=True),
     Fault("purge, part, between", injuries.purge_part, "purged", _ANY, share=2, between_sittings=True),
     Fault("two chats", lambda _: True, "changed (since you read it|meanwhile)", (TwoChats,), share=2),
+    Fault("stopped keeper", injuries.stop_keeper, "keeper", share=2),
+    Fault("emptied state files", injuries.empty_state_files, "damaged", share=1, between_sittings=True),
 )
 ROUND = [(fault, place) for fault in FAULTS for place in range(fault.share)]
 

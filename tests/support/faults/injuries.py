@@ -57,6 +57,18 @@ def kill_launcher(run):
     return is_hit
 
 
+def stop_keeper(run):
+    return _signal(pids(run.user, KEEPER), signal.SIGSTOP)
+
+
+def empty_state_files(run):
+    """As a node's crash leaves those that were written just before it."""
+    files = [*run.user.state.glob("projects/*/*.json"), *run.user.state.glob("generated/*")]
+    for path in files:
+        os.truncate(path, 0)
+    return bool(files)
+
+
 def reach_time_limit(run):
     """Slurm looks at limits twice a minute, so the model stands still until then."""
     user = run.user
