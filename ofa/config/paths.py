@@ -15,6 +15,7 @@ IMAGE_ROOT = Path("/ofa")
 IMAGE_PYTHON = IMAGE_ROOT / "python/bin/python3"
 # What the user's other tools run unasked.
 AUTORUN_NAMES = (".git", ".vscode", ".envrc", ".opencode", "opencode.json")
+TRASH_PREFIX = ".ofa-trash-"
 
 
 def in_image() -> bool:
@@ -26,6 +27,10 @@ def user_name() -> str:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:  # a directory service that this node cannot reach
         return os.environ.get("USER", str(os.getuid()))
+
+
+def trash_name() -> str:
+    return f"{TRASH_PREFIX}{os.getuid()}"
 
 
 def within(path: Path, folder: Path) -> bool:

@@ -79,6 +79,13 @@ class Web(NamedTuple):
     enabled: bool = True
 
 
+class TrashSettings(NamedTuple):
+    days: float = 14.0
+    max_gb: float = 100.0  # for each project
+    max_copy_gb: float = 1.0
+    ask_if_unavailable: bool = True
+
+
 class Settings(NamedTuple):
     site: Site = Site()
     scheduler: Scheduler = Scheduler()
@@ -87,6 +94,7 @@ class Settings(NamedTuple):
     limits: Limits = Limits()
     model: Model = Model()
     web: Web = Web()
+    trash: TrashSettings = TrashSettings()
     mcp: Mapping[str, str] = {}  # each remote server's URL
 
 

@@ -39,8 +39,8 @@ def become(command: Mapping[str, Any], to_host: socket.socket) -> NoReturn:
                 for name in command["relayed"]:
                     environment[name] = f"{environment[name].rpartition(':')[0]}:{listener.getsockname()[1]}"
         seccomp.block_keyrings()
-        if command["gated"]:
-            socket.send_fds(to_host, [b"gate"], [seccomp.hand_over_connections()])
+        if command["gated"] or command["watched"]:
+            socket.send_fds(to_host, [b"calls"], [seccomp.notify_host(command["gated"], command["watched"])])
         if command["blocked"]:
             seccomp.block_network()
         to_host.close()

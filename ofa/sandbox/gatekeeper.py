@@ -9,21 +9,16 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fcntl
 import glob
 import ipaddress
 import os
 import re
-import select
 import socket
 import struct
 from pathlib import Path
 
 from ofa.sandbox import kernel
-from ofa.wire import in_background
 
-_RECEIVE, _SEND = 0xC0502100, 0xC0182101
-_NOTIFICATION = struct.Struct("QIIiIQ6Q")
 _RESOLVE_IN_ROOT_WITHOUT_MAGIC_LINKS = 0x10 | 0x02
 _LISTENING = "0A"
 
@@ -37,28 +32,13 @@ def is_supported() -> bool:
     return False
 
 
-def keep_gate(listener: int) -> None:
-    """Until the last process behind the filter has ended."""
-    waiting = select.poll()
-    waiting.register(listener, select.POLLIN)
-    while waiting.poll()[0][1] == select.POLLIN:
-        notification = bytearray(_NOTIFICATION.size)
-        with contextlib.suppress(OSError):  # the caller was killed meanwhile
-            fcntl.ioctl(listener, _RECEIVE, notification)
-            in_background(_answer, os.dup(listener), _NOTIFICATION.unpack(notification))
-    os.close(listener)
-
-
-def _answer(listener: int, notification: tuple[int, ...]) -> None:
-    ticket, thread, _, _, _, _, descriptor, pointer, length, *_ = notification
-    error = 0
+def connect_for(thread: int, descriptor: int, pointer: int, length: int) -> int:
+    """Given the arguments of the thread's call. Returns 0 or an errno."""
     try:
         _connect(thread, descriptor & 0xFFFFFFFF, pointer, length & 0xFFFFFFFF)
     except (OSError, ValueError, OverflowError) as problem:
-        error = getattr(problem, "errno", None) or errno.EINVAL
-    with contextlib.suppress(OSError):
-        fcntl.ioctl(listener, _SEND, struct.pack("QqiI", ticket, 0, -error, 0))
-    os.close(listener)
+        return getattr(problem, "errno", None) or errno.EINVAL
+    return 0
 
 
 def _connect(thread: int, descriptor: int, pointer: int, length: int) -> None:

@@ -8,15 +8,47 @@ import signal
 
 _libc = ctypes.CDLL(None, use_errno=True)
 # Calls added since Linux 5.0 have one number everywhere.
-_COMMON = {"io_uring_setup": 425, "pidfd_open": 434, "openat2": 437, "pidfd_getfd": 438}
-_NAMES = (
-    *("prctl", "setns", "seccomp", "rt_sigaction", "add_key", "request_key", "keyctl"),
-    *("socket", "connect", "sendto", "sendmsg", "sendmmsg"),
-)
-_MACHINES = {
-    "x86_64": (0xC000003E, (157, 308, 317, 13, 248, 249, 250, 41, 42, 44, 46, 307)),
-    "aarch64": (0xC00000B7, (167, 268, 277, 134, 217, 218, 219, 198, 203, 206, 211, 269)),
+_COMMON = {"io_uring_setup": 425, "pidfd_open": 434, "openat2": 437, "pidfd_getfd": 438, "fchmodat2": 452}
+# On x86-64, and on AArch64, which lacks the older calls.
+_NUMBERS = {
+    "prctl": (157, 167),
+    "setns": (308, 268),
+    "seccomp": (317, 277),
+    "rt_sigaction": (13, 134),
+    "process_vm_readv": (310, 270),
+    "add_key": (248, 217),
+    "request_key": (249, 218),
+    "keyctl": (250, 219),
+    "socket": (41, 198),
+    "connect": (42, 203),
+    "sendto": (44, 206),
+    "sendmsg": (46, 211),
+    "sendmmsg": (307, 269),
+    "openat": (257, 56),
+    "truncate": (76, 45),
+    "ftruncate": (77, 46),
+    "fallocate": (285, 47),
+    "fchmod": (91, 52),
+    "fchmodat": (268, 53),
+    "unlinkat": (263, 35),
+    "renameat": (264, 38),
+    "renameat2": (316, 276),
+    "mkdirat": (258, 34),
+    "mknodat": (259, 33),
+    "symlinkat": (266, 36),
+    "linkat": (265, 37),
+    "open": (2,),
+    "creat": (85,),
+    "chmod": (90,),
+    "unlink": (87,),
+    "rmdir": (84,),
+    "rename": (82,),
+    "mkdir": (83,),
+    "mknod": (133,),
+    "symlink": (88,),
+    "link": (86,),
 }
+_MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}  # the audit code, and the column above
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 1, 4, 24, 38
 
 
@@ -24,8 +56,12 @@ def audit_architecture() -> int:
     return _MACHINES[os.uname().machine][0]
 
 
+def has_call(name: str) -> bool:
+    return name in _COMMON or len(_NUMBERS[name]) > _MACHINES[os.uname().machine][1]
+
+
 def number(name: str) -> int:
-    return {**_COMMON, **dict(zip(_NAMES, _MACHINES[os.uname().machine][1]))}[name]
+    return _COMMON.get(name) or _NUMBERS[name][_MACHINES[os.uname().machine][1]]
 
 
 def call(name: str, *arguments: int | bytes) -> int:

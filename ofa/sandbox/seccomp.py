@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import os
 import signal
 import socket
 import struct
@@ -18,6 +19,12 @@ _X32_CALLS = 0x40000000
 _ALLOW_SPECULATION, _NEW_LISTENER, _WAIT_KILLABLE = 1 << 2, 1 << 3, 1 << 5
 _MSG_FASTOPEN = 0x20000000
 _AF_SMC = 43
+_OPEN_TO_CHANGE = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_CHANGING_CALLS = (
+    *("creat", "openat2", "truncate", "ftruncate", "fallocate", "chmod", "fchmod", "fchmodat", "fchmodat2"),
+    *("unlink", "unlinkat", "rmdir", "rename", "renameat", "renameat2"),
+    *("mkdir", "mkdirat", "mknod", "mknodat", "link", "linkat", "symlink", "symlinkat"),
+)
 
 Instruction = tuple[int, int, int, int]
 
@@ -66,14 +73,19 @@ def block_network() -> None:
     _install(allowed + refused)
 
 
-def hand_over_connections() -> int:
-    """From now on the holder of the returned descriptor makes each connection. See gatekeeper.py."""
-    rules = _rule("connect", _ASK_HOST)
-    # The other ways to open a TCP connection.
-    rules += _rule("io_uring_setup", _ERRNO | errno.ENOSYS)
-    rules += _rule("socket", _ERRNO | errno.EAFNOSUPPORT, 0, value=_AF_SMC)
-    for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
-        rules += _rule(name, _ERRNO | errno.EOPNOTSUPP, flags, _IF_ANY_BIT, _MSG_FASTOPEN)
+def notify_host(connections: bool, files: bool) -> int:
+    """From now on those calls wait for the holder of the returned descriptor. A process can have only one."""
+    rules = _rule("io_uring_setup", _ERRNO | errno.ENOSYS)  # its requests pass no filter
+    if connections:  # see gatekeeper.py
+        rules += _rule("connect", _ASK_HOST)
+        # The other ways to open a TCP connection.
+        rules += _rule("socket", _ERRNO | errno.EAFNOSUPPORT, 0, value=_AF_SMC)
+        for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
+            rules += _rule(name, _ERRNO | errno.EOPNOTSUPP, flags, _IF_ANY_BIT, _MSG_FASTOPEN)
+    if files:  # see file_watch.py
+        for name, flags in (("open", 1), ("openat", 2)):
+            rules += _rule(name, _ASK_HOST, flags, _IF_ANY_BIT, _OPEN_TO_CHANGE) if kernel.has_call(name) else []
+        rules += [step for name in filter(kernel.has_call, _CHANGING_CALLS) for step in _rule(name, _ASK_HOST)]
     try:
         return _install(rules, _NEW_LISTENER | _WAIT_KILLABLE)
     except OSError:  # before Linux 5.19, a signal can interrupt the wait

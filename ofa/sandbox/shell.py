@@ -21,6 +21,7 @@ from ofa.wire import Channel, in_background
 
 _PROLOGUE = (
     "trap '{{ ofa_status=$?; set +xe; PWD=$PWD /usr/bin/env -0 >&{state}; exit $ofa_status; }} 2>/dev/null' EXIT; "
+    "ulimit -Sx {mark} 2>/dev/null; "  # by which the host tells whose process changes a file
 )
 
 
@@ -36,17 +37,17 @@ class Shell:
                 self._agent.send(purged=True)
             elif "command" in message:
                 self._environment.update(message.get("environment", {}))  # an earlier shell's
-                self._start(message["command"])
+                self._start(message["command"], message.get("mark", 0))
             elif self._running:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(self._running.pid, signal.SIGKILL)
 
-    def _start(self, command: str) -> None:
+    def _start(self, command: str, mark: int) -> None:
         state = tempfile.TemporaryFile(dir="/dev/shm")  # noqa: SIM115 (_finish closes it)
         folder = self._environment["PWD"]
         try:
             self._running = subprocess.Popen(
-                ["/bin/bash", "-c", _PROLOGUE.format(state=state.fileno()) + command, "bash"],
+                ["/bin/bash", "-c", _PROLOGUE.format(state=state.fileno(), mark=mark) + command, "bash"],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

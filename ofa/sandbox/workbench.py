@@ -10,9 +10,9 @@ import socket
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ofa.config.paths import user_name
+from ofa.config.paths import trash_name, user_name
 from ofa.sandbox import host_software
 from ofa.sandbox.apptainer import has_network_namespaces, is_setuid
 from ofa.sandbox.container import Container, Streams
@@ -23,6 +23,9 @@ from ofa.sandbox.mounts import Mount
 from ofa.sandbox.own_files import hosts_file, temporary_folder
 from ofa.sandbox.stubs import BROKER_SOCKET, STUBS
 from ofa.wire import hang_up, in_background
+
+if TYPE_CHECKING:
+    from ofa.sandbox.file_watch import FileWatch
 
 WORKBENCH_HOME = Path("/var/home")
 HOST_ONLY_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
@@ -35,6 +38,7 @@ class Command(NamedTuple):
     environment: Mapping[str, str]
     folder: str
     gated: bool = False  # the host makes its connections
+    watched: bool = False  # the host sees each change to a file first
     blocked: bool = False  # it can open no network socket
     own_terminal: bool = False
     descriptors: Sequence[int] = ()  # kept open besides the standard three
@@ -47,11 +51,12 @@ class Workbench(NamedTuple):
     container: Container
     broker: socket.socket  # on which its Slurm commands call
     from_inside: socket.socket
+    mounts: Sequence[Mount]
 
-    def start(self, command: Command, relay: Relay | None = None) -> None:
+    def start(self, command: Command, relay: Relay | None = None, watch: FileWatch | None = None) -> None:
         """The workbench ends when this command does."""
-        in_background(serve_command, self.from_inside, relay)
-        self.container.lifeline.send(command=command._asdict())
+        in_background(serve_command, self.from_inside, relay, watch)
+        self.container.lifeline.send(command=command._replace(watched=watch is not None)._asdict())
 
 
 def workbench_environment(context: Context) -> dict[str, str]:
@@ -100,14 +105,14 @@ def users_command(context: Context, words: Sequence[str], own_terminal: bool = F
     return confined(context, Command(words, workbench_environment(context), folder, own_terminal=own_terminal), network)
 
 
-def serve_command(from_inside: socket.socket, relay: Relay | None) -> None:
+def serve_command(from_inside: socket.socket, relay: Relay | None, watch: FileWatch | None = None) -> None:
     """Take what the command hands over just before it starts."""
     with from_inside:
         while (parcel := socket.recv_fds(from_inside, 16, 1))[1]:
-            if parcel[0] == b"gate":
-                from ofa.sandbox.gatekeeper import keep_gate
+            if parcel[0] == b"calls":
+                from ofa.sandbox.notifications import supervise
 
-                in_background(keep_gate, parcel[1][0])
+                in_background(supervise, parcel[1][0], watch)
             elif relay:
                 in_background(relay, socket.socket(fileno=parcel[1][0]))
 
@@ -137,6 +142,7 @@ def workbench(
             *(Mount(temporary, Path(name), writable=True) for name in ("/tmp", "/var/tmp", *temporary_at)),
             Mount(context.project_state("home"), WORKBENCH_HOME, writable=True),
             *context.mounts(unprotected),
+            *_trash_covers(context),
             *(Mount(device.resolve(), device, writable=True) for device in devices),
             *extra_mounts,
         ]
@@ -160,7 +166,7 @@ def workbench(
                 shielded=for_job and not is_setuid(context.apptainer()),
             )
         try:
-            yield Workbench(container, broker, ours)
+            yield Workbench(container, broker, ours, mounts)
         finally:
             hang_up(broker)
             container.close()
@@ -178,6 +184,15 @@ def run_quietly(context: Context, script: str, *arguments: str, stdin: bytes = b
             bench.container.wait()
         said.seek(0)
         return said.read()
+
+
+def _trash_covers(context: Context) -> list[Mount]:
+    """A bound folder holds its own trash where its file system has no other place for one."""
+    return [
+        Mount(context.paths.state_folder("root", "empty"), folder.target / trash_name())
+        for folder in context.view.folders
+        if os.path.isdir(folder.source / trash_name()) and not os.path.islink(folder.source / trash_name())
+    ]
 
 
 def _gpus(context: Context) -> Gpus:

@@ -11,9 +11,10 @@ PACKAGE = Path(__file__).parents[2] / "ofa"
 SHARED = {"__version__", "errors", "tunnel", "wire"}
 TRUSTED = {
     "config": set(),
-    "sandbox": {"config"},
+    "trash": {"config"},
+    "sandbox": {"trash", "config"},
     "slurm": {"sandbox", "config"},
-    "host": {"slurm", "sandbox", "config"},
+    "host": {"slurm", "sandbox", "trash", "config"},
 }
 _BELOW_THE_AGENT = {"model", "knowledge", "checks", "config"}
 MAY_IMPORT = {
@@ -21,7 +22,7 @@ MAY_IMPORT = {
     **{name: {"config"} for name in ("model", "knowledge", "checks")},
     "agent": _BELOW_THE_AGENT,
     **{name: {"agent", *_BELOW_THE_AGENT} for name in ("ui", "serve")},
-    "image": {"cli", "ui", "serve", "agent", "sandbox", *_BELOW_THE_AGENT},
+    "image": {"cli", "ui", "serve", "agent", "sandbox", "trash", *_BELOW_THE_AGENT},
 }
 PARTS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
 
