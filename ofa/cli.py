@@ -19,6 +19,7 @@ _HANDLERS = {
     "jobs": ("host.jobs:jobs", None),
     "bind": ("host.bind:bind", None),
     "chats": ("host.chats:chats", None),
+    "trash": ("host.trash:trash", None),
     "search": ("host.documents:search", "image.documents:search"),
     "index": ("host.documents:index", "image.indexing:index"),
     "check": ("host.check:check", "image.check:check"),

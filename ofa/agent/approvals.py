@@ -11,6 +11,7 @@ class Action(Enum):
     EDIT = "edit"
     COMMAND = "command"
     GRANT = "grant"  # a command with the network, or with a writable .git
+    UNRECORDED = "unrecorded"  # a command on a kernel that cannot report what it deletes
     JOB = "job"
     WEB = "web"
     MEMORY = "memory"
@@ -38,6 +39,7 @@ _ALWAYS_COVERS = {
     Action.EDIT: "this file",
     Action.COMMAND: "this command",
     Action.GRANT: "this command",
+    Action.UNRECORDED: "this command",
     Action.JOB: "this job",
 }
 _UNASKED = {
@@ -55,9 +57,15 @@ class Approvals:
         self.mode = mode
         self._ask = ask
         self._always: set[Request] = set()
+        self.refusals = 0  # how many requests have been declined
 
     def refusal(self, request: Request) -> str | None:
         """None for yes; otherwise what the model is told."""
+        refusal = self._decide(request)
+        self.refusals += refusal is not None
+        return refusal
+
+    def _decide(self, request: Request) -> str | None:
         key = request._replace(detail="") if request.action is Action.EDIT else request
         if not request.phrase and (request.action in _UNASKED[self.mode] or key in self._always):
             return None

@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from ofa.agent.approvals import Action, Approvals, Request
-from ofa.agent.shell import Shell
+from ofa.agent.shell import Judges, Shell
 from ofa.agent.tools.base import ToolError
 from ofa.agent.workspace import Workspace
 from ofa.checks.bench import MAX_FILE_BYTES, Ran
@@ -58,7 +58,7 @@ class ProjectBench:
 
         try:
             finished = self._shell.run(
-                _IN_A_NEW_FOLDER.format(script), _SECONDS, keep, lambda *_: "a check submits no job."
+                _IN_A_NEW_FOLDER.format(script), _SECONDS, keep, Judges.refusing("a check submits no job.")
             )
         except SandboxError as error:
             raise CannotCheckError(str(error)) from None

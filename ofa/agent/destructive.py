@@ -1,4 +1,4 @@
-"""Recognising commands that destroy work. It guards against slips; the sandbox guards against intent."""
+"""Recognising commands that destroy work where the trash does not reach. It guards against slips, not intent."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _WRAPPERS = (
     *("builtin", "busybox", "command", "doas", "env", "exec", "flock", "ionice", "mpiexec", "mpirun", "nice"),
     *("nohup", "setsid", "srun", "stdbuf", "sudo", "taskset", "time", "timeout", "watch"),
 )
+_JOB_STARTERS = ("srun", "sbatch")  # what they start has no trash
 _FEEDERS = ("find", "parallel", "xargs")  # the same, once for each of any number of files
 _REMADE_BY_A_BUILD = (".o", ".mod", ".pyc")
 _MAX_NESTING = 8
@@ -32,10 +33,11 @@ _GIT = {
     "stash": r"drop|clear",
     "switch": r"-f|--force|--discard-changes",
 }
+_GIT_HISTORY = ("branch", "push", "stash")  # these lose commits, which undo does not bring back
 
 
-def destruction(script: str, nesting: int = 0) -> str | None:
-    """What the first destructive command in a shell script does, in words."""
+def destruction(script: str, is_kept: bool = False, nesting: int = 0) -> str | None:
+    """What the first destructive command in a script does, in words. `is_kept`: the trash gets its files."""
     if nesting > _MAX_NESTING:
         return "nests shells too deeply to be checked"
     tree = Parser(_BASH).parse(script.encode(errors="replace"))
@@ -43,7 +45,7 @@ def destruction(script: str, nesting: int = 0) -> str | None:
         parts = [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
         for redirect in _descendants(_statement(command), "file_redirect"):  # which swallows the words after it
             parts += redirect.children_by_field_name("destination")[1:]
-        if found := _in_words([_unquoted(part) for part in parts], _fed_text(command), nesting):
+        if found := _in_words([_unquoted(part) for part in parts], _fed_text(command), is_kept, nesting):
             return found
     return None
 
@@ -79,20 +81,21 @@ def _fed_text(command: Node) -> list[str]:
     return [_text(node) if node.type == "heredoc_body" else _unquoted(node.children[-1]) for node in fed]
 
 
-def _in_words(words: Sequence[str], fed: Sequence[str], nesting: int) -> str | None:
+def _in_words(words: Sequence[str], fed: Sequence[str], is_kept: bool, nesting: int) -> str | None:
     if not words:
         return None
     wrapped = posixpath.basename(words[0]) in (*_WRAPPERS, *_FEEDERS)
     on_many = False
     for start in range(len(words) if wrapped else 1):
         name = posixpath.basename(words[start])
-        if on_many and name in ("rm", "unlink"):
+        is_kept = is_kept and name not in _JOB_STARTERS
+        if on_many and not is_kept and name in ("rm", "unlink"):
             return "deletes every file that it is handed"
         on_many = on_many or name in _FEEDERS
-        if found := _harm(name, words, start + 1):
+        if found := _harm(name, words, start + 1, is_kept):
             return found
         for script in _scripts(name, words, start + 1, fed):
-            if found := destruction(script, nesting + 1):
+            if found := destruction(script, is_kept, nesting + 1):
                 return found
     return None
 
@@ -105,13 +108,22 @@ def _scripts(name: str, words: Sequence[str], first: int, fed: Sequence[str]) ->
     return []
 
 
-def _harm(name: str, words: Sequence[str], first: int) -> str | None:
+def _harm(name: str, words: Sequence[str], first: int, is_kept: bool) -> str | None:
     arguments = words[first:]
 
     def has(pattern: str) -> bool:
         return any(re.fullmatch(pattern, argument) for argument in arguments)
 
     match name:
+        case "chmod" | "chown" | "chgrp" if has("-[a-z]*R[a-z]*|--recursive") and not (is_kept and name == "chmod"):
+            return "changes who may use a whole tree"
+        case "git" if not has("--staged|--cached") or has("--worktree"):
+            for index, word in enumerate(arguments):
+                is_risky = word in (_GIT_HISTORY if is_kept else _GIT)
+                if is_risky and any(re.fullmatch(_GIT[word], later) for later in arguments[index + 1 :]):
+                    return "discards work that git cannot bring back"
+        case _ if is_kept:
+            return None
         case "rm":
             precious = [each for each in arguments if not each.startswith("-") and not _is_expendable(each)]
             if precious and has(r"-[a-zA-Z]*[rR][a-zA-Z]*|--r[a-z]*"):
@@ -126,12 +138,6 @@ def _harm(name: str, words: Sequence[str], first: int) -> str | None:
             return "destroys the contents of files"
         case "dd" if has("of=(?!/dev/null$|/tmp/).*"):
             return "overwrites a file in place"
-        case "chmod" | "chown" | "chgrp" if has("-[a-z]*R[a-z]*|--recursive"):
-            return "changes who may use a whole tree"
-        case "git" if not has("--staged|--cached") or has("--worktree"):
-            for index, word in enumerate(arguments):
-                if word in _GIT and any(re.fullmatch(_GIT[word], later) for later in arguments[index + 1 :]):
-                    return "discards work that git cannot bring back"
         case _ if name.startswith(("$", "`")) and has("-rf|-fr"):
             return "may delete folders with all that they hold"
     return None

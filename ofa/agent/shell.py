@@ -14,7 +14,19 @@ from ofa.wire import Channel, in_background
 # Starts a workbench with the given grants. Returns the channel to its shell, and the launcher's for approvals.
 OpenWorkbench = Callable[[Sequence[str]], tuple[Channel, Channel]]
 JudgeJob = Callable[[str, str], str | None]
+JudgeLoss = Callable[[str, str], str | None]  # given a file, and why the trash cannot keep it
 _KILL_SECONDS = 5
+
+
+class Judges(NamedTuple):
+    """Each returns None for yes, or else the reason."""
+
+    job: JudgeJob
+    loss: JudgeLoss
+
+    @classmethod
+    def refusing(cls, reason: str) -> Judges:
+        return cls(lambda *_: reason, lambda *_: reason)
 
 
 class Finished(NamedTuple):
@@ -46,26 +58,30 @@ class Shell:
         finally:
             shell._close()
 
-    def run(self, command: str, timeout: float, on_output: Callable[[str], None], judge_job: JudgeJob) -> Finished:
-        """Ctrl-C and the timeout end the command's whole process group."""
+    def run(
+        self, command: str, timeout: float, on_output: Callable[[str], None], judges: Judges, mark: int = 0
+    ) -> Finished:
+        """Ctrl-C and the timeout end the command's whole process group. `mark` says whose its changes are."""
         try:
-            return self._run(command, timeout, on_output, judge_job)
+            return self._run(command, timeout, on_output, judges, mark)
         except _PurgedError:  # the command has not started
             environment = self._environment
             self._close()
             self._environment = environment
             on_output(f"[ofa: {PURGED}, so this is a new workbench, with an empty /tmp and no background process]\n")
-            return self._run(command, timeout, on_output, judge_job)
+            return self._run(command, timeout, on_output, judges, mark)
 
-    def _run(self, command: str, timeout: float, on_output: Callable[[str], None], judge_job: JudgeJob) -> Finished:
+    def _run(
+        self, command: str, timeout: float, on_output: Callable[[str], None], judges: Judges, mark: int
+    ) -> Finished:
         inherited = {} if self._channels else self._environment
         shell, _ = self._channels = self._channels or self._start()
         self._running = True
         try:
             with contextlib.suppress(OSError):  # a dead workbench is noticed below
-                shell.send(command=command, environment=inherited)
+                shell.send(command=command, environment=inherited, mark=mark)
             try:
-                return self._follow(timeout, on_output, judge_job)
+                return self._follow(timeout, on_output, judges)
             except TimeoutError:
                 return self._kill(on_output)._replace(timed_out=True)
             except KeyboardInterrupt:
@@ -96,7 +112,7 @@ class Shell:
         in_background(collect, launcher)
         return shell, launcher
 
-    def _follow(self, timeout: float, on_output: Callable[[str], None], judge_job: JudgeJob) -> Finished:
+    def _follow(self, timeout: float, on_output: Callable[[str], None], judges: Judges) -> Finished:
         assert self._channels
         launcher = self._channels[1]
         deadline = time.monotonic() + timeout
@@ -110,7 +126,10 @@ class Shell:
             if sender is launcher:
                 refusal: str | None = "the user interrupted."
                 try:
-                    refusal = judge_job(message["request"], message["script"])
+                    if "loss" in message:
+                        refusal = judges.loss(message["loss"], message["reason"])
+                    else:
+                        refusal = judges.job(message["request"], message["script"])
                 finally:
                     with contextlib.suppress(OSError):
                         launcher.send(refusal=refusal)
@@ -128,7 +147,7 @@ class Shell:
         assert self._channels
         try:
             self._channels[0].send(kill=True)
-            return self._follow(_KILL_SECONDS, on_output, lambda *_: "the command was stopped.")
+            return self._follow(_KILL_SECONDS, on_output, Judges.refusing("the command was stopped."))
         except (OSError, KeyboardInterrupt):  # TimeoutError is an OSError
             raise self._lost() from None
 

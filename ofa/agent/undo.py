@@ -1,168 +1,133 @@
-"""What each turn changed, on disk, for /diff and /undo."""
+"""The agent's end of the record of each turn's changes, which is kept outside its container (ofa/trash)."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import os
-import shutil
 import stat
+import textwrap
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ofa.agent import events
-from ofa.agent.changes import Change, Version, Watcher, diff_lines
-from ofa.agent.tools.base import ToolError
+from ofa.agent.changes import Version, diff_lines, stamps
+from ofa.agent.walk import GENERATED
 from ofa.agent.workspace import Workspace
-from ofa.errors import ConfigError, cause
 
-FORMAT = 1
-MAX_TURNS = 50
 MAX_EDIT_BYTES = 5 << 20
-_UNDONE = "undone"  # the last turn that was taken back: its record has the only copy of what that removed
+_TITLE_CHARS = 60
+CallHistory = Callable[..., Any]  # given the name of a method of History, and its arguments
 
 
 class Undo:
-    """A folder for each turn that changed something, and in it a file for each edit or command."""
-
-    def __init__(self, workspace: Workspace, project: Path | None, home: Callable[[], Path], emit: events.Emit) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        call_history: CallHistory,
+        conversation: Callable[[], str],
+        emit: events.Emit,
+        covers_commands: bool = True,
+    ) -> None:
         self._workspace = workspace
-        self._watcher = Watcher(workspace, project) if project else None
-        self._home = home
+        self._call = call_history
+        self._conversation = conversation
         self._emit = emit
-        self._turn = ""
-        self._gaps: list[str] = []  # of this turn
+        self.covers_commands = covers_commands
+        self._has_turn = False
         self._changed: list[Path] = []
-        self.start_turn()
 
     def take_changed(self) -> list[Path]:
-        """The files that were written or removed since the last call."""
+        """What edits and the model's commands created, changed or deleted since the last call."""
         changed, self._changed = self._changed, []
         return list(dict.fromkeys(changed))
 
-    def start_turn(self) -> None:
-        self._turn, self._gaps = str(time.time_ns()), []
+    def start_turn(self, typed: str = "") -> None:
+        self._call("start_turn", self._conversation(), _title(typed))
+        self._has_turn = True
 
     def version(self, path: Path) -> Version | None:
         content = self._workspace.content(path, MAX_EDIT_BYTES)
         return None if content is None else Version(content, stat.S_IMODE(os.lstat(path).st_mode))
 
     def write(self, path: Path, before: Version | None, content: bytes) -> None:
-        self._workspace.replace(path, content)
-        self._record([Change(path, before, Version(content, stat.S_IMODE(os.lstat(path).st_mode)))])
+        self._require_turn()
+        try:
+            self._call("begin_edit", str(path))
+            if before:
+                self._workspace.overwrite(path, before.content, content)
+            else:
+                self._workspace.create(path, content)
+            self._changed.append(path)
+        finally:
+            self._note_problem(self._call("end"))
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        """Around a command alone, so that what the user edits while the model thinks stays theirs."""
-        before = self._watcher.snapshot() if self._watcher else None
+    def watching(self, persons_command: str = "") -> Iterator[int]:
+        """Yield the mark for a command's processes. The person's own command is no part of the model's turn."""
+        if not persons_command:
+            self._require_turn()
+        mark = time.time_ns()
+        self._call("begin_command", mark, persons_command and _title(f"$ {persons_command}"))
+        before = {} if self.covers_commands else stamps(self._workspace)
         try:
-            yield
+            yield mark
         finally:
-            if self._watcher and before:
-                changes, gaps = self._watcher.since(before)
-                self._gaps = list(dict.fromkeys([*self._gaps, *gaps]))
-                if changes or (gaps and (self._home() / self._turn).exists()):
-                    self._record(changes)
+            ending = self._call("end", mark)
+            self._note_problem(ending)
+            after = {} if self.covers_commands else stamps(self._workspace)
+            changed = [*map(Path, ending["changed"]), *sorted({path for path, _ in before.items() ^ after.items()})]
+            if not persons_command:
+                self._changed += [path for path in changed if not self._is_generated(path)]
+
+    def undo(self) -> tuple[str, bool]:
+        """Returns the report, and whether any file changed."""
+        report, has_changed = self._call("undo", self._conversation(), str(self._workspace.folder))
+        caveat = "\nWhat commands did is not on record, since this kernel cannot report it."
+        return report + caveat * (not self.covers_commands), has_changed
+
+    def redo(self) -> tuple[str, bool]:
+        report, has_changed = self._call("redo", self._conversation(), str(self._workspace.folder))
+        return report, has_changed
+
+    def trash(self, action: str = "", path: str = "") -> str:
+        return str(self._call("trash", action, path, str(self._workspace.folder)))
 
     def diff(self, turns_back: int = 1) -> str:
-        changes, gaps = self._read(self._turn_folder(turns_back))
-        lines = []
-        for path in dict.fromkeys(change.path for change in changes):
-            of_file = [change for change in changes if change.path == path]
-            before, after, name = of_file[0].before, of_file[-1].after, self._workspace.shown(path)
-            if before != after:
-                lines += [f"--- {name if before else '/dev/null'}", f"+++ {name if after else '/dev/null'}"]
-                lines += (
-                    [f"mode {before.mode:o} -> {after.mode:o}"]
-                    if before and after and before.mode != after.mode
-                    else []
-                )
-                lines += diff_lines(*(version.content if version else b"" for version in (before, after)))
-        return "\n".join([*(lines or ["That turn's changes cancel out."]), *_not_covered(gaps)])
+        turn, shown = self._call("sides", self._conversation(), turns_back), self._workspace.shown
+        lines = [f"Moved {shown(Path(old))} to {shown(Path(new))}." for old, new in turn["moves"]]
+        for path, before, after in turn["changes"]:
+            if not self._is_generated(Path(path)):
+                lines += _file_diff(shown(Path(path)), before, after)
+        return "\n".join(filter(None, [f"Changes of {turn['title']}:", *(lines or ["They cancel out."]), turn["note"]]))
 
-    def undo(self) -> str:
-        """Take back the last turn that changed something, except in files that have changed again since."""
-        folder = self._turn_folder(1)
-        changes, gaps = self._read(folder)
-        outcomes: dict[Path, str] = {}
-        left_alone: set[Path] = set()
-        for change in reversed(changes):
-            if change.path in left_alone:
-                continue
-            name = self._workspace.shown(change.path)
-            try:
-                self._take_back(change)
-                outcomes[change.path] = f"{'Restored' if change.before else 'Removed'} {name}."
-            except ToolError as error:
-                partly = "Partly restored" if change.path in outcomes else "Left alone"
-                outcomes[change.path] = f"{partly} {name}: {error}"
-                left_alone.add(change.path)
-        shutil.rmtree(self._home() / _UNDONE, ignore_errors=True)
-        (self._home() / _UNDONE).mkdir()
-        folder.rename(self._home() / _UNDONE / folder.name)
-        return "\n".join([*(outcomes[path] for path in sorted(outcomes)), *_not_covered(gaps)])
+    def _require_turn(self) -> None:
+        if not self._has_turn:
+            self.start_turn()
 
-    def _take_back(self, change: Change) -> None:
-        if self._workspace.resolve(str(change.path), writing=True) != change.path:
-            raise ToolError("it has become a link.")
-        if self.version(change.path) != change.after:
-            raise ToolError("it has changed since.")
-        if change.before:
-            self._workspace.replace(change.path, *change.before)
-        else:
-            self._workspace.remove(change.path)
+    def _note_problem(self, ending: dict[str, Any]) -> None:
+        if problem := ending["problem"]:
+            self._emit(events.Notice(f"This change cannot be undone: {problem}. Make room in $HOME or $OFA_SCRATCH."))
 
-    def _turns(self) -> list[Path]:
-        return sorted({record.parent for record in self._home().glob("*/*.json")})
-
-    def _turn_folder(self, turns_back: int) -> Path:
-        turns = self._turns()
-        if not turns:
-            raise ConfigError(
-                " ".join(["No turn of this conversation has a change on record.", *_not_covered(self._gaps)])
-            )
-        if turns_back > len(turns):
-            raise ConfigError(f"Only {len(turns)} turns have changes on record. Give a number up to that.")
-        return turns[-turns_back]
-
-    def _record(self, changes: Sequence[Change]) -> None:
-        self._changed += [change.path for change in changes]
-        record = {"format": FORMAT, "changes": list(map(_as_json, changes)), "gaps": self._gaps}
-        folder = self._home() / self._turn
-        draft = folder / f"{time.time_ns()}.new"
-        try:
-            if not folder.exists():
-                for old in self._turns()[: 1 - MAX_TURNS]:
-                    shutil.rmtree(old)
-                folder.mkdir(mode=0o700, parents=True)
-            draft.touch(mode=0o600)
-            draft.write_text(json.dumps(record))
-            draft.replace(draft.with_suffix(".json"))
-        except OSError as error:
-            self._emit(events.Notice(f"This change cannot be undone: {cause(error)}. Check $OFA_SCRATCH."))
-
-    def _read(self, folder: Path) -> tuple[list[Change], list[str]]:
-        try:
-            records = [json.loads(file.read_text()) for file in sorted(folder.glob("*.json"))]
-            if any(record["format"] != FORMAT for record in records):
-                raise ValueError("another version of ofa wrote it")
-            return [_from_json(change) for record in records for change in record["changes"]], records[-1]["gaps"]
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            raise ConfigError(f"The record of that turn cannot be used ({error}). Restore its files by hand.") from None
+    def _is_generated(self, path: Path) -> bool:
+        below = str(path).removeprefix(str(self._workspace.first_folder))
+        return any(part in GENERATED for part in below.split("/"))
 
 
-def _not_covered(gaps: Sequence[str]) -> list[str]:
-    return [f"Not covered. {' '.join(gaps)}"] if gaps else []
+def _title(typed: str) -> str:
+    words = " ".join(typed[: 10 * _TITLE_CHARS].split())
+    return f'"{textwrap.wrap(words, _TITLE_CHARS, max_lines=1, placeholder=" ...")[0]}"' if words else "the turn"
 
 
-def _as_json(change: Change) -> dict[str, Any]:
-    before, after = (each and [each.content.decode(errors="surrogateescape"), each.mode] for each in change[1:])
-    return {"path": str(change.path), "before": before, "after": after}
-
-
-def _from_json(entry: dict[str, Any]) -> Change:
-    sides = (entry["before"], entry["after"])
-    before, after = (each and Version(each[0].encode(errors="surrogateescape"), each[1]) for each in sides)
-    return Change(Path(entry["path"]), before, after)
+def _file_diff(name: str, before: tuple[int, str | None] | None, after: tuple[int, str | None] | None) -> list[str]:
+    """A side is a mode and a text, which is None where it cannot be shown."""
+    old, new = (side[1] if side else "" for side in (before, after))
+    if before == after and old is not None:
+        return []
+    lines = [f"--- {name if before else '/dev/null'}", f"+++ {name if after else '/dev/null'}"]
+    if before and after and before[0] != after[0]:
+        lines.append(f"mode {before[0]:o} -> {after[0]:o}")
+    if old is None or new is None:
+        return [*lines, "(binary, large, or changed since)"]
+    return [*lines, *diff_lines(old.encode(errors="surrogateescape"), new.encode(errors="surrogateescape"))]

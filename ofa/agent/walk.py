@@ -15,9 +15,9 @@ from pathspec import GitIgnoreSpec
 
 from ofa.agent.tools.base import ToolError
 from ofa.agent.workspace import Workspace
-from ofa.config.paths import AUTORUN_NAMES
+from ofa.config.paths import AUTORUN_NAMES, TRASH_PREFIX
 
-_GENERATED = (*AUTORUN_NAMES, ".hg", ".svn", ".venv", ".mypy_cache", "__pycache__", "node_modules", "CMakeFiles")
+GENERATED = (*AUTORUN_NAMES, ".hg", ".svn", ".venv", ".mypy_cache", "__pycache__", "node_modules", "CMakeFiles")
 _MAX_IGNORE_BYTES = 100 << 10
 
 
@@ -34,7 +34,6 @@ class Walk:
         self._workspace = workspace
         self._top = top
         self._bounds = bounds
-        self.whole: set[str] = set()  # the folders of which every entry was seen, each as a prefix such as "src/"
         self.unfinished: list[str] = []  # those that the bounds or their rights cut short
         self.passed_over: list[str] = []
 
@@ -54,9 +53,11 @@ class Walk:
                 for entry in entries:
                     if time.monotonic() > deadline:
                         break
+                    if entry.name.startswith(TRASH_PREFIX):
+                        continue
                     name = prefix + entry.name
                     yield name, entry
-                    if not entry.is_dir(follow_symlinks=False) or entry.name in _GENERATED:
+                    if not entry.is_dir(follow_symlinks=False) or entry.name in GENERATED:
                         continue
                     if any(spec.match_file(f"{name.removeprefix(base)}/") for base, spec in ignores):
                         self.passed_over.append(f"{name}/")
@@ -64,7 +65,7 @@ class Walk:
                         folders.append((f"{name}/", ignores))
                 else:
                     if len(entries) <= limit:
-                        self.whole.add(self.unfinished.pop())
+                        self.unfinished.pop()
 
     def gaps(self) -> str:
         """What was not seen, in words."""

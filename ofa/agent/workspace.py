@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ofa.agent.tools.base import ToolError
-from ofa.config.paths import AUTORUN_NAMES
+from ofa.config.drafts import append
+from ofa.config.paths import AUTORUN_NAMES, TRASH_PREFIX
 from ofa.errors import cause
 
 _TURN_SECONDS = 5
@@ -40,6 +41,8 @@ class Workspace:
             raise ToolError(f"{holder} is read-only here.")
         if writing and set(path.relative_to(holder).parts) & set(AUTORUN_NAMES):
             raise ToolError(f"{name} is protected, since other tools run what is there. Ask the user to change it.")
+        if f"/{TRASH_PREFIX}" in str(path):
+            raise ToolError(f"{name} is in ofa's trash. The user can restore from it with /trash.")
         return path
 
     @contextlib.contextmanager
@@ -91,29 +94,43 @@ class Workspace:
         # As text, since Path.relative_to took half of a grep's time.
         return "." if path == self.folder else str(path).removeprefix(os.path.join(self.folder, ""))
 
-    def remove(self, path: Path) -> None:
-        with _explained(path), _parent(path) as parent:
-            os.unlink(path.name, dir_fd=parent)
-
-    def replace(self, path: Path, content: bytes, mode: int | None = None) -> None:
-        """Whole or not at all, keeping the file's mode unless one is given."""
-        temporary = f".ofa-{secrets.token_hex(6)}"
+    def create(self, path: Path, content: bytes) -> None:
+        """Whole or not at all."""
+        draft = f".ofa-{secrets.token_hex(6)}"
         with _explained(path), _parent(path, create=True) as parent:
             try:
                 with os.fdopen(
-                    os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent), "wb"
+                    os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent), "wb"
                 ) as file:
-                    with contextlib.suppress(FileNotFoundError):
-                        if mode is None:
-                            mode = os.lstat(path.name, dir_fd=parent).st_mode
-                            if not mode & stat.S_IWUSR:
-                                raise ToolError(f"{path} is write-protected.")
-                        os.fchmod(file.fileno(), mode & 0o777)
                     file.write(content)
-                os.replace(temporary, path.name, src_dir_fd=parent, dst_dir_fd=parent)
+                os.replace(draft, path.name, src_dir_fd=parent, dst_dir_fd=parent)
             finally:
                 with contextlib.suppress(OSError):
-                    os.unlink(temporary, dir_fd=parent)
+                    os.unlink(draft, dir_fd=parent)
+
+    def overwrite(self, path: Path, old: bytes, new: bytes) -> None:
+        """In place, so that its other names, its ACL, its group and open descriptors stay with it.
+
+        A failed write is rolled back. Against a crash, the caller first puts the old content in the trash.
+        """
+        with _explained(path), _parent(path) as parent:
+            if not os.lstat(path.name, dir_fd=parent).st_mode & 0o222:
+                raise ToolError(f"{path} is write-protected.")
+            file = os.open(path.name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+            try:
+                _fill(file, new)
+            except BaseException:
+                _fill(file, old)  # this needs no new room
+                raise
+            finally:
+                os.close(file)
+
+
+def _fill(file: int, content: bytes) -> None:
+    os.lseek(file, 0, os.SEEK_SET)
+    append(file, content)
+    os.fsync(file)  # NFS reports a full quota only now, while the old end is still there
+    os.ftruncate(file, len(content))
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ SUMMARIES = {
     "jobs": "list this project's jobs, or say why one waits or failed",
     "bind": "list or remember extra folders for this project",
     "chats": "list or delete saved conversations",
+    "trash": "list or restore what commands deleted or replaced",
     "search": "show what retrieval would give the model",
     "index": "refresh the shared collections",
     "check": "verify a job script, a case or an input file",
@@ -125,6 +126,11 @@ def command_parser(command: str) -> _Parser:
         add("action", nargs="?", choices=("delete",))
         add("id", nargs="?", metavar="ID|all", help="any unambiguous part of an id")
         add("--all-projects", action="store_true", help="default: only this project's")
+        add("--json", action="store_true")
+    elif command == "trash":
+        add("action", nargs="?", choices=("restore", "empty"))
+        add("path", nargs="?", type=_path, metavar="PATH", help="a file or a folder to restore")
+        add("--version", type=_positive, metavar="N", help="as the listing numbers them; 1 is the newest")
         add("--json", action="store_true")
     elif command == "search":
         add("query", nargs="*")

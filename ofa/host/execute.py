@@ -11,7 +11,10 @@ import signal
 from ofa.errors import ConfigError, tell
 from ofa.host.autorun_notices import autorun_notices
 from ofa.host.terminal import in_foreground, private_terminal
+from ofa.host.trash import open_history
 from ofa.sandbox.context import Context
+from ofa.sandbox.file_watch import watching_files
+from ofa.sandbox.notifications import can_watch_files
 from ofa.sandbox.workbench import users_command, workbench
 from ofa.slurm.broker import Broker
 from ofa.wire import in_background
@@ -30,6 +33,15 @@ def execute(arguments: argparse.Namespace) -> int:
     context = Context(os.environ)
     for notice in (*context.view.notices, *autorun_notices(context)):
         tell(notice)
+    if context.settings.trash.ask_if_unavailable and not can_watch_files():
+        tell("This kernel cannot report what a command deletes or overwrites, so the trash does not get it.")
+
+    def may_lose(path: str, reason: str) -> bool:
+        """Typing a command is approving it, but not what another agent's model then chooses."""
+        outcome = "So it stays as it is." if arguments.with_model else "It and others like it cannot be restored."
+        tell(f"{path} cannot be kept in the trash: {reason}. {outcome}")
+        return not arguments.with_model
+
     interactive = os.isatty(0) and os.isatty(1) and in_foreground()
     with contextlib.ExitStack() as stack:
         lent = None
@@ -38,13 +50,16 @@ def execute(arguments: argparse.Namespace) -> int:
 
             lent = stack.enter_context(lend_model(context, arguments.model))
         streams = stack.enter_context(private_terminal()) if interactive else (0, 1, 2)
+        history = stack.enter_context(contextlib.closing(open_history(context)))
+        history.begin_command(0, f"ofa exec {os.path.basename(command[0])[:40]}")
         bench = stack.enter_context(workbench(context, streams))
+        watch = stack.enter_context(watching_files(history, bench.mounts, may_lose))
         container = bench.container
         chosen = users_command(context, command, own_terminal=interactive)
         if lent:
-            bench.start(lent.offered_to(chosen), lent.hand_over)
+            bench.start(lent.offered_to(chosen), lent.hand_over, watch)
         else:
-            bench.start(chosen)
+            bench.start(chosen, watch=watch)
         in_background(Broker(context).serve, bench.broker)
         for number in (*_FORWARDED, *([] if interactive else [signal.SIGWINCH])):
             signal.signal(number, lambda received, _: container.signal(received))

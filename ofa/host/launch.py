@@ -16,6 +16,7 @@ from ofa.host.autorun_notices import autorun_notices
 from ofa.host.model_access import model_access
 from ofa.sandbox.context import Context, project_key
 from ofa.sandbox.mounts import Mount
+from ofa.sandbox.notifications import can_watch_files
 
 _AGENT_STATE, _CONVERSATIONS = Path("/var/state"), Path("/var/conversations")
 
@@ -66,6 +67,7 @@ def chat(arguments: argparse.Namespace) -> int:
         "installed": installed_models(context.paths.models),
         "state": str(_AGENT_STATE),
         "conversations": lasting and str(_CONVERSATIONS),
+        "covers_commands": can_watch_files(),
         "project": view.project and str(view.project),
         "has_slurm": context.settings.scheduler.kind != "none" and bool(context.find_program("sbatch")),
         "protected": [str(mount.target) for mount in in_view if not mount.writable and mount not in view.folders],

@@ -18,10 +18,13 @@ from ofa.host.grants import privileges
 from ofa.host.jobs import ChatJobs
 from ofa.host.keeper_client import MODEL_SOCKET, Lease, ask_keeper, keeping_busy
 from ofa.host.plan import Plan, keeper_folder, model_plan
+from ofa.host.trash import open_history
 from ofa.sandbox.context import Context
+from ofa.sandbox.file_watch import watching_files
 from ofa.sandbox.workbench import users_command, workbench
 from ofa.slurm.broker import Broker
 from ofa.slurm.desk import Chat, ModelJob
+from ofa.trash.history import History
 from ofa.wire import Channel, in_background
 
 
@@ -36,6 +39,8 @@ class Services:
         self._lease = Lease(lambda: keeper_folder(context))
         self._plan: Plan | None = None
         self._workbenches: list[threading.Thread] = []
+        self._history: History | None = None
+        self._opening_history = threading.Lock()
 
     def serve(self, requests: socket.socket) -> None:
         handlers: dict[bytes, Callable[..., None]] = {
@@ -43,6 +48,7 @@ class Services:
             b"model status": self._model_status,
             b"state file": self._state_file,
             b"workbench": self._workbench,
+            b"history": self._call_history,
             b"notices": self._notices,
             b"jobs": self._jobs.answer,
             b"job ends": self._jobs.announce_to,
@@ -60,6 +66,21 @@ class Services:
         """Workbenches end by themselves once the agent has; wait until their folders are gone."""
         for thread in self._workbenches:
             thread.join(timeout=30)
+        if self._history:
+            self._history.close()
+
+    def _opened_history(self) -> History:
+        with self._opening_history:
+            self._history = self._history or open_history(self._context)
+            return self._history
+
+    def _call_history(self, connection: socket.socket) -> None:
+        with contextlib.closing(Channel(connection)) as agent, contextlib.suppress(OSError):
+            try:
+                if request := agent.receive():
+                    agent.send(result=self._opened_history().call(*request["arguments"]))
+            except (OfaError, OSError) as error:
+                agent.send(error=explained(error))
 
     def _model(self, connection: socket.socket, for_socket: socket.socket) -> None:
         with contextlib.closing(Channel(connection)) as agent, for_socket:
@@ -101,11 +122,17 @@ class Services:
         """`commands` goes to the workbench's shell. `control`, which it never gets, carries grants and approvals."""
         asking = threading.Lock()
 
-        def approve(request: str, script: str) -> str | None:
+        def ask(**question: str) -> str | None:
             with asking:
-                agent.send(request=request, script=script)
+                agent.send(**question)
                 answer = agent.receive() or {"refusal": "the chat has ended."}
             return str(answer["refusal"]) if answer["refusal"] else None
+
+        def approve(request: str, script: str) -> str | None:
+            return ask(request=request, script=script)
+
+        def may_lose(path: str, reason: str) -> bool:
+            return ask(loss=path, reason=reason) is None
 
         chat = Chat(approve if self._asks_for_jobs else None, self._jobs.watch, self._borrow_model_job)
         shell = [str(IMAGE_PYTHON), "-I", "-m", "ofa.sandbox.shell"]
@@ -115,15 +142,22 @@ class Services:
                 try:
                     given = privileges(self._context, (agent.receive() or {}).get("grants", ()))
                     command = users_command(self._context, shell, network=given.network)
-                    with workbench(
-                        self._context,
-                        streams,
-                        extra_mounts=given.mounts,
-                        network=given.network,
-                        unprotected=given.unprotected,
-                    ) as bench:
+                    with (
+                        (
+                            workbench(
+                                self._context,
+                                streams,
+                                extra_mounts=given.mounts,
+                                network=given.network,
+                                unprotected=given.unprotected,
+                            )
+                        ) as bench,
+                        watching_files(self._opened_history(), bench.mounts, may_lose) as watch,
+                    ):
                         commands.close()
-                        bench.start(command._replace(environment={**command.environment, **given.variables}))
+                        bench.start(
+                            command._replace(environment={**command.environment, **given.variables}), watch=watch
+                        )
                         agent.send(ready=True)
                         in_background(Broker(self._context, chat).serve, bench.broker)
                         bench.container.wait()

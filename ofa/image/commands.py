@@ -24,6 +24,8 @@ class Commands:
         return [
             Command("/diff", "show what the last turn changed, or the Nth last", self._diff, "[N]"),
             Command("/undo", "take back the last turn's changes to files", self._undo),
+            Command("/redo", "take back the last /undo", self._redo),
+            Command("/trash", "list what was deleted or replaced; `restore PATH` or `empty`", self._trash, "[ACTION]"),
             Command("/retry", "ask the last question again", self._retry),
             Command("/jobs", "list this project's jobs, or say why one waits or failed", self._jobs, "[ID]"),
             Command("/clear", "forget the conversation, and start a new one", self._clear),
@@ -55,8 +57,21 @@ class Commands:
         return self._session.parts().undo.diff(int(number or 1))
 
     def _undo(self, _: str) -> str:
-        report = self._session.parts().undo.undo()
-        self._conversation.note(f"I undid your last changes:\n{report}")
+        return self._tell_model("I undid your changes", *self._session.parts().undo.undo())
+
+    def _redo(self, _: str) -> str:
+        return self._tell_model("I took my undo back", *self._session.parts().undo.redo())
+
+    def _trash(self, words: str) -> str:
+        action, _, path = words.partition(" ")
+        if (action, bool(path)) not in (("", False), ("empty", False), ("restore", True)):
+            raise ConfigError("Write it as: /trash, /trash restore PATH or /trash empty")
+        report = self._session.parts().undo.trash(action, path.strip().strip("'\""))
+        return self._tell_model("I restored from the trash", report, has_changed=action == "restore")
+
+    def _tell_model(self, what: str, report: str, has_changed: bool) -> str:
+        if has_changed:
+            self._conversation.note(f"{what}:\n{report}")
         return report
 
     def _retry(self, _: str) -> str:
@@ -158,7 +173,7 @@ class Commands:
         from ofa.agent.saving import save_files
 
         parts = self._session.parts()
-        parts.undo.start_turn()
+        parts.undo.start_turn(f"save {folder}")
         if parts.cases.latest:
             saved = save_files(parts.cases.latest, os.path.expanduser(folder), parts.workspace, parts.undo)
             parts.cases.forget()

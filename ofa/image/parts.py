@@ -52,6 +52,7 @@ from ofa.config.paths import IMAGE_ROOT
 from ofa.image.documents import open_library
 from ofa.image.kept_model import KeptModel
 from ofa.image.once import once
+from ofa.image.own_history import own_history
 from ofa.image.setup import Setup
 from ofa.model.endpoint_backend import EndpointBackend
 
@@ -78,7 +79,8 @@ class Parts:
         self.workspace = Workspace(outside.folders, outside.project or Path("/"))
         self._outputs = Outputs(setup.state)
         self.reader = Reader(self.workspace, self._outputs, source.sees_images)
-        self.undo = Undo(self.workspace, outside.project, lambda: self.journal.folder / "undo", emit)
+        history = outside.call_history or own_history(setup.paths, setup.settings, outside, setup.state).call
+        self.undo = Undo(self.workspace, history, lambda: self.journal.id, emit, outside.covers_commands)
         self.remember = Remember(setup.paths, approvals)
         self.documentation = Documentation(library) if library else None
         self._strict_library = once(self._open_strict_library)
@@ -93,7 +95,7 @@ class Parts:
             self.workspace.shown,
             lambda path: is_job_script(path, _text_or_nothing(path, bench)),
             can_run=shell is not None,
-            refusals=lambda: getattr(approvals, "refusals", 0),
+            refusals=lambda: approvals.refusals,
         )
         self.review = Review(bench, kinds, lambda: self.evidence.last_changed, self.workspace.shown, self._report)
         options = Options(setup.is_fast, setup.is_checked, self._save_case if setup.save_to else None)
@@ -126,7 +128,7 @@ class Parts:
             briefing = briefing._replace(
                 intent=Intent(Goal.QUESTION if briefing.intent.goal is not Goal.RUN else Goal.OPEN)
             )
-        self.undo.start_turn()
+        self.undo.start_turn(typed)
         self.evidence.start_turn(briefing.intent)
         self.review.start_turn()
         self.cases.start_turn()

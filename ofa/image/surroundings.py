@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ofa.errors import ModelError, SlurmError
+from ofa.errors import ConfigError, ModelError, SlurmError
 from ofa.wire import Channel
 
 
@@ -29,6 +29,8 @@ class Surroundings(NamedTuple):
     describe_jobs: Callable[[str, float], str] | None = None  # given an id or none, and how long to wait
     job_ends: Callable[[], Iterable[str]] = list
     create_in_state: Callable[[Path, bytes], int] | None = None  # for when a purge has taken the bound folder
+    call_history: Callable[..., Any] | None = None  # see ofa/trash/history.py
+    covers_commands: bool = True  # the trash gets what they destroy
 
 
 def from_launcher(session: Mapping[str, Any]) -> Surroundings:
@@ -72,6 +74,14 @@ def from_launcher(session: Mapping[str, Any]) -> Surroundings:
         with contextlib.closing(call(service)[0]) as launcher:
             return launcher.receive() or {}
 
+    def call_history(*arguments: object) -> Any:
+        with contextlib.closing(call("history")[0]) as launcher:
+            launcher.send(arguments=arguments)
+            reply = launcher.receive() or {"error": "The launcher has gone."}
+        if "error" in reply:
+            raise ConfigError(reply["error"])
+        return reply["result"]
+
     def describe_jobs(job_id: str, wait_seconds: float) -> str:
         with contextlib.closing(call("jobs")[0]) as launcher:
             launcher.send(id=job_id, wait_seconds=wait_seconds)
@@ -95,4 +105,6 @@ def from_launcher(session: Mapping[str, Any]) -> Surroundings:
         describe_jobs=describe_jobs if session.get("has_slurm") else None,
         job_ends=lambda: (message["text"] for message in call("job ends")[0]),
         create_in_state=create_in_state,
+        call_history=call_history,
+        covers_commands=session.get("covers_commands", False),
     )

@@ -9,12 +9,12 @@ import os
 import re
 import resource
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ofa.sandbox import kernel
 from ofa.sandbox.apptainer import effective
 from ofa.sandbox.mounts import Mount
-from ofa.sandbox.notifications import Call
+from ofa.sandbox.notifications import Call, can_watch_files
 from ofa.trash.files import is_inside, status_of
 from ofa.trash.history import History
 from ofa.trash.journal import CONTENT, LENGTH, MODE
@@ -124,6 +124,13 @@ class FileWatch:
                 if re.search(rf"^Max file locks +{mark if mark >= 0 else 'unlimited'} ", limits.read(), re.MULTILINE):
                     return True
         return False
+
+
+@contextlib.contextmanager
+def watching_files(history: History, mounts: Sequence[Mount], ask_to_lose: AskToLose) -> Iterator[FileWatch | None]:
+    """Yields None where the kernel cannot report the calls."""
+    with contextlib.closing(FileWatch(history, mounts, ask_to_lose)) as watch:
+        yield watch if can_watch_files() else None
 
 
 def _announce(recorder: Recorder, action: str, flags: int, paths: list[str]) -> None:

@@ -24,13 +24,17 @@ class Item(NamedTuple):
     journal: Journal
     version: int  # of its path; 1 is the newest
 
+    @property
+    def time(self) -> float:
+        return max(self.record.step, int(self.journal.turn)) / 1e9
+
     def as_json(self) -> dict[str, object]:
         record = self.record
         return {
             "path": record.path,
             "version": self.version,
             "bytes": record.before.size if record.before else 0,
-            "time": (record.step if record.step > int(self.journal.turn) else int(self.journal.turn)) / 1e9,
+            "time": self.time,
             "how": "replaced" if record.after or record.scope == CONTENT else "deleted",
             "turn": self.journal.header.title,
         }
@@ -54,12 +58,18 @@ def listing(trash: Trash, shown: Shown, limit: int | None = None) -> str:
     lines = []
     for item in found:
         about = item.as_json()
-        when = time.strftime("%b %d %H:%M", time.localtime(float(str(about["time"]))))
+        when = time.strftime("%b %d %H:%M", time.localtime(item.time))
         version = f" (version {item.version})" * (item.version > 1)
         size = amount(item.record.before.size if item.record.before else 0)
         lines.append(f"{when}  {about['how']:8}  {size:>8}  {shown(item.record.path)}{version}  by {about['turn']}")
     total = f"{len(found):,} kept, {amount(sum(item.record.disk_bytes for item in found))} in all."
     return "\n".join([*shown_at_most(lines, limit), f"{total} `ofa trash restore PATH` brings one back."])
+
+
+def absolute(name: str, folder: str) -> str:
+    """With links resolved, except for the last part, which may be the link that is wanted back."""
+    above, last = os.path.split(os.path.normpath(os.path.join(folder, os.path.expanduser(name))))
+    return os.path.join(os.path.realpath(above), last)
 
 
 def restore(trash: Trash, path: str, shown: Shown, version: int | None = None) -> tuple[str, bool]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from ofa.trash.store import CannotKeepError, Trash
 
 _CALLS = ("start_turn", "begin_command", "begin_edit", "end", "undo", "redo", "sides", "trash")
 _EDIT = -1  # the mark of an edit, which no command has
+_EDIT_SECONDS = 30
 _MAX_REPORTED_PATHS, _MAX_LISTED = 10_000, 40
 _MAX_SIDE_BYTES, _MAX_DIFF_BYTES = 5 * SMALL_BYTES, 10 * SMALL_BYTES
 
@@ -29,12 +31,13 @@ class History:
         """`binds` maps each writable folder, as a container names it, to its real path."""
         self.store = trash
         self._binds = binds
-        self._sources = {source: target for target, source in reversed(binds.items())}
+        self._sources = {source: target for target, source in reversed(list(binds.items()))}
         self._conversations = conversations  # where records of format 1 are
         self.lock = threading.RLock()
         self._turn: Journal | None = None
         self._recorders: dict[int, Recorder] = {}
         self._has_kept = False
+        self._edit_began = 0.0
 
     def call(self, name: str, *arguments: Any) -> Any:
         if name not in _CALLS:
@@ -69,7 +72,7 @@ class History:
             recorder.change(real, CONTENT)
         except CannotKeepError as error:
             raise ConfigError(f"{path} was left alone, since its old content cannot be kept: {error}.") from None
-        self._recorders[_EDIT] = recorder
+        self._recorders[_EDIT], self._edit_began = recorder, time.monotonic()
 
     def end(self, mark: int = _EDIT) -> dict[str, Any]:
         """Returns the paths that the edit or command changed, and why it cannot be undone if that is so."""
@@ -83,12 +86,13 @@ class History:
 
     def close(self) -> None:
         with self.lock, contextlib.suppress(OSError, ConfigError):
-            if _EDIT in self._recorders:  # the agent was killed while it wrote
+            is_recent = time.monotonic() - self._edit_began < _EDIT_SECONDS
+            if _EDIT in self._recorders and is_recent:  # the agent was killed while it wrote
                 records = [each for each in self._finish(_EDIT) if each.before]
                 Reverter(self.store, Recorder(self.store, self.store.start_turn(Header("a crash")))).revert(records)
             self._finish_all()
+            self.store.expire_by_age()
             if self._has_kept:
-                self.store.expire_by_age()
                 self.store.expire_by_size()
 
     def undo(self, conversation: str, folder: str) -> tuple[str, bool]:
@@ -122,7 +126,9 @@ class History:
             raise ConfigError(f"Only {len(turns)} turns have changes on record. Give a number up to that.")
         journal, room = turns[-turns_back], _MAX_DIFF_BYTES
         records = _changes(journal)
-        later = [each for turn in self.store.journals() if int(turn.turn) > int(journal.turn) for each in turn.records()]
+        later = [
+            each for turn in self.store.journals() if int(turn.turn) > int(journal.turn) for each in turn.records()
+        ]
         copies: dict[str, list[str]] = {}
         for record in later:
             copies.setdefault(record.path, []).append(record.kept)
@@ -144,7 +150,8 @@ class History:
     def trash(self, action: str, path: str, folder: str) -> str:
         self._finish_all()
         if action == "restore":
-            return contents.restore(self.store, _translated(path, self._binds), self._shown_from(folder))[0]
+            real = contents.absolute(_translated(path, self._binds), _translated(folder, self._binds))
+            return contents.restore(self.store, real, self._shown_from(folder))[0]
         if action == "empty":
             return contents.empty(self.store)
         return contents.listing(self.store, self._shown_from(folder), _MAX_LISTED)
@@ -152,7 +159,7 @@ class History:
     def _finish(self, mark: int) -> list[Record]:
         recorder = self._recorders[mark]
         records = recorder.finish()
-        self._has_kept |= bool(records)
+        self._has_kept |= any(record.kept for record in records)
         if not recorder.is_running():
             del self._recorders[mark]
         return records

@@ -14,9 +14,7 @@ def report(reverter: Reverter, shown: Callable[[str], str]) -> list[str]:
     reverted, refused = reverter.reverted, reverter.refused
     named = innermost([*reverted, *refused])
     done = [f"Moved {shown(new)} back to {shown(old)}." for old, new in reverter.moved_back.items()]
-    done += [
-        f"{'Restored' if reverted[path] else 'Removed'} {shown(path)}." for path in named if path not in refused
-    ]
+    done += [f"{'Restored' if reverted[path] else 'Removed'} {shown(path)}." for path in named if path not in refused]
     left = [
         f"{'Partly restored' if path in reverted else 'Left alone'} {shown(path)}: {refused[path]}."
         for path in sorted(refused)

@@ -111,7 +111,7 @@ class Reverter:
                     self.refused[record.path] = f"it was moved to {os.path.basename(record.moved_to)}, which stays"
                 elif record.path in self.refused and record.before and holders:
                     digest = files.digest_of(record.kept, record.before) if _is_small(record) else ""
-                    copies = map(holders.get, _identities(record.before._replace(digest=digest)))
+                    copies = (holders.get(key, "") for key in _identities(record.before._replace(digest=digest)))
                     for path in {record.moved_to, *copies} & plan.keys():
                         self.refused[path] = f"it holds {os.path.basename(record.path)}, which cannot be put back"
             if not self.refused.keys() & plan.keys():
@@ -192,7 +192,9 @@ class Reverter:
         if not (self._trash.may_write(record.path) and self._trash.may_write(record.moved_to)):
             self.refused[record.path] = "it is not in a writable folder of this project"
         elif old or not new or new.kind != "folder":
-            self.refused[record.path] = f"it was moved to {os.path.basename(record.moved_to)}, and one has changed since"
+            self.refused[record.path] = (
+                f"it was moved to {os.path.basename(record.moved_to)}, and one has changed since"
+            )
         else:
             self._make_folders(os.path.dirname(record.path))
             self._recorder.rename(record.moved_to, record.path)

@@ -36,7 +36,9 @@ class Trash:
         folders: Sequence[Path],
         settings: TrashSettings,
         protected: Sequence[Path] = (),
+        has_side_places: bool = True,
     ) -> None:
+        self._has_side_places = has_side_places
         self._tops = list(map(str, places))
         self._key = key
         self._places = [f"{top}/{key}" for top in self._tops]
@@ -88,7 +90,7 @@ class Trash:
         may_copy = size <= self.max_copy_bytes
         beside = self._places_beside(path, status)
         # Homes have small quotas, so home comes last unless the file is there already.
-        own = sorted(reversed(self._places), key=lambda place: place != next(iter(beside), None))
+        own = self._places if self._places[0] in beside else self._places[::-1]
         reason = f"a copy would take {amount(size)}, and trash.max_copy_gb is {self._settings.max_copy_gb:g}"
         for place in dict.fromkeys([*own, *beside] if may_copy else beside):
             try:
@@ -172,7 +174,9 @@ class Trash:
         return [place for place in (*self._places, *sides) if _device_of(place) == status.st_dev]
 
     def _side_places(self, folder: str) -> list[str]:
-        return [os.path.join(top, trash_name(), self._key) for top in (os.path.dirname(folder), folder)]
+        """Beside a bound folder, or failing that inside it."""
+        tops = (os.path.dirname(folder), folder) if self._has_side_places else ()
+        return [os.path.join(top, trash_name(), self._key) for top in tops]
 
     @contextlib.contextmanager
     def _new_name(self, place: str, turn: str) -> Iterator[tuple[str, str]]:

@@ -7,10 +7,13 @@ from ofa.agent.tools.finding import Finder
 from ofa.agent.tools.reading import Reader
 from ofa.agent.undo import Undo
 from ofa.agent.workspace import Workspace
+from ofa.config.site import TrashSettings
+from ofa.trash.history import History
+from ofa.trash.store import Trash
 
 
 class Project:
-    def __init__(self, top):
+    def __init__(self, top, **settings):
         self.folder, self.outside, self.data = top / "project", top / "project-other", top / "project/data"
         self.state = top / "state"
         for folder in (self.folder, self.outside, self.data, self.state):
@@ -23,7 +26,10 @@ class Project:
         self.workspace = Workspace({self.folder: True, self.data: False}, self.folder)
         self.outputs = Outputs(self.state)
         self.reader = Reader(self.workspace, self.outputs)
-        self.undo = Undo(self.workspace, self.folder, lambda: self.state, self.events.append)
+        self.places = [self.state / "home", self.state / "scratch"]
+        self.trash = Trash(self.places, "key", [self.folder], TrashSettings(**settings), [self.data])
+        self.history = History(self.trash, {}, self.state / "conversations")
+        self.undo = Undo(self.workspace, self.history.call, lambda: "chat", self.events.append)
         self.tools = [
             self.reader.tool(),
             *FileTools(self.workspace, self.reader, self.undo, self.approvals).tools(),

@@ -79,7 +79,9 @@ def test_saving_replaces_nothing_and_can_be_undone(tmp_path):
     assert save_reply("Words.", "out", project.workspace, project.undo) == "Saved out/reply.md."
     with pytest.raises(ToolError, match="would be replaced"):
         save_reply("Others.", "out", project.workspace, project.undo)
-    assert (project / "out/reply.md").read_text() == "Words.\n" and project.undo.undo() == "Removed out/reply.md."
+    assert (project / "out/reply.md").read_text() == "Words.\n" and project.undo.undo()[0].endswith(
+        "\nRemoved out/reply.md."
+    )
 
 
 @pytest.mark.parametrize(
@@ -103,7 +105,9 @@ def test_a_reply_whose_files_are_unclear_is_not_saved(tmp_path, reply, cause):
 
 def test_a_command_that_names_a_file_does_not_replace_it(tmp_path):
     project = Project(tmp_path)
-    reply = "1. Write `Makefile`:\n   ```\n   a:\n   \tcc a.c\n   ```\n2. Build with `Makefile`:\n   ```\n   make\n   ```"
+    reply = (
+        "1. Write `Makefile`:\n   ```\n   a:\n   \tcc a.c\n   ```\n2. Build with `Makefile`:\n   ```\n   make\n   ```"
+    )
     assert "Left out: 1 other block" in save_reply(reply, "out", project.workspace, project.undo)
     assert (project / "out/Makefile").read_text() == "a:\n\tcc a.c\n"
 

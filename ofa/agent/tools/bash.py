@@ -13,7 +13,7 @@ from ofa.agent.approvals import Action, Approvals, Request
 from ofa.agent.destructive import destruction
 from ofa.agent.events import Emit, ToolOutput
 from ofa.agent.outputs import Output, Outputs
-from ofa.agent.shell import JudgeJob, Shell
+from ofa.agent.shell import JudgeJob, Judges, Shell
 from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, require
 from ofa.agent.undo import Undo
 from ofa.agent.workspace import Workspace
@@ -27,6 +27,9 @@ _IN_BACKGROUND = (
     """setsid bash -c 'bash -c "$1"; echo "[exit status $?]"' - {command} >$log 2>&1 & """
     'echo "Started. See its output with: tail $log  Stop it with: kill -- -$!"'
 )
+_JOBS_ARE_NOT_COVERED = "What a job deletes or overwrites does not go to the trash, and cannot be undone."
+_UNRECORDED = "This kernel cannot report what a command deletes or overwrites, so that cannot be undone."
+_NO_ROOM = ("No space left on device", "Disk quota exceeded")
 # What a failed command said, and the grant that it lacked.
 _SIGNS = {
     "network": ("Could not resolve host", "failure in name resolution", "Network is unreachable"),
@@ -61,13 +64,15 @@ class BashTool:
         self._emit = emit
         self._has_network = settings.sandbox.network == "host"
         self._web_is_off = not settings.web.enabled
+        self._is_unrecorded = not undo.covers_commands and settings.trash.ask_if_unavailable
 
     def tool(self) -> Tool:
         return Tool("bash", _DESCRIPTION, BashArguments, self._for_model)
 
     def for_person(self, command: str) -> Outcome:
         """Typing a command is approving it."""
-        return self._run(command, math.inf, lambda *_: None, [])
+        with self._undo.watching(persons_command=command) as mark:
+            return self._run(command, math.inf, lambda *_: None, [], mark)
 
     def _for_model(self, arguments: BashArguments) -> Outcome:
         grants = ["network"] * (arguments.network and not self._has_network) + ["git"] * arguments.git
@@ -79,11 +84,14 @@ class BashTool:
         command = arguments.command
         if arguments.background:
             command = _IN_BACKGROUND.format(command=shlex.quote(command))
-        with self._undo.watching():
-            outcome = self._run(command, arguments.timeout, self._judge_job, grants)
+        with self._undo.watching() as mark:
+            outcome = self._run(command, arguments.timeout, self._judge_job, grants, mark)
         for grant, signs in _SIGNS.items():
             if not outcome.ok and grant not in grants and any(sign in outcome.for_model for sign in signs):
                 return outcome._replace(for_model=f"{outcome.for_model}\n[This may need {grant}=true.]")
+        if any(sign in outcome.for_model for sign in _NO_ROOM):
+            hint = "[Deleted files take room until the user runs `ofa trash empty`.]"
+            return outcome._replace(for_model=f"{outcome.for_model}\n{hint}")
         return outcome
 
     def _request(self, command: str, grants: list[str]) -> Request:
@@ -91,24 +99,34 @@ class BashTool:
         extras += ["the right to change .git, hooks included"] * ("git" in grants)
         question = f"Run this in the sandbox{', with ' * bool(extras)}{' and '.join(extras)}?"
         request = Request(Action.GRANT if grants else Action.COMMAND, question, command)
-        if harm := destruction(command):
+        if harm := destruction(command, is_kept=self._undo.covers_commands):
             return request._replace(question=f"This {harm}. {question}", phrase=PHRASE)
+        if self._is_unrecorded and self._approvals.mode != "read-only":
+            return request._replace(action=Action.UNRECORDED, question=f"{_UNRECORDED} {question}")
         return request
 
     def _judge_job(self, request: str, script: str) -> str | None:
-        question = f"Submit this job{', with network access' * self._has_network}?"
+        question = f"{_JOBS_ARE_NOT_COVERED} Submit this job{', with network access' * self._has_network}?"
         return self._approvals.refusal(Request(Action.JOB, question, f"{request}\n\n{script}"))
 
-    def _run(self, command: str, timeout: float, judge_job: JudgeJob, grants: list[str]) -> Outcome:
+    def _run(self, command: str, timeout: float, judge_job: JudgeJob, grants: list[str], mark: int) -> Outcome:
         output = Output(self._outputs)
 
         def on_output(text: str) -> None:
             output.add(text)
             self._emit(ToolOutput(text))
 
+        def judge_loss(path: str, reason: str) -> str | None:
+            problem = f"{self._workspace.shown(Path(path))} cannot be kept in the trash: {reason}."
+            question = f"{problem} Let the command change or delete it, and any other such file, for good?"
+            refusal = self._approvals.refusal(Request(Action.COMMAND, question, command, PHRASE))
+            if refusal:
+                on_output(f"[ofa: {problem} So it stays as it is: {refusal}]\n")
+            return refusal
+
         with self._shell.granted(grants) if grants else contextlib.nullcontext(self._shell) as shell:
             try:
-                finished = shell.run(command, timeout, on_output, judge_job)
+                finished = shell.run(command, timeout, on_output, Judges(judge_job, judge_loss), mark)
             except SandboxError:
                 if not grants:
                     self._workspace.folder = self._workspace.first_folder
