@@ -13,7 +13,7 @@ from ofa.host.autorun_notices import autorun_notices
 from ofa.host.terminal import in_foreground, private_terminal
 from ofa.host.trash import open_history
 from ofa.sandbox.context import Context
-from ofa.sandbox.file_watch import watching_files
+from ofa.sandbox.file_watch import file_watch
 from ofa.sandbox.notifications import can_watch_files
 from ofa.sandbox.workbench import users_command, workbench
 from ofa.slurm.broker import Broker
@@ -53,7 +53,7 @@ def execute(arguments: argparse.Namespace) -> int:
         history = stack.enter_context(contextlib.closing(open_history(context)))
         history.begin_command(0, f"ofa exec {os.path.basename(command[0])[:40]}")
         bench = stack.enter_context(workbench(context, streams))
-        watch = stack.enter_context(watching_files(history, bench.mounts, may_lose))
+        watch = file_watch(history, bench.mounts, may_lose)
         container = bench.container
         chosen = users_command(context, command, own_terminal=interactive)
         if lent:

@@ -20,7 +20,7 @@ from ofa.host.keeper_client import MODEL_SOCKET, Lease, ask_keeper, keeping_busy
 from ofa.host.plan import Plan, keeper_folder, model_plan
 from ofa.host.trash import open_history
 from ofa.sandbox.context import Context
-from ofa.sandbox.file_watch import watching_files
+from ofa.sandbox.file_watch import file_watch
 from ofa.sandbox.workbench import users_command, workbench
 from ofa.slurm.broker import Broker
 from ofa.slurm.desk import Chat, ModelJob
@@ -142,22 +142,16 @@ class Services:
                 try:
                     given = privileges(self._context, (agent.receive() or {}).get("grants", ()))
                     command = users_command(self._context, shell, network=given.network)
-                    with (
-                        (
-                            workbench(
-                                self._context,
-                                streams,
-                                extra_mounts=given.mounts,
-                                network=given.network,
-                                unprotected=given.unprotected,
-                            )
-                        ) as bench,
-                        watching_files(self._opened_history(), bench.mounts, may_lose) as watch,
-                    ):
+                    command = command._replace(environment={**command.environment, **given.variables})
+                    with workbench(
+                        self._context,
+                        streams,
+                        extra_mounts=given.mounts,
+                        network=given.network,
+                        unprotected=given.unprotected,
+                    ) as bench:
                         commands.close()
-                        bench.start(
-                            command._replace(environment={**command.environment, **given.variables}), watch=watch
-                        )
+                        bench.start(command, watch=file_watch(self._opened_history(), bench.mounts, may_lose))
                         agent.send(ready=True)
                         in_background(Broker(self._context, chat).serve, bench.broker)
                         bench.container.wait()

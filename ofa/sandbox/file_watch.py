@@ -9,7 +9,7 @@ import os
 import re
 import resource
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from ofa.sandbox import kernel
 from ofa.sandbox.apptainer import effective
@@ -64,7 +64,7 @@ class FileWatch:
                 os.close(self._processes)
             self._processes = None
 
-    def __call__(self, call: Call) -> int:
+    def answer(self, call: Call) -> int:
         """Returns 0 to let the call go ahead, or the errno with which it is to fail."""
         name = self._names[call.number]
         action, places = _CALLS[name]
@@ -126,11 +126,9 @@ class FileWatch:
         return False
 
 
-@contextlib.contextmanager
-def watching_files(history: History, mounts: Sequence[Mount], ask_to_lose: AskToLose) -> Iterator[FileWatch | None]:
-    """Yields None where the kernel cannot report the calls."""
-    with contextlib.closing(FileWatch(history, mounts, ask_to_lose)) as watch:
-        yield watch if can_watch_files() else None
+def file_watch(history: History, mounts: Sequence[Mount], ask_to_lose: AskToLose) -> FileWatch | None:
+    """None where the kernel cannot report the calls."""
+    return FileWatch(history, mounts, ask_to_lose) if can_watch_files() else None
 
 
 def _announce(recorder: Recorder, action: str, flags: int, paths: list[str]) -> None:

@@ -9,9 +9,8 @@ import functools
 import os
 import select
 import struct
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ofa.sandbox import kernel, seccomp
 from ofa.wire import in_background
@@ -28,10 +27,13 @@ class Call(NamedTuple):
     arguments: tuple[int, ...]
 
 
-FileCallHandler = Callable[[Call], int]  # returns 0 to let the call go ahead, or an errno
+class FileCalls(Protocol):
+    def answer(self, call: Call) -> int: ...
+
+    def close(self) -> None: ...
 
 
-def supervise(listener: int, on_file_call: FileCallHandler | None) -> None:
+def supervise(listener: int, file_calls: FileCalls | None) -> None:
     """Until the last process behind the filter has ended."""
     with contextlib.suppress(OSError):  # from Linux 6.6, which then switches straight between the two processes
         fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
@@ -49,11 +51,13 @@ def supervise(listener: int, on_file_call: FileCallHandler | None) -> None:
             if number == connect:
                 in_background(_connect, os.dup(listener), call)
             else:
-                error = on_file_call(call) if on_file_call else errno.ENOSYS
+                error = file_calls.answer(call) if file_calls else errno.ENOSYS
                 with contextlib.suppress(OSError):
                     _answer(listener, ticket, error, 0 if error else _CONTINUE)
     finally:
         os.close(listener)  # from here on such calls fail, so none goes unwatched
+        if file_calls:
+            file_calls.close()
 
 
 @functools.cache

@@ -25,7 +25,7 @@ from ofa.sandbox.stubs import BROKER_SOCKET, STUBS
 from ofa.wire import hang_up, in_background
 
 if TYPE_CHECKING:
-    from ofa.sandbox.file_watch import FileWatch
+    from ofa.sandbox.notifications import FileCalls
 
 WORKBENCH_HOME = Path("/var/home")
 HOST_ONLY_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
@@ -53,7 +53,7 @@ class Workbench(NamedTuple):
     from_inside: socket.socket
     mounts: Sequence[Mount]
 
-    def start(self, command: Command, relay: Relay | None = None, watch: FileWatch | None = None) -> None:
+    def start(self, command: Command, relay: Relay | None = None, watch: FileCalls | None = None) -> None:
         """The workbench ends when this command does."""
         in_background(serve_command, self.from_inside, relay, watch)
         self.container.lifeline.send(command=command._replace(watched=watch is not None)._asdict())
@@ -105,7 +105,7 @@ def users_command(context: Context, words: Sequence[str], own_terminal: bool = F
     return confined(context, Command(words, workbench_environment(context), folder, own_terminal=own_terminal), network)
 
 
-def serve_command(from_inside: socket.socket, relay: Relay | None, watch: FileWatch | None = None) -> None:
+def serve_command(from_inside: socket.socket, relay: Relay | None, watch: FileCalls | None = None) -> None:
     """Take what the command hands over just before it starts."""
     with from_inside:
         while (parcel := socket.recv_fds(from_inside, 16, 1))[1]:

@@ -36,7 +36,7 @@ def started(project, command, may_lose=False):
         )
         watch = FileWatch(project.history, [Mount.in_place(project.folder, writable=True)], ask)
         listener = socket.recv_fds(ours, 16, 1)[1][0]
-        in_background(lambda: (supervise(listener, watch), watch.close()))
+        in_background(supervise, listener, watch)
         yield process
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 
 import pytest
 from hypothesis import given, settings
@@ -81,7 +82,7 @@ def test_the_users_own_edits_stay_whether_made_during_the_turn_or_after(project)
 def test_what_a_job_writes_while_a_command_runs_is_not_the_commands(project):
     project.put({"job.log": "1\n", "out": "old", "shared.log": "1\n"})
     with (project / "job.log").open("a", buffering=1) as log, (project / "shared.log").open("a") as shared:
-        with started(project, "rm out; echo 1 >a; echo note >>shared.log; echo ready; read") as command:
+        with started(project, "rm out; echo new >a; echo note >>shared.log; echo ready; read") as command:
             command.stdout.readline()
             log.write("2\n")
             project.put({"out": "the job's", "step.dat": "the job's"})
