@@ -22,7 +22,7 @@ from ofa.trash.store import CannotKeepError, Trash
 _CALLS = ("start_turn", "begin_command", "begin_edit", "end", "undo", "redo", "sides", "trash")
 _EDIT = -1  # the mark of an edit, which no command has
 _EDIT_SECONDS = 30
-_MAX_REPORTED_PATHS, _MAX_LISTED = 10_000, 40
+_MAX_REPORTED_PATHS, _MAX_LISTED = 3000, 40
 _MAX_SIDE_BYTES, _MAX_DIFF_BYTES = 5 * SMALL_BYTES, 10 * SMALL_BYTES
 
 
@@ -42,8 +42,11 @@ class History:
     def call(self, name: str, *arguments: Any) -> Any:
         if name not in _CALLS:
             raise ConfigError(f"The launcher has no {name}. Use the launcher that came with this image.")
-        with self.lock:
-            return getattr(self, name)(*arguments)
+        try:
+            with self.lock:
+                return getattr(self, name)(*arguments)
+        except OSError as error:
+            raise ConfigError(f"{cause(error)}.") from None
 
     def start_turn(self, conversation: str, title: str) -> None:
         self._turn = self.store.start_turn(Header(title, conversation))
@@ -81,7 +84,8 @@ class History:
             return {"changed": [], "problem": ""}
         records = self._finish(mark)
         changed = {path for each in records if not each.is_unchanged for path in (each.path, each.moved_to) if path}
-        paths = [_translated(path, self._sources) for path in list(innermost(changed))[:_MAX_REPORTED_PATHS]]
+        nearest = sorted(innermost(changed), key=lambda path: path.count("/"))[:_MAX_REPORTED_PATHS]
+        paths = [_translated(path, self._sources) for path in nearest]
         return {"changed": paths, "problem": cause(recorder.error) if recorder.error else ""}
 
     def close(self) -> None:

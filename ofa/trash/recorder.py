@@ -37,14 +37,14 @@ class Recorder:
         self._closed: list[Record] = []
         self._placed: dict[str, float] = {}  # when the command put there what is there now, in this step
         self._removed: set[str] = set()  # in this step
-        self._created: set[str] = set()  # in any step
+        self._created: dict[str, int | None] = {}  # in any step, with the inode once it is known
         self._has_large_links = False
 
     def create(self, path: str) -> None:
         if status_of(path) is None:
             self._open.setdefault(path, Record(self._step, path, is_open=True))
             self._note_placed(path)
-            self._created.add(path)
+            self._created[path] = None
 
     def change(self, path: str, scope: int, empties: bool = False) -> None:
         """The file stays, and its mode, its length or any of its content may change."""
@@ -83,6 +83,8 @@ class Recorder:
         if self._needs_keeping(source, moved, NAME):
             self._keep(source, moved, NAME)
         self.receive(target)
+        if self._is_own(source, moved):
+            self._created[target] = moved.st_ino
         self._note_removed(source)
 
     def receive(self, path: str) -> None:
@@ -91,7 +93,7 @@ class Recorder:
             self._keep(path, status, NAME)
         self._open.setdefault(path, Record(self._step, path, is_open=True))
         self._note_placed(path)
-        self._created.discard(path)
+        self._created.pop(path, None)
 
     def end_step(self) -> None:
         settled = [self._with_after(record) for record in self._open.values()]
@@ -105,9 +107,16 @@ class Recorder:
         """The records since the last call. It can be called again if a background process goes on."""
         self.end_step()
         records, self._closed = self._closed, []
-        if any(record.kept for record in records) and not self.is_running():
+        if any(record.kept or record.moved_to for record in records) and not self.is_running():
             self._discard_needless(records)
+            moves = {each.before.inode: each for each in records if each.is_folder_move and each.before}
+            failed = [each for inode, each in moves.items() if _inode_at(each.path) == inode]
+            self._write([each._replace(is_unchanged=True) for each in failed])
+            return [each for each in records if each not in failed]
         return records
+
+    def _is_own(self, path: str, status: os.stat_result) -> bool:
+        return self._created.get(path, 0) in (None, status.st_ino) and status.st_nlink == 1
 
     def _note_placed(self, path: str) -> None:
         self._placed[path] = time.monotonic()
@@ -115,7 +124,7 @@ class Recorder:
 
     def _note_removed(self, path: str) -> None:
         self._placed.pop(path, None)
-        self._created.discard(path)
+        self._created.pop(path, None)
         self._removed.add(path)
 
     def _needs_keeping(self, path: str, status: os.stat_result, scope: int) -> bool:
@@ -135,6 +144,11 @@ class Recorder:
         return not is_covered
 
     def _keep(self, path: str, status: os.stat_result, scope: int, is_removal: bool = False) -> None:
+        if status.st_size > SMALL_BYTES and self._is_own(path, status):
+            # A solver that rotates its checkpoints would otherwise fill the disk.
+            self._open[path] = Record(self._step, path, is_open=True)
+            self._note_placed(path)
+            return
         record = Record(self._step, path, State.of(status), scope=scope, is_open=not is_removal)
         has_content = scope >= CONTENT and not stat.S_ISDIR(status.st_mode)
         try:
@@ -145,7 +159,7 @@ class Recorder:
         except (CannotKeepError, OSError) as error:
             if record.kept:
                 self._trash.discard(record.kept)
-            is_precious = has_content and status.st_size and (path not in self._created or status.st_nlink > 1)
+            is_precious = has_content and status.st_size and not self._is_own(path, status)
             if is_precious and not self.may_lose:
                 raise CannotKeepError(cause(error) if isinstance(error, OSError) else str(error)) from None
             record = record._replace(kept="", disk_bytes=0, is_open=True)
@@ -165,7 +179,7 @@ class Recorder:
         if not (is_large and is_only_ours and _may_write(os.path.dirname(path))) or files.is_open_for_writing(path):
             return False
         self._keep(path, status, NAME)
-        if not self._open[path].kept:  # the person has let it go
+        if not self._open[path].kept:  # it is the command's own, or the person has let it go
             return True
         draft = files.draft_beside(path)
         try:
@@ -239,13 +253,19 @@ def _is_unchanged(record: Record, after: State | None) -> bool:
         return False
     if before.kind == "folder" or record.scope == MODE:
         return True
-    if before[:5] != after[:5]:
+    if (before.size, before.inode) != (after.size, after.inode):
         return False
-    if record.scope != CONTENT:
-        return True
-    if record.kept and after.digest:
+    if record.scope == CONTENT and record.kept and after.digest:
         return after.digest == files.digest_of(record.kept, before)
-    return before.modified < record.step - _CLOCK_SLACK_NS
+    is_stamp_reliable = record.scope != CONTENT or before.modified < record.step - _CLOCK_SLACK_NS
+    return is_stamp_reliable and before.modified == after.modified
+
+
+def _inode_at(path: str) -> int | None:
+    with contextlib.suppress(OSError):
+        if status := status_of(path):
+            return status.st_ino
+    return None
 
 
 def _may_write(path: str) -> bool:

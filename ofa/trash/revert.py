@@ -187,7 +187,7 @@ class Reverter:
     def _move_folder_back(self, record: Record) -> None:
         assert record.before
         old, new = state_of(record.path), state_of(record.moved_to)
-        if old and old.inode == record.before.inode:  # the move failed
+        if old and (not new or old.inode == record.before.inode):  # the move failed, or is taken back already
             return
         if not (self._trash.may_write(record.path) and self._trash.may_write(record.moved_to)):
             self.refused[record.path] = "it is not in a writable folder of this project"

@@ -115,12 +115,12 @@ class Trash:
     def delete(self, journal: Journal) -> None:
         folders = {os.path.dirname(record.kept) for record in journal.records() if record.kept}
         sides = [side for folder in self._folders for side in self._side_places(folder)]
+        journal.delete()
         for folder in folders | {f"{place}/{journal.turn}" for place in (*self._places, *sides)}:
             with contextlib.suppress(OSError), pinned(f"{folder}/") as inside:
                 for name in os.listdir(inside):
                     os.unlink(inside + name)
             _remove_if_empty(folder)
-        journal.delete()
 
     def empty(self) -> None:
         for journal in self.journals():
@@ -246,14 +246,13 @@ def _remove_if_empty(folder: str) -> None:
     """A turn's folder, and with the last of them a trash that is beside or in the project."""
     place = os.path.dirname(folder)
     top = os.path.dirname(place)
-    with contextlib.suppress(OSError):
-        for each in (folder, place):
-            with pinned(each) as name:
-                os.rmdir(name)
-        with pinned(f"{top}/.gitignore") as ignore, pinned(top) as name:
-            if os.listdir(os.path.dirname(ignore)) == [".gitignore"]:
-                os.unlink(ignore)
-                os.rmdir(name)
+    for each in (folder, place):
+        with contextlib.suppress(OSError), pinned(each) as name:
+            os.rmdir(name)
+    with contextlib.suppress(OSError), pinned(f"{top}/.gitignore") as ignore, pinned(top) as name:
+        if os.listdir(os.path.dirname(ignore)) == [".gitignore"]:
+            os.unlink(ignore)
+            os.rmdir(name)
 
 
 def _size_of(journal: Journal) -> int:

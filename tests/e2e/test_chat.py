@@ -9,6 +9,7 @@ import zipfile
 
 from support.serving import free_port
 from support.site import wait_for
+from support.terminal import say
 
 ECHO = {"echo": True}
 TABLE = "| cores | time |\n|---|---|\n| 1 | 9 s |"
@@ -27,14 +28,6 @@ def open_chat(user, options="", **variables):
     chat.resize(200, 80)
     chat.expect("ofa>")
     return chat
-
-
-def say(chat, line):
-    """What the screen shows between this line and the next prompt."""
-    prompts = chat.text.count("ofa>")
-    chat.type(line)
-    chat.expect("ofa>", count=prompts + 1)
-    return chat.text.split("ofa>")[-2].partition("\n")[2].strip()
 
 
 def last_request(user, options="--resume", **variables):
@@ -92,8 +85,8 @@ def test_approvals_always_ctrl_c_and_the_phrase(user):
     user.write("results/a.dat", "1")
     user.script_model(
         calls(bash("echo x >>log; cat log"), bash("echo x >>log; cat log"), bash("touch no")),
-        calls(bash("rm -rf results"), expect="said no"),
-        calls(bash("ls results"), bash("rm -r results"), expect="said no"),
+        calls(bash("chgrp -R $(id -g) results"), expect="said no"),
+        calls(bash("ls results"), bash("chgrp -R $(id -g) results; rm -r results"), expect="said no"),
         {"text": "Gone.", "expect": "exit status 0"},
     )
     chat = open_chat(user)
@@ -101,9 +94,9 @@ def test_approvals_always_ctrl_c_and_the_phrase(user):
     for question, keys in (
         ("| echo x", "a\r"),
         ("| touch no", "\x03"),
-        ("| rm -rf results\nThis deletes folders", "y\r"),
+        ("| chgrp -R $(id -g) results\nThis changes who may use", "y\r"),
         ("| ls results", "y\r"),
-        ("a.dat\n  exit status 0\n* bash rm -r results\n  | rm", "destroy it\r"),
+        ("a.dat\n  exit status 0\n* bash chgrp -R $(id -g) results; rm -r results\n  | chgrp", "destroy it\r"),
     ):
         chat.expect(question)
         chat.expect_ending(":")
@@ -120,7 +113,7 @@ def test_a_task_in_the_background_is_not_stopped_by_its_terminal(user):
 
 def test_a_destructive_command_is_declined_with_no_terminal_even_when_all_is_approved(user):
     user.write("results/a.dat", "1")
-    user.script_model(calls(bash("rm -rf results")), {"text": "Kept.", "expect": "Leave it to the user"})
+    user.script_model(calls(bash("srun rm -rf results")), {"text": "Kept.", "expect": "Leave it to the user"})
     assert user.output("ofa --no-rag --approve all go") == "Kept.\n" and user.read("results/a.dat") == "1"
 
 

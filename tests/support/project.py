@@ -27,7 +27,8 @@ class Project:
         self.outputs = Outputs(self.state)
         self.reader = Reader(self.workspace, self.outputs)
         self.places = [self.state / "home", self.state / "scratch"]
-        self.trash = Trash(self.places, "key", [self.folder], TrashSettings(**settings), [self.data])
+        self.settings = TrashSettings(**settings)
+        self.trash = Trash(self.places, "key", [self.folder], self.settings, [self.data])
         self.history = History(self.trash, {}, self.state / "conversations")
         self.undo = Undo(self.workspace, self.history.call, lambda: "chat", self.events.append)
         self.tools = [

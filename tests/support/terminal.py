@@ -62,3 +62,11 @@ class Terminal:
 
     def close(self):
         self.child.close(force=True)
+
+
+def say(chat, line):
+    """What the screen shows between this line and the next prompt."""
+    prompts = chat.text.count("ofa>")
+    chat.type(line)
+    chat.expect("ofa>", count=prompts + 1)
+    return chat.text.split("ofa>")[-2].partition("\n")[2].strip()

@@ -41,6 +41,7 @@ def test_each_mode(mode, unasked, refused):
     refusals = {action: approvals.refusal(Request(action, "?", "")) for action in Action}
     assert [action.value for action in Action if refusals[action]] == refused.split()
     assert [action.value for action in Action if action not in asked and not refusals[action]] == unasked.split()
+    assert approvals.refusals == len(refused.split())
     assert "no terminal" in Approvals(mode, None).refusal(DESTRUCTIVE)
 
 
@@ -67,6 +68,13 @@ def test_only_a_yes_or_the_phrase_allows():
 @pytest.mark.parametrize("command", HARMFUL + HARMLESS)
 def test_destructive_commands_are_told_from_others(command):
     assert bool(destruction(command)) == (command in HARMFUL)
+
+
+@pytest.mark.parametrize("command", HARMFUL + HARMLESS)
+def test_with_a_trash_only_what_it_does_not_reach_needs_the_phrase(command):
+    beyond_it = ("git push --force", "git stash drop", "sbatch --wrap='rm -r a'")
+    assert bool(destruction(command, is_kept=True)) == (command in beyond_it)
+    assert bool(destruction(f"srun bash -c {shlex.quote(command)}", is_kept=True)) == (command in HARMFUL)
 
 
 contexts = st.sampled_from(

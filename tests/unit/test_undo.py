@@ -54,7 +54,7 @@ def test_after_a_turn_that_changed_nothing_an_older_one_is_named_first(project):
     project.undo.start_turn("write it")
     run(project, "echo 1 >a")
     project.undo.start_turn("explain it")
-    run(project, "cat a; exec 3<>a; rm missing; mv a nowhere/a")
+    run(project, "cat a; exec 3<>a; rm missing; mv a nowhere/a; mv data nowhere/data")
     report, has_changed = project.undo.undo()
     assert report == 'Nothing was taken back, since "explain it" changed no file. /undo again takes back "write it".'
     assert not has_changed and (project / "a").exists() and contents.items(project.trash) == []

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from support.faults import injuries
 from support.faults.indexing import PrivateIndex, SharedIndex
 from support.faults.injuries import kill
+from support.faults.mistakes import Mistakes
 from support.faults.talking import Chat, RealModel, Tasks, TwoChats
 
 _TALK = (Chat, Chat, Tasks)
@@ -43,6 +44,10 @@ FAULTS = (
     Fault("purge, whole, between", injuries.purge_whole, "purged", _ANY, share=1, between_sittings=True),
     Fault("purge, part, between", injuries.purge_part, "purged", _ANY, share=2, between_sittings=True),
     Fault("two chats", lambda _: True, "changed (since you read it|meanwhile)", (TwoChats,), share=2),
+    Fault("mistakes", lambda _: True, None, (Mistakes,), share=4),
+    Fault("mistakes, launcher killed", injuries.kill_launcher, "launcher was killed", (Mistakes,), share=2),
+    Fault("mistakes, full project", injuries.fill_disk, f"{_FULL}|No space", (Mistakes,), share=2, disk="project"),
+    Fault("mistakes, purge", injuries.purge_whole, "purged", (Mistakes,), share=1),
 )
 ROUND = [(fault, place) for fault in FAULTS for place in range(fault.share)]
 

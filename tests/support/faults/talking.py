@@ -48,6 +48,9 @@ class Chat:
         replies = {turn.reply for turn in self.finished}
         return all(part.reply in replies and all(part.effects(self.run.user).values()) for part in self.parts)
 
+    def after_turn(self, chat):
+        """What else the person does at the prompt."""
+
     def _turns(self, parts):
         for part in parts:
             yield part.question, part.reply
@@ -69,6 +72,7 @@ class Chat:
             began, before = time.monotonic(), len(chat.said)
             if not chat.has_ended and chat.say(question) and self._has_replied(chat.said[before:], reply):
                 self.finished.append(Turn(question, reply, chat, began))
+            self.after_turn(chat)
             self.run.after_turn()
             if self.run.wants_a_break():
                 self._quit(chat)
