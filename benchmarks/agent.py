@@ -34,11 +34,10 @@ def script(user, steps):
 
 def fill(user, folders, files):
     user.output(f"for n in $(seq {folders}); do mkdir -p d$n; (cd d$n; seq {files} | split -l1 -a4); done", timeout=600)
-    time.sleep(3)  # a file is read again for as long as its stamp is too recent to be trusted
 
 
 def seconds_a_command(user):
-    """From one call's end to the next's: approval, the sandbox's shell, undo's two looks, and saving the step."""
+    """From one call's end to the next's: approval, the sandbox's shell, the record for undo, and saving the step."""
     script(user, [{"calls": [["bash", {"command": f"echo {n}"}] for n in range(COMMANDS)]}, {"text": "Done."}])
     words = user._command(["ofa", "--no-rag", "--json", "--approve", "auto", "go"], {})
     with subprocess.Popen(words, cwd=user.project, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as task:

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("startup", "files", "interfaces", "retrieval", "slurm", "agent", "serve", "checks", "faults")
+NAMES = ("startup", "files", "interfaces", "retrieval", "slurm", "agent", "trash", "serve", "checks", "faults")
 
 
 def commands(words):

@@ -110,7 +110,10 @@ class Recorder:
         if any(record.kept or record.moved_to for record in records) and not self.is_running():
             self._discard_needless(records)
             moves = {each.before.inode: each for each in records if each.is_folder_move and each.before}
-            failed = [each for inode, each in moves.items() if _inode_at(each.path) == inode]
+            remade = {each.path for each in records if each.before is None}  # a new folder can get the old one's inode
+            failed = [
+                each for inode, each in moves.items() if each.path not in remade and _inode_at(each.path) == inode
+            ]
             self._write([each._replace(is_unchanged=True) for each in failed])
             return [each for each in records if each not in failed]
         return records

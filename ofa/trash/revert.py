@@ -77,7 +77,8 @@ class Reverter:
                 is_as_left = bool(now and (record.is_open or (record.after and now[:2] == record.after[:2])))
                 is_as_before = bool(now and now[:2] == record.before[:2])
             else:
-                is_as_left = record.is_open or has_state(record.path, now, record.after)
+                is_cleared = now is None and self.reverted.get(record.path) is False  # by a later step's reversal
+                is_as_left = record.is_open or is_cleared or has_state(record.path, now, record.after)
                 is_as_before = not is_as_left and has_state(record.path, now, record.before)
             if is_as_before or (now is None and record.before is None):
                 return False
