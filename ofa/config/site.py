@@ -81,7 +81,7 @@ class Web(NamedTuple):
 
 class TrashSettings(NamedTuple):
     days: float = 14.0
-    max_gb: float = 100.0  # for each project
+    max_gb: float = 20.0  # for each project
     max_copy_gb: float = 1.0
     ask_if_unavailable: bool = True
 

@@ -69,6 +69,7 @@ def can_watch_files() -> bool:
         try:
             listener = seccomp.notify_host(connections=False, files=False)
             try:
+                kernel.call("process_vm_readv", os.getpid())  # of nothing, to see that it is allowed
                 _answer(listener, 0, 0, _CONTINUE)
             finally:
                 os.close(listener)
@@ -77,7 +78,7 @@ def can_watch_files() -> bool:
 
     in_background(attempt).join()
     yama = Path("/proc/sys/kernel/yama/ptrace_scope")
-    may_read_paths = not yama.exists() or int(yama.read_text()) < 3
+    may_read_paths = not yama.exists() or int(yama.read_text()) < 2
     return may_read_paths and errors == [errno.ENOENT]  # the flag is known, and only the ticket is not
 
 

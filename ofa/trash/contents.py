@@ -54,7 +54,7 @@ def items(trash: Trash) -> list[Item]:
 def listing(trash: Trash, shown: Shown, limit: int | None = None) -> str:
     found = items(trash)
     if not found:
-        return "The trash is empty."
+        return "The trash is empty. Each folder in which ofa is started has its own."
     lines = []
     for item in found:
         about = item.as_json()
