@@ -79,7 +79,9 @@ def test_saving_replaces_nothing_and_can_be_undone(tmp_path):
     assert save_reply("Words.", "out", project.workspace, project.undo) == "Saved out/reply.md."
     with pytest.raises(ToolError, match="would be replaced"):
         save_reply("Others.", "out", project.workspace, project.undo)
-    assert (project / "out/reply.md").read_text() == "Words.\n" and project.undo.undo() == "Removed out/reply.md."
+    assert (project / "out/reply.md").read_text() == "Words.\n" and project.undo.undo()[0].endswith(
+        "\nRemoved out/reply.md."
+    )
 
 
 @pytest.mark.parametrize(
