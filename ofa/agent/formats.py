@@ -1,4 +1,4 @@
-"""PDFs, notebooks and images, as a model can take them."""
+"""PDFs, Office files, notebooks and images, as a model can take them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ofa.agent.tools.base import MAX_RESULT_CHARS, ToolError
+from ofa.errors import KnowledgeError
 
+OFFICE_SUFFIXES = (".docx", ".xlsx", ".xlsm", ".pptx", ".pptm")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff")
 _MAX_PIXELS = 1600  # along the longer side
 _PAGES_AT_ONCE = 8
@@ -16,7 +18,6 @@ _MAX_CELL_OUTPUT_CHARS = 1500
 
 
 def pdf_text(content: bytes, first_page: int) -> str:
-    from ofa.errors import KnowledgeError
     from ofa.knowledge.pdf import PdfReader
 
     notes: list[str] = []
@@ -35,11 +36,21 @@ def pdf_text(content: bytes, first_page: int) -> str:
     return "\n".join([*shown, *(f"[{note}]" for note in notes)])
 
 
+def office_text(content: bytes, suffix: str) -> str:
+    from ofa.knowledge.readers import read_content
+
+    try:
+        parts = read_content(content, suffix)
+    except KnowledgeError as error:
+        raise ToolError(f"This file cannot be read: {error}.") from None
+    return "\n".join(f"[slide {part.page}]\n{part.text}" if part.page else part.text for part in parts)
+
+
 def notebook_text(content: bytes) -> str:
     """Its cells with their output, pictures aside."""
     lines = []
     try:
-        for number, cell in enumerate(json.loads(content)["cells"], start=1):
+        for number, cell in enumerate(json.loads(content.decode("utf-8-sig", "replace"))["cells"], start=1):
             lines += [f"[cell {number}, {cell['cell_type']}]", "".join(cell["source"])]
             if output := "\n".join(map(_cell_output, cell.get("outputs", ()))):
                 lines += [

@@ -9,22 +9,18 @@ from itertools import groupby
 
 from ofa.knowledge.document import HEADING_SEPARATOR, Part, Passage
 from ofa.knowledge.outline import Line, outline
+from ofa.knowledge.tables import csv_rows, headers
 
 # Short passages let a small budget hold many places. Up to twice the target, a block stays whole.
 _PROSE_CHARS = 300
 _CODE_CHARS = 600
+_TABLE_CHARS = 800
+_MAX_HEADER_CHARS = 1200
 _SHORT_CHARS = 120
 _LISTING = ("```", "~~~")
 _INTRODUCTION = re.compile(r".*:\**$|(!!!|\?\?\?)\+? ")
 
-# Markup that costs room in the context and tells a model nothing. Code spans come first, to be kept.
-_NOISE = re.compile(
-    r"(?P<keep>`[^`\n]{1,200}`)|\{(?:ref|doc)}`(?P<role>[^`<]{1,200})(?:<[^`]{0,200})?`|^\([\w -]{1,80}\)=$"
-    r"|!?\[(?P<label>[^][]{0,300})](?:\((?:[^()\n]|\([^()\n]*\)){0,500}\)|\[[^]\d\n][^]\n]{0,80}])(?:\{[^}\n]{0,80}})?"
-    r"|<!--.{0,2000}?-->|^ *\[[^]^\n]{1,80}]: +\S+$"
-    r"|</?(?:a|b|br|center|div|figure|figcaption|font|img|p|span|strong|style)(?: [^<>]{0,500})?/?>",
-    re.MULTILINE | re.DOTALL,
-)
+_PIPE_HEADER = re.compile(r"(?:[^|\n]*\n){0,2}((?:[^|\n]*\|){2}.*)\n")  # perhaps under a caption
 _LAST_BREAKS = (re.compile(r"(?s).*(?:[.:;!?}|]\n|\n(?=\n|\s*[-*] ))"), re.compile(r"(?s).*(?:\n|[.!?] )"))
 
 
@@ -32,9 +28,9 @@ def passages(parts: Sequence[Part]) -> Iterator[Passage]:
     """Lines are counted through all parts, as in their texts joined by line ends."""
     offset = 0
     for part in parts:
-        target = _CODE_CHARS if part.syntax in ("code", "table") else _PROSE_CHARS
-        pieces = (piece for block in _blocks(part) for piece in _cut(block, target, part.syntax == "table"))
-        for passage in _joined(_introduced(pieces, target), target):
+        target = _CODE_CHARS if part.syntax == "code" else _PROSE_CHARS
+        pieces = (piece for block in _blocks(part) for piece in _cut(block, target))
+        for passage in _table(part.text) if part.syntax == "table" else _joined(_introduced(pieces, target), target):
             yield passage._replace(
                 first_line=passage.first_line + offset, last_line=passage.last_line + offset, page=part.page
             )
@@ -53,30 +49,41 @@ def _blocks(part: Part) -> Iterator[Passage]:
             HEADING_SEPARATOR.join(key[0][-5:]) or part.title[:150],
             "\n".join(line.text for line in lines),
         )
-        if part.syntax == "markdown":
-            heading, text = _without_noise(heading), textwrap.dedent(text)
-            text = text if key[1] else _without_noise(text)
+        if part.syntax in ("markdown", "converted"):
+            text = textwrap.dedent(text)
         if text.strip():
             yield Passage(heading, text, lines[0].number, lines[-1].number)
 
 
-def _without_noise(text: str) -> str:
-    """Keeps every line end, so that line numbers hold."""
+def _table(text: str) -> Iterator[Passage]:
+    """Whole rows, each passage led by their header. What stands above the first header is its title."""
+    lines = text.split("\n")
+    rows = csv_rows(lines)
+    starts = {header.start: header for header in headers([row.cells for row in rows])}
+    above = (cell for row in rows[: min(starts, default=0)] for cell in row.cells)
+    title = next((" ".join(cell.split())[:150] for cell in above if cell and not cell.startswith("sep=")), "")
+    header, current = "", None
+    for index, row in enumerate(rows):
+        if not any(row.cells):
+            continue
+        piece = Passage(title, "\n".join(lines[row.first : row.end]).rstrip(), row.first + 1, row.end, lead=header)
+        if index in starts:
+            header = "\n".join(lines[row.first : rows[starts[index][-1]].end])[:_MAX_HEADER_CHARS]
+            piece = piece._replace(lead="")
+        is_first = index == min(starts, default=0)
+        if current and (is_first or index not in starts) and len(current.text) + len(piece.text) < _TABLE_CHARS:
+            current = _together(current, piece)
+            continue
+        yield from _cut(current, _CODE_CHARS) if current else ()
+        current = piece
+    yield from _cut(current, _CODE_CHARS) if current else ()
 
-    def shown(found: re.Match[str]) -> str:
-        kept = found["keep"] or found["label"] or found["role"] or " " * found[0].startswith("<br")
-        return kept + "\n" * (found[0].count("\n") - kept.count("\n"))
 
-    text = _NOISE.sub(shown, text)
-    return re.sub(r"-{4,}", "---", re.sub(r"(?<=\S)[ \t]{2,}", " ", text)) if "|" in text else text
-
-
-def _cut(block: Passage, target: int, is_table: bool) -> Iterator[Passage]:
+def _cut(block: Passage, target: int) -> Iterator[Passage]:
     is_listing = block.text.startswith(_LISTING)
     target = _CODE_CHARS if is_listing else target
     text, start, line = block.text, 0, block.first_line
-    header = text.partition("\n")[0]
-    is_table = (is_table or header.count("|") > 1) and len(header) < target
+    header = found[1][:_MAX_HEADER_CHARS] if not is_listing and (found := _PIPE_HEADER.match(text)) else ""
     while start < len(text):
         end = len(text)
         if end - start > (target * 3 // 2 if start else target * 2):
@@ -84,7 +91,7 @@ def _cut(block: Passage, target: int, is_table: bool) -> Iterator[Passage]:
         piece = text[start:end].rstrip()
         if piece:
             first = line + len(piece) - len(piece.lstrip("\n"))
-            lead = header if is_table and start else ""
+            lead = block.lead or (header if start else "")
             unfinished = end < len(text) and (is_listing or piece.endswith(":"))
             last = line + piece.count("\n")
             yield Passage(block.heading, piece.lstrip("\n"), first, last, lead=lead, unfinished=unfinished)

@@ -8,7 +8,8 @@ import unicodedata
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
-Syntax = Literal["markdown", "rst", "latex", "code", "prose", "table"]
+Syntax = Literal["markdown", "converted", "rst", "latex", "code", "prose", "table"]  # converted: to Markdown
+MASKED = "secrets are masked"  # a file's note
 HEADING_SEPARATOR = " > "
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
 
@@ -26,6 +27,12 @@ class Part(NamedTuple):
     syntax: Syntax
     page: int = 0
     title: str = ""  # of the section that the page is in
+
+
+class Title(NamedTuple):
+    level: int
+    text: str
+    end: int | None = None  # the index of the line at which it ends, if no later title need end it
 
 
 class Passage(NamedTuple):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from ofa.knowledge.formulas import with_carets
+
 _MAX_WORDS = 46
 _MAX_DIGITS = 4  # more make a host name, a hash or a measurement
 _WORD = re.compile(r"[^\W_]+")
@@ -22,7 +24,7 @@ def gist(searched_text: str) -> str:
 
 def _words(text: str, repeats: int) -> list[str]:
     seen, kept = dict[str, int](), []
-    for word in _WORD.findall(_ADDRESS.sub(" ", text)):
+    for word in _WORD.findall(_ADDRESS.sub(" ", text if text.isascii() else with_carets(text))):
         lower = word.lower()
         seen[lower] = count = seen.get(lower, 0) + 1
         if count <= repeats and (word.isalpha() or sum(map(str.isdigit, word)) <= _MAX_DIGITS):

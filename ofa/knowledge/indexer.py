@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,20 +15,20 @@ from tqdm import tqdm
 from ofa.errors import KnowledgeError, tell
 from ofa.knowledge.chunking import passages
 from ofa.knowledge.dense import write_dense
-from ofa.knowledge.document import Part
+from ofa.knowledge.document import MASKED, Part
 from ofa.knowledge.embedder import Embedder
 from ofa.knowledge.generations import discard_drafts, work_folder
 from ofa.knowledge.gist import gist
+from ofa.knowledge.masking import mask_parts
 from ofa.knowledge.pdf import PdfReader
 from ofa.knowledge.readers import read_document
-from ofa.knowledge.scan import SECRET, File
+from ofa.knowledge.scan import File
 from ofa.knowledge.store import StoredFile, StoredFiles, StoreWriter
 from ofa.knowledge.survey import Survey
 from ofa.knowledge.vectors import VECTORS, KnownVectors, map_vectors
 
 _WORTH_A_JOB = 50_000  # passages
 _BLANK_BYTES = 100
-_PRIVATE_KEY = re.compile(r"PRIVATE KEY( BLOCK)?-----(\s|\\n)+([\w-]+: .*\s+){0,5}[A-Za-z0-9+/]{60}")
 
 
 class Built(NamedTuple):
@@ -102,7 +101,8 @@ class Indexer:
             return [], [str(error)]
         if not notes and not any(part.text.strip() for part in parts) and file.size > _BLANK_BYTES:
             return [], ["it has no text. If it holds pictures of text, save it as a PDF"]
-        return ([], [SECRET]) if any(_PRIVATE_KEY.search(part.text) for part in parts) else (parts, notes)
+        masked = mask_parts(parts)
+        return masked, notes + [MASKED] * (masked != parts)
 
     def _keyed(self, texts: Iterable[str]) -> tuple[list[bytes], dict[bytes, str]]:
         """Each text's key, and what to embed for those that have no vector yet."""

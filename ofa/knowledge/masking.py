@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import import_module
+from itertools import islice
 
+from ofa.knowledge.document import Part
 from ofa.knowledge.passwords import MASK, Span, is_distinctive, passwords
 
 # Of detect-secrets' plugins, those that know a token by its form. The others judge by entropy, which hashes and
@@ -60,7 +62,16 @@ def mask_secrets(text: str) -> str:
     return _masked(text, spans)
 
 
-def mask_as_in(whole: str) -> functools.partial[str]:
+def mask_parts(parts: Sequence[Part]) -> list[Part]:
+    """As one text, since a key or a table may run over the end of a page."""
+    lines = iter(mask_secrets("\n".join(part.text for part in parts)).split("\n"))
+    return [
+        part._replace(text="\n".join(islice(lines, part.text.count("\n") + 1)), title=mask_secrets(part.title))
+        for part in parts
+    ]
+
+
+def mask_as_in(whole: str) -> Callable[[str], str]:
     """A function that masks pieces of this text, which may have been cut off from what marks them as secret."""
     secrets = {line.strip() for start, end in _secrets(whole) for line in whole[start:end].split("\n")} - {""}
     return functools.partial(_mask_piece, secrets)

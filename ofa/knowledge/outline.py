@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ofa.knowledge.document import Syntax
+from ofa.knowledge.document import Syntax, Title
+from ofa.knowledge.markdown import layout
 
 _MAX_TITLE_CHARS = 150
 _MAX_OUTLINED_CHARS = 500  # a longer line is data, and would make the patterns slow
 
-_FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
-_ATX = re.compile(r" {0,4}(#{1,6})[ \t]+(\S.*)")
-_TAB = re.compile(r'\s*===\+? +"(.+)"')  # MkDocs' tabs, often one for each cluster
-_TAB_LEVEL = 10
-_FRONT_MATTER_TITLE = re.compile(r"title: *(\S.*)")
-_RULE = {"markdown": re.compile(r"([=-])\1{2,}"), "rst": re.compile(r"""([=\-~^"'`#*+_])\1{2,}""")}
+_RULE = re.compile(r"""([=\-~^"'`#*+_])\1{2,}""")
 _LATEX_LEVELS = ("title", "part", "chapter", "section", "subsection", "subsubsection", "paragraph")
 _LATEX_TITLE = re.compile(rf"\s*\\({'|'.join(_LATEX_LEVELS)})\*?(?:\[[^]]*])?\{{((?:[^{{}}]|\{{[^{{}}]*}})*)}}")
 
@@ -43,66 +39,54 @@ class Line(NamedTuple):
 def outline(text: str, syntax: Syntax) -> Iterator[Line]:
     """A line that is only a title comes out blank, unless nothing else would show it."""
     lines = [line.rstrip() for line in text.split("\n")]
-    return _program(lines) if syntax == "code" else _document(lines, syntax)
+    if syntax == "code":
+        return _program(lines)
+    if syntax in ("markdown", "converted"):
+        return _document(*layout(lines, is_source=syntax == "markdown"))
+    return _document(lines, _titles(lines, syntax) if syntax in ("latex", "rst") else {})
 
 
 def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def _document(lines: list[str], syntax: Syntax) -> Iterator[Line]:
-    titles = _front_matter(lines) if syntax == "markdown" else {}
-    underlines: list[str] = []
-    fence, tab_indent = "", 0
+def _document(lines: list[str], found: Mapping[int, Title], listings: Container[int] = ()) -> Iterator[Line]:
+    over: list[Title] = []
     bare: tuple[int, Line] | None = None  # a title with no text under it yet
+    names: tuple[str, ...] = ()
     for index, line in enumerate(lines):
-        if _TAB_LEVEL in titles and line and not fence and _indent(line) <= tab_indent:
-            del titles[_TAB_LEVEL]
-        mark = _FENCE.match(line) if syntax == "markdown" else None
-        if fence or mark:
-            closes = fence and mark and mark[1].startswith(fence) and mark.end() == len(line)
-            fence = "" if closes else fence or (mark[1] if mark else "")
-        elif len(line) <= _MAX_OUTLINED_CHARS and (found := _title(lines, index, syntax, underlines)):
-            level, title = found[0], found[1][:_MAX_TITLE_CHARS]
-            if bare and bare[0] >= level:
+        title = found.get(index)
+        if title or any(each.end == index for each in over):
+            over = [each for each in over if each.end != index and not (title and each.level >= title.level)]
+            over += filter(None, [title])
+            names = tuple(dict.fromkeys(each.text[:_MAX_TITLE_CHARS] for each in over if each.text))
+        if title:
+            if bare and bare[0] >= title.level:
                 yield bare[1]
-            titles = {above: text for above, text in titles.items() if above < level} | {level: title}
-            tab_indent, line = _indent(line), lines[index]
-            bare = None if line else (level, Line(index + 1, title, tuple(titles.values())[:-1]))
-            yield Line(index + 1, line, tuple(titles.values()))
-            continue
-        if lines[index]:
+            line = title.text if len(title.text) > _MAX_TITLE_CHARS else line
+            bare = None if line else (title.level, Line(index + 1, title.text, names[:-1]))
+        elif line:
             bare = None
-        yield Line(index + 1, lines[index], tuple(dict.fromkeys(titles.values())), bool(fence or mark))
+        yield Line(index + 1, line, names, index in listings)
     if bare:
         yield bare[1]
 
 
-def _front_matter(lines: list[str]) -> dict[int, str]:
-    """Blanks it, and returns its title."""
-    if lines[0] != "---" or "---" not in lines[1:50] or not re.match(r"[\w-]+:", lines[1]):
-        return {}
-    end = lines.index("---", 1) + 1
-    titles = [found[1].strip("\"'") for line in lines[:end] if (found := _FRONT_MATTER_TITLE.match(line))]
-    lines[:end] = [""] * end
-    return {0: titles[0][:_MAX_TITLE_CHARS]} if titles else {}
+def _titles(lines: list[str], syntax: Syntax) -> dict[int, Title]:
+    underlines: list[str] = []
+    short = (index for index in range(len(lines)) if len(lines[index]) <= _MAX_OUTLINED_CHARS)
+    return {index: title for index in short if (title := _title(lines, index, syntax, underlines))}
 
 
-def _title(lines: list[str], index: int, syntax: Syntax, underlines: list[str]) -> tuple[int, str] | None:
-    """The level and text of a title at this line. Its markup is then taken out of `lines`."""
+def _title(lines: list[str], index: int, syntax: Syntax, underlines: list[str]) -> Title | None:
+    """The title at this line of LaTeX or reST. Its markup is then taken out of `lines`."""
     line = lines[index]
-    if syntax == "latex" and (found := _LATEX_TITLE.match(line)):
-        lines[index] = line[found.end() :]
-        return _LATEX_LEVELS.index(found[1]), found[2]
-    if syntax == "markdown" and (found := _ATX.fullmatch(line)):
-        lines[index] = ""
-        return len(found[1]), re.sub(r" #+$| \{ ?[:#.].*}$", "", found[2])
-    if syntax == "markdown" and (found := _TAB.fullmatch(line)):
-        lines[index] = ""
-        return _TAB_LEVEL, found[1]
-    rule = _RULE.get(syntax)
-    if not (rule and line and index + 1 < len(lines) and rule.fullmatch(lines[index + 1])):
-        if rule and syntax == "rst" and rule.fullmatch(line) and lines[index + 2 : index + 3] == [line]:
+    if syntax == "latex":
+        if found := _LATEX_TITLE.match(line):
+            lines[index] = line[found.end() :]
+        return found and Title(_LATEX_LEVELS.index(found[1]), found[2])
+    if not (line and index + 1 < len(lines) and _RULE.fullmatch(lines[index + 1])):
+        if _RULE.fullmatch(line) and lines[index + 2 : index + 3] == [line]:
             lines[index] = ""  # an overline
         return None
     if index and lines[index - 1]:
@@ -111,7 +95,7 @@ def _title(lines: list[str], index: int, syntax: Syntax, underlines: list[str]) 
     if style not in underlines:
         underlines.append(style)
     lines[index : index + 2] = ["", ""]
-    return ("=-" if syntax == "markdown" else underlines).index(style) + 1, line.strip()
+    return Title(underlines.index(style) + 1, line.strip())
 
 
 def _program(lines: Sequence[str]) -> Iterator[Line]:

@@ -58,7 +58,8 @@ _IN_A_COMMAND = re.compile(
 
 _PLACEHOLDER = re.compile(
     r"\$(?:[{(].*|[A-Z_][A-Z0-9_]*|[a-z_]+|\d)|<.*>\W*|<[a-z_ -]+|\{.*|(?:%(?:\(\w+\))?s\W*)+|%\w+%|\[[^\d]*|.*\[masked].*|[\W_xX]*"
-    r"|(?:~|\.{0,2})/[\w./-]*|\w+://.*|--[a-z].*|-[a-z]+|pass|\D*(?i:your|pass(?:word|wd|phrase)|example|placeholder)[^\d!@]*"
+    r"|(?:~|\.{0,2})/[\w./-]*|\w+://.*"
+    r"|--[a-z].*|-[a-z]+|pass|\D*(?i:your|pass(?:word|wd|phrase)|example|placeholder)[^\d!@]*"
 )
 _CODE = re.compile(
     r"\(?[A-Za-z_][\w.]*(?:[(\[]|::).*|[A-Za-z_]+(?:(?:\.|->)[A-Za-z_]\w*)+|[*&(\[]+[A-Za-z_.]*[)\]]*|\w*_\D*"

@@ -11,6 +11,8 @@ from typing import Any
 
 from ofa.errors import KnowledgeError
 from ofa.knowledge.document import Part
+from ofa.knowledge.masking import mask_secrets
+from ofa.knowledge.pdf_text import page_text
 
 VisionModel = Callable[[bytes], str | None]  # a PNG as Markdown; None if no model can read it
 _TESSDATA = "/usr/share/tesseract-ocr/5/tessdata"
@@ -56,7 +58,7 @@ class PdfReader:
         return parts
 
     def _page(self, library: Any, page: Any) -> tuple[Part, str]:
-        text = _text(page)
+        text = page_text(page)
         if self._ocr != "force" and not is_garbled(text) and not _is_picture(page, text):
             return Part(text, "prose"), ""
         layer = Part("" if is_garbled(text) else text, "prose")
@@ -66,7 +68,7 @@ class PdfReader:
             return Part(markdown, "markdown"), "read by the vision model"
         recognised = _image(library, page, _TESSERACT_PIXELS).pdfocr_tobytes(tessdata=_TESSDATA)
         with library.open(stream=recognised, filetype="pdf") as copy:
-            text = _text(copy[0])
+            text = page_text(copy[0])
         return (Part(text, "prose"), "read by Tesseract") if text else (layer, "OCR found no text")
 
     def _seen(self, vision: VisionModel, image: Any) -> str | None:
@@ -74,14 +76,9 @@ class PdfReader:
         png = image.tobytes("png")
         saved = self._work / f"{hashlib.sha256(png).hexdigest()}.md"
         if not saved.exists() and (markdown := vision(png)):
-            saved.with_suffix(".new").write_text(markdown, "utf-8", "replace")
+            saved.with_suffix(".new").write_text(mask_secrets(markdown), "utf-8", "replace")
             saved.with_suffix(".new").replace(saved)
         return saved.read_text("utf-8") if saved.exists() else None
-
-
-def _text(page: Any) -> str:
-    blocks = (block[4].strip() for block in page.get_text("blocks", flags=0) if block[4].strip())
-    return re.sub(r"(?<=[a-z])-\n(?=[a-z])", "", "\n\n".join(blocks)).encode(errors="replace").decode()
 
 
 def _image(library: Any, page: Any, pixels: int) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from ofa.errors import PURGED, KnowledgeError, tell
 from ofa.knowledge.damage import explain, require_whole
+from ofa.knowledge.document import MASKED
 from ofa.knowledge.generations import FORMAT, Manifest, discard_drafts, drop, publish, sweep
 from ofa.knowledge.survey import Survey
 
@@ -78,4 +79,5 @@ class Refresh(Survey):
                     left_out[line] = [*left_out[line], name]
         for cause, names in left_out.items():
             more = f" and {len(names) - _MAX_NAMES_SHOWN} more" if len(names) > _MAX_NAMES_SHOWN else ""
-            tell(f"Left out {', '.join(names[:_MAX_NAMES_SHOWN])}{more}: {cause}.")
+            listed = f"{', '.join(names[:_MAX_NAMES_SHOWN])}{more}"
+            tell(f"Masked what looks like a secret in {listed}." if cause == MASKED else f"Left out {listed}: {cause}.")

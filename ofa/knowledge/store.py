@@ -7,7 +7,7 @@ import sqlite3
 import zlib
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,13 +18,15 @@ from ofa.errors import KnowledgeError
 from ofa.knowledge.dense import DenseIndex
 from ofa.knowledge.document import Part, Passage
 from ofa.knowledge.generations import read_manifest
+from ofa.knowledge.masking import mask_as_in, mask_parts
 from ofa.knowledge.terms import postings, terms
 from ofa.knowledge.vectors import VECTORS, map_vectors
 
 _DATABASE, _LAYOUT, _SAMPLE = "passages.sqlite", "layout.npy", "sample.npy"
 _SAMPLE_SIZE = 256
-_SCHEMA = """
-PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
+_MASKED_VERSION = 1  # an index of 0.1.0 has 0, and holds secrets as they were written
+_SCHEMA = f"""
+PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA user_version = {_MASKED_VERSION};
 CREATE TABLE files (number INTEGER PRIMARY KEY, name TEXT UNIQUE, url, stamp);
 CREATE TABLE contents (number INTEGER PRIMARY KEY, parts, notes);
 CREATE TABLE passages (
@@ -101,6 +103,7 @@ class StoredFiles:
     def __init__(self, folder: Path) -> None:
         address = f"{(folder.resolve() / _DATABASE).as_uri()}?immutable=1"
         self._database = sqlite3.connect(address, uri=True, check_same_thread=False)
+        self._is_masked = self._database.execute("PRAGMA user_version").fetchone()[0] >= _MASKED_VERSION
 
     def stamps(self) -> dict[str, str]:
         return dict(self._database.execute("SELECT name, stamp FROM files ORDER BY number"))
@@ -109,6 +112,10 @@ class StoredFiles:
         return bool(self._database.execute("SELECT 1 FROM files WHERE name = ?", [name]).fetchone())
 
     def get(self, name: str) -> StoredFile:
+        file = self._as_stored(name)
+        return file if self._is_masked else file._replace(parts=mask_parts(file.parts))
+
+    def _as_stored(self, name: str) -> StoredFile:
         query = "SELECT url, stamp, parts, notes FROM files JOIN contents USING (number) WHERE name = ?"
         url, stamp, content, notes = self._database.execute(query, [name]).fetchone()
         parts = [Part(*fields) for fields in json.loads(zlib.decompress(content))]
@@ -123,6 +130,7 @@ class Collection(StoredFiles):
         if manifest.embedder != embedder:
             raise KnowledgeError(f"it was made with {manifest.embedder}, and this image embeds with {embedder}")
         super().__init__(folder)
+        self._masks: dict[str, Callable[[str], str]] = {}
         self.size = manifest.passages
         self.layout: NDArray[np.int32] = np.load(folder / _LAYOUT)
         self.sample: NDArray[np.float32] = np.load(folder / _SAMPLE).astype(np.float32)
@@ -137,7 +145,18 @@ class Collection(StoredFiles):
 
     def passages(self, numbers: Sequence[int]) -> dict[int, StoredPassage]:
         rows = self._rows(f"SELECT {_PASSAGES} WHERE passages.number", numbers)
-        return {number: StoredPassage(name, url, Passage(*fields)) for number, name, url, *fields in rows}
+        return {
+            number: StoredPassage(name, url, self._masked(name, Passage(*fields)))
+            for number, name, url, *fields in rows
+        }
+
+    def _masked(self, name: str, passage: Passage) -> Passage:
+        if self._is_masked:
+            return passage
+        if name not in self._masks:
+            self._masks[name] = mask_as_in("\n".join(part.text for part in self._as_stored(name).parts))
+        mask = self._masks[name]
+        return passage._replace(heading=mask(passage.heading), text=mask(passage.text), lead=mask(passage.lead))
 
     def spellings(self, word: str) -> list[str]:
         """The words that start like it and are about as long, the commonest of each length first."""

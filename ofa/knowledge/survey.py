@@ -15,8 +15,11 @@ from ofa.knowledge.embedder import embedder_name
 from ofa.knowledge.generations import Manifest, read_manifest
 from ofa.knowledge.scan import File, Scan
 
-_READERS = ("document", "pdf", "readers", "webpages")
-_CUTTERS = ("chunking", "dense", "gist", "outline", "terms")
+_READERS = (
+    *("decoding", "document", "formulas", "office", "pdf", "pdf_text", "readers", "tables", "webpages"),
+    *("masking", "passwords"),
+)
+_CUTTERS = ("chunking", "dense", "gist", "markdown", "outline", "terms")
 
 
 class Options(NamedTuple):

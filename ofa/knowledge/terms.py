@@ -14,8 +14,10 @@ import numpy as np
 import Stemmer
 from numpy.typing import NDArray
 
+from ofa.knowledge.formulas import with_carets
+
 K1, B = 1.2, 0.6
-_COMPOUND = re.compile(r"[^\W_]+(?:(?:[-_.]|::)[^\W_]+)+|(?<![\w-])-[^\W\d_]\b|(?<=--)[^\W_]+")
+_COMPOUND = re.compile(r"[^\W_]+(?:(?:[-_.]|::|\^-?)[^\W_]+)+|(?<![\w-])-[^\W\d_]\b|(?<=--)[^\W_]+")
 _WORD = re.compile(r"[^\W_]+")
 _HUMPS = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{2,}(?![a-z])")
 _HAS_HUMPS = re.compile(r"\b(?=[A-Za-z0-9]*?(?:[a-z][A-Z]|[A-Z]{2}[a-z]{2}))[A-Za-z0-9]+")
@@ -25,7 +27,9 @@ Posting = tuple[str, NDArray[np.int32], NDArray[np.float32]]
 
 
 def _plain(text: str) -> str:
-    return text if text.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
+    if text.isascii():
+        return text
+    return _ACCENTS.sub("", unicodedata.normalize("NFKD", with_carets(text)))
 
 
 def words(text: str) -> list[str]:

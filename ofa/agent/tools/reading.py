@@ -70,7 +70,7 @@ class Reader:
             return self._listing(path)
         with self._workspace.open(path) as file:
             size, suffix = os.fstat(file.fileno()).st_size, path.suffix.lower()
-            is_text = suffix not in (".pdf", ".ipynb", *formats.IMAGE_SUFFIXES)
+            is_text = suffix not in (".pdf", ".ipynb", *formats.OFFICE_SUFFIXES, *formats.IMAGE_SUFFIXES)
             if is_text and size > MAX_EDIT_BYTES:
                 return _lines(file, arguments)[0]
             if size > _MAX_DOCUMENT_BYTES:
@@ -85,6 +85,8 @@ class Reader:
             return Outcome(formats.pdf_text(content, arguments.page), f"from page {arguments.page}")
         if suffix == ".ipynb":
             return _lines(io.BytesIO(formats.notebook_text(content).encode(errors="replace")), arguments)[0]
+        if suffix in formats.OFFICE_SUFFIXES:
+            return _lines(io.BytesIO(formats.office_text(content, suffix).encode()), arguments)[0]
         if not self._sees_images():
             raise ToolError(f"This model cannot see images such as {arguments.path}. Use one that can, with --model.")
         return Outcome(f"The image {arguments.path} is attached.", "an image", images=(formats.as_png(content),))

@@ -10,6 +10,7 @@ from pydantic import Field
 from ofa.agent import fetching, formats
 from ofa.agent.approvals import Action, Approvals, Request
 from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, one_page, require
+from ofa.errors import KnowledgeError
 
 _RESULTS = 6
 
@@ -76,16 +77,14 @@ class WebTools:
 
 
 def _as_text(page: fetching.Page) -> str:
-    from bs4 import UnicodeDammit
-
+    from ofa.knowledge.decoding import decode
     from ofa.knowledge.webpages import html_as_markdown
 
     is_html = "html" in page.media_type or (not page.media_type and b"<html" in page.content[:1000].lower())
-    stated = [page.encoding] if page.encoding else []
-    text = UnicodeDammit(page.content, stated, is_html=is_html, user_encodings=["utf-8"]).unicode_markup or ""
-    if "\0" in text:
-        raise ToolError(f"{page.url} is not text. Download it with a command.")
     try:
+        text = decode(page.content, page.encoding, is_html)
         return html_as_markdown(text) if is_html else text
+    except KnowledgeError:
+        raise ToolError(f"{page.url} is not text. Download it with a command.") from None
     except RecursionError:
         raise ToolError(f"{page.url} is nested too deeply to be read.") from None
