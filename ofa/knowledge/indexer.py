@@ -61,16 +61,15 @@ class Indexer:
         keys, new = self._keyed(store.searched_texts())
         if keys:
             # These need only the interpreter, which embedding and Chroma leave free.
-            meanwhile = ThreadPoolExecutor(1)
-            meanwhile.submit(import_module, "chromadb")
-            postings = meanwhile.submit(store.finish)
-            meanwhile.shutdown(wait=False)
-            self._embed(new)
-            self._vectors.write(folder / VECTORS, keys)
-            vectors = map_vectors(folder / VECTORS, self._embedder.dimensions)["vector"]
-            store.add_sample(vectors)
-            write_dense(folder / "chroma", vectors, self._options.threads)
-            postings.result()
+            with ThreadPoolExecutor(1) as meanwhile:
+                meanwhile.submit(import_module, "chromadb")
+                postings = meanwhile.submit(store.finish)
+                self._embed(new)
+                self._vectors.write(folder / VECTORS, keys)
+                vectors = map_vectors(folder / VECTORS, self._embedder.dimensions)["vector"]
+                store.add_sample(vectors)
+                write_dense(folder / "chroma", vectors, self._options.threads)
+                postings.result()
         return Built(folder, files, len(keys), len(new), notes)
 
     def embed_share(self, index: int, count: int) -> int:

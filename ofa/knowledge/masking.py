@@ -36,7 +36,8 @@ _NEWER_TOKENS = (
     r"|GOCSPX-[\w-]{20,}|(?:npm|gsk)_[A-Za-z0-9]{36,}|nvapi-[\w-]{40,}|dckr_pat_[\w-]{20,}|x(?:ox.|app)-[\w-]{20,}"
     r"|wandb_v1_\w{30,}|AGE-SECRET-KEY-1\w{50,}|ofa-(?=[\w-]*[A-Z])[\w-]{43}(?![\w-])"
 )
-_LONG_RUN = re.compile(r"[A-Za-z0-9_+/-]{20,}")
+_AS_RUNS = bytes(ord("x" if chr(byte).isalnum() or chr(byte) in "_+/-" else " ") for byte in range(256))
+_LONG_RUN = re.compile(b"xxxxxxxxxxxxxxxxxxxx+")  # spelt out, it is searched for as a string
 _RANDOM = re.compile(r"[A-Za-z]\d++[A-Za-z]++\d|[A-Z][A-Z0-9]{15}|[a-z0-9][A-Z]{2}|[A-Z]{3}[a-z]|[a-z]\d[a-z]|-\d{9}")
 _WORD_START, _WORD_REST = re.compile(r"[\w.:/+=-]*"), re.compile(r"(?:[\w.:/+=-]*[\w=])?")
 _TOKEN_REST = re.compile(r"(?:\.?[A-Za-z0-9_-]+)*")
@@ -99,7 +100,7 @@ def _secrets(text: str) -> Iterator[Span]:
 
 
 def _private_keys(text: str) -> Iterator[Span]:
-    for header in _KEY_HEADER.finditer(text):
+    for header in _KEY_HEADER.finditer(text) if "PRIVATE KEY" in text or "Private-Lines" in text else ():
         found = _KEY_START.match(text, header.end())
         while found and (found := _KEY_LINE.match(text, found.end())):
             yield found.span(1)
@@ -108,8 +109,8 @@ def _private_keys(text: str) -> Iterator[Span]:
 def _tokens(text: str) -> Iterator[Span]:
     """The detectors are slow to load and to run, so they get only the words that look random."""
     done = 0
-    for run in _LONG_RUN.finditer(text):
-        if run.end() <= done or not _RANDOM.search(run[0], 0, 200):
+    for run in _LONG_RUN.finditer(text.encode("ascii", "replace").translate(_AS_RUNS)):
+        if run.end() <= done or not _RANDOM.search(text, run.start(), min(run.end(), run.start() + 200)):
             continue
         start = run.start() - _length(_WORD_START, text[max(done, run.start() - 50) : run.start()][::-1])
         done = run.end() + _length(_WORD_REST, text[run.end() : run.end() + _MAX_TOKEN_CHARS])

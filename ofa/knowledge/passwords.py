@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 MASK = "[masked]"
 Span = tuple[int, int]
 
-# A search for these, in lower case, is the only pass over all of the text.
-_HINT = re.compile(
-    r"pass|pw|pin\b|secret|token|key|cred|login|auth|bearer|://|mysql|curl|identified by|:5432:"
-    r"|kennwort|contrase|senha|wachtwoord|salasana|lösenord|hasło|heslo|пароль|密码|パスワード"
-)
+# Patterns are tried only where one of these starts, since a plain search is many times quicker.
+_LABEL_STARTS = "pass pw pin secret token key cred login auth kennwort contrase senha wachtwoord salasana"
+_HINTS = (*_LABEL_STARTS.split(), "lösenord", "hasło", "heslo", "пароль", "密码", "パスワード")
+_COMMAND_HINTS = ("://", "sshpass", "login", "mysql", "curl", "identified by", ":5432:", "bearer", "authorization")
 _PASSWORD = (
     r"pass(?:[ -]?(?:word|phrase|code)|wd|wort|ord)|(?<=mot de )passe|kennwort|contrase[nñ]a|senha|wachtwoord|salasana"
     r"|lösenord|hasło|heslo|пароль|密码|パスワード|(?<=[a-z]_)(?:pass|pwd?)|(?<=db)pass|(?<![a-z$])(?:pwd|pw(?![.\w]))"
@@ -86,6 +85,7 @@ _ORDINARY = frozenset(_ORDINARY_WORDS.split())
 _PREDICATE = re.compile(r"[a-z-]{2,}(?:ed|ing|[ai]ble|ive|ly|ory|ous|ful|less|ent|ant|al|ic|tion)")
 
 _HEADER = re.compile(r"""[\w ./#%()"'*`?-]{0,40}""")
+_ENDS_A_HEADER = re.compile(r"""(?: [\w()]+){0,2}["*`]{0,2}(?:[ ]*[|\t;,\n]|  )""")
 _SEPARATORS = (r"\|", r"\t", r";", r",", r" {2,}", r" +")
 _RULE = re.compile(r"(?:[-=+|: \t]*\n)*")
 _LAST_CELL = re.compile(r"[^|\n]*\|$(?!\n[ |:]*-)", re.MULTILINE)
@@ -94,21 +94,29 @@ _MAX_LINE_CHARS = 2000
 
 def passwords(text: str) -> Iterator[Span]:
     lower = text.replace("İ", "I").lower()  # the one letter that grows in lower case
-    table_end = 0
-    for hint in _HINT.finditer(lower):
-        if found := _IN_A_COMMAND.match(lower, hint.start() - 3 * lower.endswith("ssh", 0, hint.start())):
+    for place in _places(lower, _COMMAND_HINTS):
+        if found := _IN_A_COMMAND.match(lower, place):
             start, end = found.span(found.lastindex or 0)
             quotes = text[start] in "\"'" and text[end - 1] == text[start]
             if not _PLACEHOLDER.fullmatch(text, start + quotes, end - quotes):
                 yield start + quotes, end - quotes
-        label = _LABEL.match(lower, hint.start())
-        if label and not (hint[0] == "key" and _PUBLIC_KEY.search(lower, max(0, hint.start() - 10), hint.start())):
-            column = list(_column(text, label)) if label.start() >= table_end else []
-            table_end = column[-1][1] if column else table_end
-            yield from column
-            yield from _labelled(text, lower, label)
-            if label["password"]:
-                yield from _nearby(text, label)
+    columns: dict[tuple[str, str, int], range] = {}  # so that one which repeats its header is gone through once
+    for place in _places(lower, _HINTS):
+        label = _LABEL.match(lower, place)
+        if not label or (label[0] == "key" and _PUBLIC_KEY.search(lower, max(0, place - 10), place)):
+            continue
+        if _ENDS_A_HEADER.match(lower, label.end()):
+            yield from _column(text, label, columns)
+        yield from _labelled(text, lower, label)
+        if label["password"]:
+            yield from _nearby(text, label)
+
+
+def _places(text: str, words: Iterable[str]) -> Iterator[int]:
+    for word in words:
+        place = -1
+        while (place := text.find(word, place + 1)) >= 0:
+            yield place
 
 
 def is_distinctive(value: str) -> bool:
@@ -214,7 +222,7 @@ def _nearby(text: str, label: re.Match[str]) -> Iterator[Span]:
             yield (start := label.end() + found.start(1)), start + len(word)
 
 
-def _column(text: str, label: re.Match[str]) -> Iterator[Span]:
+def _column(text: str, label: re.Match[str], done: dict[tuple[str, str, int], range]) -> Iterator[Span]:
     """The secrets below the label, if that is in a table's header."""
     nearest = max(0, label.start() - _MAX_LINE_CHARS)
     start = text.rfind("\n", nearest, label.start()) + 1 or nearest
@@ -227,7 +235,7 @@ def _column(text: str, label: re.Match[str]) -> Iterator[Span]:
     place = next((index for index, cell in enumerate(header) if cell[0] <= label.start() < cell[1]), None)
     if place is None or not all(_HEADER.fullmatch(name) and not is_distinctive(name) for name in names):
         return
-    if len(names[place].split()) > 3 or re.search("[()]", names[place]) or (separator == " +" and len(names) > 5):
+    if len(names[place].split()) > 3 or "(" in names[place].partition(" ")[0] or (separator == " +" and len(names) > 5):
         return
     above = text[max(0, start - _MAX_LINE_CHARS) : start].rstrip("-=+|: \t\n" if separator == r"\|" else "\n")
     filled = [cell for cell in re.split(separator, above.rpartition("\n")[2]) if cell.strip()]
@@ -236,6 +244,9 @@ def _column(text: str, label: re.Match[str]) -> Iterator[Span]:
     is_clear = separator in _SEPARATORS[:2] or (
         separator in ",;" and " " not in text[start:end].split(separator)[1][:1]
     )
+    key = (label[0], separator, place)
+    if start in done.get(key, ()):
+        return
     while end < len(text) and (rule := _RULE.match(text, end + 1)):
         row = _cells(text, rule.end(), separator)
         if len(row) < 2 or (not is_clear and len(row) != len(header)):
@@ -245,6 +256,7 @@ def _column(text: str, label: re.Match[str]) -> Iterator[Span]:
             if _is_secret(value.strip("`*"), label, is_clear) and (is_clear or not _CODE.fullmatch(value)):
                 yield row[place]
         end = text.find("\n", row[-1][1]) % (len(text) + 1)
+        done[key] = range(start, end)
 
 
 def _cells(text: str, start: int, separator: str) -> list[Span]:
