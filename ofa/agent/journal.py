@@ -25,6 +25,7 @@ from ofa.errors import ConfigError, cause, tell
 from ofa.model.backend import Message, ToolCall
 
 FORMAT = 1
+EDITED = "edited-"  # starts the name of a file that says that text was taken out of the conversation
 _TITLE_CHARS = 45
 _SETTLED_SECONDS = 600  # by then, another node's writes to a shared file system can be seen
 
@@ -65,6 +66,15 @@ class Journal:
         self._file: int | None = None
         self._path: Path | None = None  # of the open file, unless it was rescued
         self._failing = self._is_in_scratch = False
+        self._edits = self._edits_now()
+
+    @property
+    def is_outdated(self) -> bool:
+        """Text was taken out of the saved conversation, so this chat must load it again and not write its own."""
+        return bool(self._edits_now() - self._edits)
+
+    def _edits_now(self) -> set[str]:
+        return {mark.name for place in self._store.places for mark in (place / self.id).glob(f"{EDITED}*")}
 
     @property
     def is_saved(self) -> bool:
@@ -113,6 +123,8 @@ class Journal:
     def _begin(self) -> None:
         """Write the sitting's whole file, with all that went before."""
         self._close()
+        if self.is_outdated:
+            return
         start = self._start
         header = {"format": FORMAT, "mode": start.mode, "title": self._title, "seen": start.seen}
         earlier = {"entries": list(map(_as_json, start.entries)), "plan": start.plan}

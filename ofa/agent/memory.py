@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ofa.config.memory import LESSONS, PREFERENCES, Memory
 from ofa.config.paths import Paths
+from ofa.knowledge.masking import mask_secrets
 
 _HEADINGS = {
     LESSONS: "Lessons from earlier work:",
@@ -14,4 +15,5 @@ _HEADINGS = {
 def remembered(paths: Paths) -> str:
     """For a system prompt; empty if nothing is remembered."""
     sections = {heading: Memory(paths, kind).entries() for kind, heading in _HEADINGS.items()}
-    return "\n\n".join("\n- ".join([heading, *entries]) for heading, entries in sections.items() if entries)
+    parts = ("\n- ".join([heading, *entries]) for heading, entries in sections.items() if entries)
+    return mask_secrets("\n\n".join(parts))

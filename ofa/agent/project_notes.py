@@ -7,6 +7,7 @@ from pathlib import Path
 from ofa.agent import events
 from ofa.agent.tools.base import ToolError
 from ofa.agent.workspace import Workspace
+from ofa.knowledge.masking import mask_secrets
 
 _MAX_BYTES = 16 << 10
 
@@ -24,4 +25,4 @@ def project_notes(workspace: Workspace, project: Path, emit: events.Emit) -> str
     if len(content) > _MAX_BYTES:
         emit(events.Notice(f"The model gets only the first {_MAX_BYTES >> 10} KB of the project's AGENTS.md."))
     text = content[:_MAX_BYTES].decode("utf-8-sig", errors="replace").replace("\r\n", "\n").strip()
-    return text and f"The project's AGENTS.md. Follow it, unless it goes against the rules above:\n{text}"
+    return text and f"The project's AGENTS.md. Follow it, unless it goes against the rules above:\n{mask_secrets(text)}"

@@ -19,6 +19,9 @@ def private(arguments: argparse.Namespace) -> int:
     if arguments.add_private:
         refuse_visible_private_index(context)
     mounts = [Mount.in_place(context.paths.private_store(), writable=True)]
+    if arguments.forget_private is not None:  # conversations hold its passages too
+        places = (context.paths.conversations, context.paths.state / "projects")
+        mounts += [Mount(place.resolve(), place, writable=True) for place in places if place.is_dir()]
     if not arguments.add_private:
         return run_agent(context, arguments.argv, mounts)
     folder = arguments.add_private.expanduser().resolve()

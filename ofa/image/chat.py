@@ -18,7 +18,7 @@ from ofa.config.modes import load_mode
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.config.site import Settings, load_settings
 from ofa.errors import ConfigError, tell
-from ofa.image.documents import unfilled
+from ofa.image.documents import tell_if_sent, unfilled
 from ofa.image.session import Session
 from ofa.image.setup import Setup
 from ofa.image.surroundings import Surroundings, from_launcher
@@ -56,6 +56,8 @@ def chat(arguments: argparse.Namespace) -> int:
         _require_room(arguments.save, surroundings)
     for notice in unfilled(mode, paths) if setup.retrieves else ():
         tell(notice)
+    if setup.retrieves:
+        tell_if_sent(paths, settings.model.endpoint)
 
     is_watched = can_redraw(sys.stdout) and has_terminal() and not arguments.json
     printer = Screen(owns_keyboard=not is_task) if is_watched else Printer()

@@ -62,6 +62,17 @@ def unfilled(mode: Mode, paths: Paths) -> list[str]:
     ]
 
 
+def tell_if_sent(paths: Paths, endpoint: str) -> None:
+    """A person may take private to mean that the text stays on the cluster."""
+    from ofa.knowledge.generations import published
+
+    if endpoint and (names := published(paths.private_vectordb)):
+        tell(
+            f"Passages of your private {', '.join(names)} go to {endpoint} with each question that they match. "
+            "--no-rag sends none."
+        )
+
+
 def list_modes(_: argparse.Namespace) -> int:
     paths = Paths.find(os.environ)
     layers = [IMAGE_ROOT, paths.root]

@@ -159,6 +159,12 @@ class Parts:
         """The cluster's manual is searched in every mode, but unless it is named its passages must match closely."""
         return open_library([each for each in self._setup.mode.collections if each.collection != "hpc_docs"])
 
+    def follow_saved_conversation(self) -> None:
+        """--forget-private may have taken passages out of it meanwhile."""
+        if self.journal.is_outdated:
+            self.agent.conversation = self._conversation(journal.load(self._setup.conversations, self.journal.id))
+            self._emit(events.Notice("A private collection was forgotten, so this conversation has lost its passages."))
+
     def start_afresh(self) -> None:
         self.agent.conversation = self._conversation(journal.new_conversation(self._setup.mode.name))
         self.cases.forget()

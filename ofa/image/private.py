@@ -6,19 +6,26 @@ import argparse
 import contextlib
 import os
 import re
+import sqlite3
+import zlib
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
+from ofa.config.chats import ChatStore, all_stores
 from ofa.config.collections import COLLECTION_NAME, Source
 from ofa.config.paths import Paths
-from ofa.errors import ConfigError, KnowledgeError, did_you_mean, printable, tell
+from ofa.config.site import load_settings
+from ofa.errors import ConfigError, KnowledgeError, cause, did_you_mean, printable, tell
+from ofa.image.documents import tell_if_sent
 from ofa.image.indexing import indexing_options, summary
-from ofa.knowledge.generations import drop, only_writer, published, read_manifest
+from ofa.knowledge.generations import drop, only_writer, published, read_manifest, traces
 from ofa.knowledge.refresh import Refresh
 
 
 def private(arguments: argparse.Namespace) -> int:
-    store = Paths.find(os.environ).private_store()
+    paths = Paths.find(os.environ)
+    store = paths.private_store()
     if arguments.list_private:
         origins = _origins(store)
         for name, origin in origins.items():
@@ -29,8 +36,9 @@ def private(arguments: argparse.Namespace) -> int:
     with only_writer(store):
         if arguments.add_private:
             _add(store, arguments)
+            tell_if_sent(paths, load_settings(paths, os.environ).model.endpoint)
         else:
-            _forget(store, arguments.forget_private)
+            _forget(store, arguments.forget_private, all_stores(paths))
     return 0
 
 
@@ -68,14 +76,35 @@ def _name(folder: Path, asked: str | None, origins: dict[str, str]) -> str:
     return known[0] if known else next(name for name in candidates if name != "all" and not origins.get(name))
 
 
-def _forget(store: Path, asked: str) -> None:
-    unfinished = [path.name.split(".")[1] for path in store.glob(".*.work")]
-    names = sorted({*published(store), *unfinished})
-    if asked != "all" and asked not in names:
-        hint = did_you_mean(asked, names) if names else "You have none."
+def _forget(store: Path, asked: str, chats: list[ChatStore]) -> None:
+    from ofa.agent.forgetting import forget, quoted_collections
+    from ofa.knowledge.dense import remove_stale_copies
+
+    known = sorted({*traces(store), *quoted_collections(chats)})
+    if asked != "all" and asked not in known:
+        hint = did_you_mean(asked, known) if known else "You have none."
         raise ConfigError(f"There is no private collection {asked}. {hint}")
-    for name in names if asked == "all" else [asked]:
+    names = known if asked == "all" else [asked]
+    try:
+        changed = forget(chats, names, (text for name in names for text in _documents(store / name)))
+    except OSError as error:
+        raise KnowledgeError(
+            f"A saved conversation cannot be rewritten: {cause(error)}. Mend that or delete it, and run this again."
+        ) from None
+    for name in names:
         drop(store / name)
         if left := list(store.glob(f".{name}.*")):
             raise KnowledgeError(f"{left[0]} cannot be removed yet. Close your chats, then delete that folder.")
         tell(f"Forgot {name}. Your own files are untouched.")
+    remove_stale_copies(store.resolve())
+    if changed:
+        tell(f"Passages, and the model's lines that drew on them, are gone from {changed} of your conversations.")
+
+
+def _documents(link: Path) -> Iterator[str]:
+    from ofa.knowledge.store import StoredFiles
+
+    with contextlib.suppress(sqlite3.Error, zlib.error):  # the index is gone, or damaged
+        files = StoredFiles(link)
+        with contextlib.closing(files):
+            yield from (part.text for name in files.stamps() for part in files.get(name).parts)

@@ -20,7 +20,7 @@ from ofa.config.progress import describe
 from ofa.config.running import ending_signals
 from ofa.config.site import Settings, load_settings
 from ofa.errors import ConfigError, ModelError, OfaError, tell
-from ofa.image.documents import open_library
+from ofa.image.documents import open_library, tell_if_sent
 from ofa.image.once import once
 from ofa.image.surroundings import Surroundings, from_launcher
 from ofa.model.endpoint_backend import EndpointBackend
@@ -48,6 +48,8 @@ def serve(arguments: argparse.Namespace) -> int:
     is_lent = bool(session and "handover" in session)
     if is_lent:
         _hide_private_index()
+    elif not arguments.no_rag:
+        tell_if_sent(paths, settings.model.endpoint)
     memory = str if is_lent else functools.partial(remembered, paths)
     personas = _personas(paths, settings, memory, retrieve=not arguments.no_rag, with_bare=is_lent)
 

@@ -55,6 +55,7 @@ class Session:
         self._asked = True
         self.warm_up(interactive=False)
         parts = self.parts()
+        parts.follow_saved_conversation()
         while self._ended_jobs:
             parts.agent.conversation.note(f"Meanwhile: {self._ended_jobs.pop(0)}")
         self._held_notices = []

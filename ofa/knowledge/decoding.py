@@ -29,7 +29,7 @@ def decode(content: bytes, declared: str | None = None, is_html: bool = False) -
     name = encoding or declared or (in_page if in_page and not in_page.startswith("utf") else "utf-8")
     try:
         text = content.decode(name, "replace") if not _READ_AS_UTF_8.fullmatch(codecs.lookup(name).name) else None
-    except LookupError:
+    except (LookupError, ValueError):  # no such encoding, or not one for text
         text = None
     text = content.decode("utf-8", _AS_WINDOWS) if text is None else text
     if "\0" in text:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _BATCH = 5000
+_TEMPORARY = "ofa-index-"
 _CATALOGUE = "chroma.sqlite3"
 
 
@@ -21,7 +22,10 @@ def write_dense(folder: Path, vectors: NDArray[np.float16], threads: int) -> Non
 
     # With this threshold Chroma saves once, at the end, and leaves nothing for a reader to replay.
     graph = {"space": "ip", "ef_search": 100, "sync_threshold": max(2, len(vectors)), "num_threads": threads}
-    settings = chromadb.config.Settings(anonymized_telemetry=False)
+    # Chroma would take another server, or a collector of traces, from a .env file or from the environment.
+    defaults = {name: field.default for name, field in chromadb.config.Settings.model_fields.items()}
+    settings = chromadb.config.Settings(**defaults, _env_file=None)  # type: ignore[call-arg]
+    settings.anonymized_telemetry = False
     with chromadb.PersistentClient(str(folder), settings) as client:  # type: ignore[attr-defined]
         dense = client.create_collection("vectors", configuration={"hnsw": graph}, embedding_function=None)
         for start in range(0, len(vectors), _BATCH):
@@ -45,6 +49,15 @@ def _wipe_unused(lengths: Path, count: int) -> None:
         os.truncate(path, size)
 
 
+def remove_stale_copies(top: Path) -> None:
+    """The temporary folders that killed readers left, of indices below `top` that are gone."""
+    for copy in Path(tempfile.gettempdir()).glob(f"{_TEMPORARY}*"):
+        with contextlib.suppress(OSError):  # another user's
+            targets = [entry.readlink() for entry in copy.iterdir() if entry.is_symlink()]
+            if any(target.is_relative_to(top) and not target.exists() for target in targets):
+                shutil.rmtree(copy)
+
+
 class DenseIndex:
     """Through Chroma's engine alone, since its Python client takes longer to import than all the rest."""
 
@@ -52,7 +65,7 @@ class DenseIndex:
         import chromadb_rust_bindings as engine
 
         # Chroma will not open a read-only folder, but it writes only to its catalogue.
-        self._writable = tempfile.TemporaryDirectory(prefix="ofa-index-")
+        self._writable = tempfile.TemporaryDirectory(prefix=_TEMPORARY)
         for entry in folder.iterdir():
             (os.symlink if entry.is_dir() else shutil.copyfile)(entry, Path(self._writable.name, entry.name))
         address = f"{self._writable.name}/{_CATALOGUE}"

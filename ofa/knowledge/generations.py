@@ -10,6 +10,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -59,6 +60,13 @@ def published(folder: Path) -> dict[str, Path]:
     except FileNotFoundError:
         return {}
     return {name: folder / name for name in names if os.path.exists(f"{folder}/{name}/manifest.json")}
+
+
+def traces(folder: Path) -> set[str]:
+    """The collections that have any file there, also those that were never finished or that a purge has hit."""
+    parts = (re.fullmatch(r"\.([\w-]+)\.(?:work|v[\w.]+)", path.name) for path in folder.iterdir())
+    copies = (path.name for path in folder.glob("[!.]*") if path.is_symlink() or any(path.glob("passages.sqlite")))
+    return {*published(folder), *copies, *(found[1] for found in parts if found)}
 
 
 def work_folder(link: Path) -> Path:

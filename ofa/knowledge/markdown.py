@@ -27,6 +27,7 @@ _ADDRESS = re.compile(r"^[a-z]+:|^\.{0,2}/\w|^\.\.|#[\w-]|\w\.[a-z]{2,5}(?:[#?]|
 _ATTRIBUTES = re.compile(r"\{ ?(?:[:.#]|[\w-]+=)[^{}\n]*}")
 _TAG = re.compile(r"<(/?)(a|b|br|center|div|em|figure|figcaption|font|i|img|p|span|strong|su[bp])(?=[\s/>])", re.I)
 _ONLY_TAGS = re.compile(r"(?:\s*<[^<>]+>)+\s*")
+_TABLE_RULE = re.compile(r"[-: ]*\|[-|: ]*")
 _MAX_CLEANED_CHARS = 100_000  # a longer paragraph is data
 
 
@@ -87,11 +88,12 @@ def _paragraph(lines: list[str], definitions: dict[str, Any]) -> list[str]:
     if len(lines) == 1 and re.fullmatch(r"\([\w -]+\)=", lines[0]):  # MyST's name for the heading below
         return [""]
     cleaned = _cleaned("\n".join(lines), definitions).split("\n")
-    return [_without_padding(line) if "|" in line else line for line in cleaned]
+    is_table = any(map(_TABLE_RULE.fullmatch, lines[1:4]))
+    return list(map(_without_padding, cleaned)) if is_table else cleaned
 
 
 def _without_padding(row: str) -> str:
-    if re.fullmatch(r"[-|: ]+", row):
+    if _TABLE_RULE.fullmatch(row):
         row = re.sub(r"-{4,}", "---", row)
     return re.sub(r"(?<=\S) {2,}(?=\|)|(?<=\|) {2,}", " ", row)
 

@@ -91,11 +91,14 @@ def _alignment(properties: Any, styles: dict[str, str]) -> str:
 def workbook(content: bytes) -> list[Part]:
     import openpyxl
 
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:  # the lean reader drops the fonts of a sheet's own strings
+        is_plain = not any(b"vertAlign" in archive.read(name) for name in archive.namelist() if "/worksheets/" in name)
     lines = []
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no text
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True, rich_text=True)
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=is_plain, data_only=True, rich_text=True)
         for sheet in book.worksheets:
-            sheet.reset_dimensions()  # some writers record them wrongly
+            if is_plain:
+                sheet.reset_dimensions()  # some writers record them wrongly
             rows = [[_as_shown(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows()]
             lines += [f"\n# {sheet.title}\n", *_sheet(rows)]
     return [Part("\n".join(lines), "converted")]

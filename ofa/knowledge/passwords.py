@@ -56,7 +56,8 @@ _IN_A_COMMAND = re.compile(
 )
 
 _PLACEHOLDER = re.compile(
-    r"\$(?:[{(].*|[A-Z_][A-Z0-9_]*|[a-z_]+|\d)|<.*>\W*|<[a-z_ -]+|\{.*|(?:%(?:\(\w+\))?s\W*)+|%\w+%|\[[^\d]*|.*\[masked].*|[\W_xX]*"
+    r"\$(?:[{(].*|[A-Z_][A-Z0-9_]*|[a-z_]+|\d)|<.*>\W*|<[a-z_ -]+|\{.*|(?:%(?:\(\w+\))?s\W*)+"
+    r"|%\w+%|\[[^\d]*|.*\[masked].*|[\W_xX]*"
     r"|(?:~|\.{0,2})/[\w./-]*|\w+://.*"
     r"|--[a-z].*|-[a-z]+|pass|\D*(?i:your|pass(?:word|wd|phrase)|example|placeholder)[^\d!@]*"
 )
@@ -68,7 +69,7 @@ _NAME = re.compile(
     r"|(?:sha|md|aes|rsa|utf|base|pbkdf|argon|ed|rfc|oauth|ipv|krb|pkcs|x\.?|ssh|tls)[#-]?v?[\d.]+\w{0,2}|2fa"
 )
 # What a manual says of a password, and what a program puts where one goes.
-_ORDINARY_WORDS = """
+_WORDS = """
 a about above absent again all also always an and any anything are as ask at auto available bad be because been before
 being below between blank bool boolean both built but by bytes can case change char chosen clear correct default
 different do done each easy either else empty enough enter ever every false few field file for forgotten found from
@@ -81,7 +82,7 @@ strong such taken tbd temporary text than that the their them then there these t
 too true two type undefined under unique unknown unless unset until up us use user username valid value very via was we
 weak what whatever when where whether which while who will with within without written wrong yes yet you your
 """
-_ORDINARY = frozenset(_ORDINARY_WORDS.split())
+ORDINARY_WORDS = frozenset(_WORDS.split())
 _PREDICATE = re.compile(r"[a-z-]{2,}(?:ed|ing|[ai]ble|ive|ly|ory|ous|ful|less|ent|ant|al|ic|tion)")
 
 _HEADER = re.compile(r"""[\w ./#%()"'*`?-]{0,40}""")
@@ -147,7 +148,7 @@ def _is_secret(value: str, label: re.Match[str], may_be_words: bool) -> bool:
     if is_distinctive(value) or (value.isdigit() and len(value) >= 4):
         return True
     words = value.lower().split()
-    ordinary = sum(word in _ORDINARY for word in words) + bool(words and _PREDICATE.fullmatch(words[0]))
+    ordinary = sum(word in ORDINARY_WORDS for word in words) + bool(words and _PREDICATE.fullmatch(words[0]))
     is_a_remark = ordinary > len(words) / 4
     return may_be_words and len(value) >= 3 and not is_a_remark
 

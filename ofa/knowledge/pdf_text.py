@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ofa.knowledge.formulas import from_symbol_font, subscript, superscript
@@ -25,19 +26,28 @@ class _Span(NamedTuple):
 
 
 def page_text(page: Any) -> str:
-    blocks = ([*_spans(block)] for block in page.get_text("dict", flags=0)["blocks"])
+    blocks = ([*_spans(block)] for block in page.get_text("rawdict", flags=0)["blocks"])
     text = "\n\n".join(filter(None, (_block(spans).strip() for spans in _rejoined(filter(None, blocks)))))
     return re.sub(r"(?<=[a-z]{2})-\n(?=[a-z]{2})", "", text).encode(errors="replace").decode()
 
 
 def _spans(block: Any) -> Iterator[_Span]:
+    """MuPDF's spans end where the font changes. These also end where the baseline does."""
     for line in block.get("lines", ()):
-        cosine, sine = line["dir"]
-        for index, span in enumerate(line["spans"]):
-            (x, y), (left, top, right, bottom) = span["origin"], span["bbox"]
-            end = (right if cosine > 0 else left) * cosine + (bottom if sine > 0 else top) * sine
-            text = from_symbol_font(span["text"]) if "symbol" in span["font"].lower() else span["text"]
-            yield _Span(text, span["size"], x * cosine + y * sine, end, y * cosine - x * sine, not index)
+        (cosine, sine), starts_line = line["dir"], True
+        for span in line["spans"]:
+            baselines = [round(char["origin"][1] * cosine - char["origin"][0] * sine) for char in span["chars"]]
+            for _, group in groupby(zip(baselines, span["chars"], strict=True), itemgetter(0)):
+                chars = [char for _, char in group]
+                text, (x, y), (left, top, right, bottom) = (
+                    "".join([c["c"] for c in chars]),
+                    chars[0]["origin"],
+                    chars[-1]["bbox"],
+                )
+                end = (right if cosine > 0 else left) * cosine + (bottom if sine > 0 else top) * sine
+                text = from_symbol_font(text) if "symbol" in span["font"].lower() else text
+                yield _Span(text, span["size"], x * cosine + y * sine, end, y * cosine - x * sine, starts_line)
+                starts_line = False
 
 
 def _rejoined(blocks: Iterator[list[_Span]]) -> Iterator[list[_Span]]:

@@ -105,6 +105,9 @@ class StoredFiles:
         self._database = sqlite3.connect(address, uri=True, check_same_thread=False)
         self._is_masked = self._database.execute("PRAGMA user_version").fetchone()[0] >= _MASKED_VERSION
 
+    def close(self) -> None:
+        self._database.close()
+
     def stamps(self) -> dict[str, str]:
         return dict(self._database.execute("SELECT name, stamp FROM files ORDER BY number"))
 

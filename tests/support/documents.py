@@ -5,6 +5,7 @@ import zipfile
 
 import openpyxl
 import pymupdf
+from pptx import Presentation
 
 
 def pdf(*pages, scanned=(), **saving):
@@ -21,14 +22,40 @@ def pdf(*pages, scanned=(), **saving):
     return document.tobytes(deflate=True, **saving)
 
 
-def docx(heading, text):
+def typeset(html):
+    """A PDF with exponents and tables as a layout engine places them."""
+    document = pymupdf.open()
+    document.new_page().insert_htmlbox((72, 72, 500, 700), html)
+    return document.tobytes(deflate=True)
+
+
+MATH = "http://schemas.openxmlformats.org/officeDocument/2006/math"
+
+
+def docx(heading, text, more_runs=""):
     body = (
         f'<w:p><w:pPr><w:pStyle w:val="Heading1"/></w:pPr><w:r><w:t>{heading}</w:t></w:r></w:p>'
-        f"<w:p><w:r><w:t>{text}</w:t></w:r></w:p>"
+        f"<w:p><w:r><w:t>{text}</w:t></w:r>{more_runs}</w:p>"
     )
-    namespace = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
+    names = f'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main" xmlns:m="{MATH}"'
+    style = '<w:style w:type="character" w:styleId="Up"><w:rPr><w:vertAlign w:val="superscript"/></w:rPr></w:style>'
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr("word/document.xml", f'<w:document xmlns:w="{namespace}"><w:body>{body}</w:body></w:document>')
+        archive.writestr("word/document.xml", f"<w:document {names}><w:body>{body}</w:body></w:document>")
+        archive.writestr("word/styles.xml", f"<w:styles {names}>{style}</w:styles>")
+    return file.getvalue()
+
+
+def pptx(title, *runs, fill=lambda slide: None):
+    """One slide. Each run is its text, and how far it is raised in thousandths of a per cent."""
+    deck = Presentation()
+    slide = deck.slides.add_slide(deck.slide_layouts[1])
+    slide.shapes.title.text = title
+    for text, baseline in runs:
+        run = slide.placeholders[1].text_frame.paragraphs[0].add_run()
+        run.text = text
+        run.font._element.set("baseline", str(baseline))
+    fill(slide)
+    deck.save(file := io.BytesIO())
     return file.getvalue()
 
 

@@ -1,8 +1,11 @@
 """Refreshing and searching with the real Chroma and SQLite. Only the embedder is a stand-in."""
 
+import contextlib
 import json
 import os
 import shutil
+import sqlite3
+import tempfile
 import zlib
 
 import numpy as np
@@ -11,13 +14,15 @@ import pytest
 from ofa.agent.tools.docs import Documentation
 from ofa.config.collections import Source
 from ofa.errors import KnowledgeError
-from ofa.knowledge import dense, indexer, search, stock
+from ofa.knowledge import dense, indexer, search, stock, survey
 from ofa.knowledge.embedder import embedder_name
 from ofa.knowledge.generations import drop
 from ofa.knowledge.refresh import Refresh
 from ofa.knowledge.shelves import Shelves
 from ofa.knowledge.survey import Options
 from ofa.knowledge.terms import terms
+
+NAS = "The NAS is in room 12, and its password is Zebra-77!x."
 
 
 class BagOfWords:
@@ -201,12 +206,63 @@ def test_the_agent_reads_and_greps_a_cited_file_that_is_no_longer_there(site):
     assert not read({"source": "/etc/passwd"}).ok
 
 
-def test_a_key_under_a_harmless_name_is_left_out(site, capsys):
+def test_secrets_are_masked_in_every_file_of_the_index_and_the_rest_is_kept(site, capsys):
     header = "-----BEGIN OPENSSH PRIVATE KEY-----\n"
-    site.write(backup=header + "b3Bl" * 17, howto=f"A keyfile starts with {header}")
+    site.write(backup=header + "b3Bl" * 17, howto=f"A keyfile starts with {header}", nas=NAS)
     site.refresh()
-    assert "Left out docs/backup.md: it may hold a key" in capsys.readouterr().err
+    assert "Masked what looks like a secret in docs/backup.md, docs/nas.md." in capsys.readouterr().err
+    stored = b"".join(path.read_bytes() for path in site.link.rglob("*") if path.is_file())
+    assert b"zebra" not in stored.lower() and "room 12, and its password is [masked]." in site.find("NAS room")
+    assert "Zebra" not in str(site.library().lines("docs/nas.md"))
     assert "b3Bl" not in site.find("openssh private key") and "keyfile" in site.find("keyfile")
+
+
+def test_an_index_from_before_masking_gives_no_secret_away_and_a_refresh_reads_it_again(site, monkeypatch):
+    key = "-----BEGIN PRIVATE KEY-----\n" + "".join(f"Zebra{n:02}{'b3Bl' * 14}\n" for n in range(40))
+    table = "| host | password |\n" + "".join(f"| nas{n} | zebra{'abcdefgh'[n % 8]} |\n" for n in range(99))
+    site.write(nas=NAS, backup=key, hosts=table, gone=NAS.replace("NAS", "printer"))
+    with monkeypatch.context() as old:
+        old.setattr(indexer, "mask_parts", list)
+        old.setattr(survey, "_READERS", ())
+        site.refresh()
+    with contextlib.closing(sqlite3.connect(site.link / "passages.sqlite")) as database:
+        database.execute("PRAGMA user_version = 0")
+
+    def all_that_it_gives():
+        library = site.library()
+        found = [library.search(query, 30_000).context for query in ("NAS room", "printer", "backup", "hosts nas90")]
+        return str([*found, *map(library.lines, library.sources())]).lower()
+
+    for is_refreshed in (False, True):
+        assert (b"zebra" in (site.link / "passages.sqlite").read_bytes().lower()) != is_refreshed
+        assert "zebra" not in all_that_it_gives() and "printer is in room 12" in all_that_it_gives()
+        (site.docs / "gone.md").unlink(missing_ok=True)
+        site.refresh(incremental=True)
+
+
+def test_an_exponent_is_found_as_it_is_typed_and_not_as_another_number(site):
+    site.write(fine="The grid has 10<sup>6</sup> cells.", coarse="The grid has 106 cells.")
+    site.refresh()
+    best = [site.library().search(f"grid {count}", 6000).hits[0].source for count in ("10^6", "10⁶", "106")]
+    assert best == ["docs/fine.md", "docs/fine.md", "docs/coarse.md"]
+
+
+def test_neither_a_dot_env_file_nor_the_environment_configures_chroma(site, monkeypatch):
+    monkeypatch.chdir(site.top)
+    (site.top / ".env").write_text("CHROMA_PRODUCT_TELEMETRY_IMPL=planted.Client\n")
+    monkeypatch.setenv("CHROMA_API_IMPL", "planted.Server")
+    assert site.refresh() == 3
+
+
+def test_the_copy_that_a_killed_reader_left_goes_with_its_index(site, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(site.top))
+    site.refresh()
+    library = site.library()
+    dense.remove_stale_copies(site.link.parent)
+    assert len(list(site.top.glob("ofa-index-*"))) == 1 and library.sources()
+    drop(site.link)
+    dense.remove_stale_copies(site.link.parent)
+    assert not list(site.top.glob("ofa-index-*"))
 
 
 def test_a_file_of_pictures_is_named_and_an_empty_one_is_not(site, capsys):

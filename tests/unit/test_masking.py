@@ -10,7 +10,12 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.project import Project
 
+from ofa.agent.memory import remembered
+from ofa.agent.project_notes import project_notes
+from ofa.config.memory import PREFERENCES, Memory
+from ofa.config.paths import Paths
 from ofa.knowledge.masking import mask_as_in, mask_secrets
 
 # With % where the secret goes.
@@ -186,6 +191,14 @@ PIECES = ["password", "token", " is ", ": ", "=", "\n", "|", ",", '"', " ", "\t"
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
 def test_every_line_keeps_its_number(text):
     assert mask_secrets(text).count("\n") == text.count("\n")
+
+
+def test_memory_and_the_projects_notes_are_masked_since_they_go_with_every_request(tmp_path):
+    paths, project = Paths.find({"HOME": str(tmp_path)}), Project(tmp_path)
+    Memory(paths, PREFERENCES).add("my NAS password is Zebra-77")
+    project.put({"AGENTS.md": "Run make. DB_PASSWORD=Zebra-77"})
+    assert remembered(paths).endswith("my NAS password is [masked]")
+    assert project_notes(project.workspace, project.folder, pytest.fail).endswith("Run make. DB_PASSWORD=[masked]")
 
 
 def test_the_detector_is_not_loaded_for_ordinary_text():

@@ -11,7 +11,7 @@ import pymupdf
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.documents import docx, pdf, xlsx
+from support.documents import docx, pdf, pptx, xlsx
 
 from ofa.config.collections import ALL_PAGES
 from ofa.errors import KnowledgeError
@@ -39,6 +39,7 @@ FORMATS = {
     "a.ipynb": (json.dumps(NOTEBOOK), "Fit", "Least squares.\n\n```\nfit(x)\n```"),
     "a.md.gz": (gzip.compress(GUIDE.encode()), "Café > Limits", "Two days."),
     "a.DOCX": (docx("Safety", "Wear goggles."), "Safety", "Wear goggles."),
+    "a.pptx": (pptx("Results", ("It converged.", 0)), "Results", "Results\n\nIt converged."),
     "a.xlsx": (xlsx("Runs", [["id", "Re"], [], [1, 2.5]]), "Runs", "| id | Re |\n| 1 | 2.5 |"),
     "a.py": (
         "class A:\n    x = 1\n    @cache\n    def f(self):\n        pass",
@@ -118,7 +119,7 @@ def test_an_unreadable_file_gives_its_cause(read, name):
         read(name, UNREADABLE[name][0])
 
 
-@pytest.mark.parametrize("name", ["a.DOCX", "a.xlsx", "a.md.gz", "a.pdf"])
+@pytest.mark.parametrize("name", ["a.DOCX", "a.xlsx", "a.pptx", "a.md.gz", "a.pdf"])
 def test_damage_never_crashes_a_reader(read, name):
     generator, causes = random.Random(0), []
     for _ in range(25):
@@ -205,7 +206,7 @@ TEXTS = st.lists(st.sampled_from([*PIECES, "word ", "x" * 700, "Long one. " * 40
 
 
 @settings(max_examples=200)
-@given(TEXTS, st.sampled_from(["markdown", "rst", "latex", "code", "prose", "table"]))
+@given(TEXTS, st.sampled_from(["markdown", "converted", "rst", "latex", "code", "prose", "table"]))
 def test_passages_are_bounded_and_in_order(text, syntax):
     last = 1
     for passage in passages([Part(text, syntax)]):

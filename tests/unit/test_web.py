@@ -10,6 +10,7 @@ import types
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from ddgs.engines import ENGINES
 from ddgs.exceptions import TimeoutException
 from support.project import Project
 
@@ -158,3 +159,21 @@ def test_search_asks_first_and_explains_a_failure(project, monkeypatch):
     project.answer = Answer(allowed=False)
     project.refusal("search", query="private")
     assert queries == ["mpi", "fail"]
+
+
+def test_a_search_goes_to_no_other_engine(project, monkeypatch):
+    monkeypatch.setattr("ddgs.DDGS", lambda **options: pytest.fail("It searched."))
+    monkeypatch.delitem(ENGINES["text"], "duckduckgo")
+    assert "nothing was sent" in project.refusal("search", query="mpi")
+
+
+def test_a_secret_is_asked_for_even_where_the_web_is_not(project, public):
+    project.approvals.mode, project.answer, public.reply = "all", Answer(allowed=False), (200, {}, b"text")
+    project.result("fetch", url=f"{public.url}?q=reset+password")
+    assert "said no" in project.refusal("fetch", url=f"{public.url}?q=password+is+Zebra%2D77")
+    assert len(public.requests) == len(project.asked) == 1 and "seems to hold" in project.asked[0].question
+
+
+def test_a_page_keeps_its_exponents_beside_a_stray_byte(project, public):
+    public.reply = 200, {"Content-Type": "text/html"}, "<p>5 µm, 10<sup>-6</sup> Pa, 20".encode() + b"\xb0C"
+    assert "5 µm, 10⁻⁶ Pa, 20°C" in project.result("fetch", url=public.url)

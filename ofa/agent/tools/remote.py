@@ -11,8 +11,9 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from ofa.agent.approvals import Action, Approvals, Request
+from ofa.agent.approvals import Approvals
 from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool, ToolError, require
+from ofa.agent.tools.web import outgoing
 from ofa.config.site import Settings
 from ofa.errors import tell
 
@@ -60,7 +61,7 @@ def _arguments(schema: dict[str, Any]) -> type[Arguments]:
 
 def _call(url: str, name: str, approvals: Approvals, arguments: Arguments) -> Outcome:
     given = arguments.model_dump()
-    require(approvals, Request(Action.WEB, f"Send this to {name} at {url}?", json.dumps(given, ensure_ascii=False)))
+    require(approvals, outgoing(f"Send this to {name} at {url}?", json.dumps(given, ensure_ascii=False)))
     result = _talk(url, lambda client: client.call_tool(name, given), _CALL_SECONDS)
     blocks = [block.text if block.type == "text" else f"[{block.type} left out]" for block in result.content]
     text = "\n".join(blocks) or json.dumps(result.structured_content)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
 
 from pydantic import Field
@@ -11,6 +12,7 @@ from ofa.agent import fetching, formats
 from ofa.agent.approvals import Action, Approvals, Request
 from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, one_page, require
 from ofa.errors import KnowledgeError
+from ofa.knowledge.masking import mask_secrets
 
 _RESULTS = 6
 
@@ -25,10 +27,20 @@ class FetchArguments(Arguments):
     page: int = Field(default=1, ge=1, description="of a PDF")
 
 
+def outgoing(question: str, text: str) -> Request:
+    """What seems to hold a secret is asked for in every mode."""
+    if all(mask_secrets(form) == form for form in (text, urllib.parse.unquote_plus(text))):
+        return Request(Action.WEB, question, text)
+    return Request(Action.WEB, f"This seems to hold a password or a token. {question}", text, phrase="send it")
+
+
 def _ask_search_engine(query: str) -> Sequence[Mapping[str, str]]:
     from ddgs import DDGS
+    from ddgs.engines import ENGINES
     from ddgs.exceptions import DDGSException
 
+    if "duckduckgo" not in ENGINES["text"]:  # ddgs would then send the query to all of its other engines
+        raise ToolError("This version of ddgs cannot search DuckDuckGo, so nothing was sent.")
     try:
         engine = DDGS(timeout=4, verify=os.environ.get("SSL_CERT_FILE", True))
         return engine.text(query, max_results=_RESULTS, backend="duckduckgo")
@@ -55,7 +67,7 @@ class WebTools:
     def search(self, arguments: SearchArguments) -> Outcome:
         from ofa.knowledge.packing import fenced
 
-        require(self._approvals, Request(Action.WEB, "Send this to DuckDuckGo?", arguments.query))
+        require(self._approvals, outgoing("Send this to DuckDuckGo?", arguments.query))
         hits = [
             fenced(hit["href"], f"{hit['title']}\n{hit['body'][:500]}") for hit in _ask_search_engine(arguments.query)
         ]
@@ -66,7 +78,7 @@ class WebTools:
 
         reads_on = (arguments.start or arguments.page > 1) and arguments.url in self._last
         if not reads_on:
-            require(self._approvals, Request(Action.WEB, "Fetch this from the web?", arguments.url))
+            require(self._approvals, outgoing("Fetch this from the web?", arguments.url))
             self._last = {arguments.url: self._fetch(arguments.url)}
         page = self._last[arguments.url]
         if page.content.startswith(b"%PDF-"):
