@@ -15,7 +15,7 @@ from ofa.agent.conversation import Kind
 from ofa.agent.journal import EDITED
 from ofa.config.chats import ChatStore
 from ofa.config.drafts import create_whole
-from ofa.knowledge.passwords import ORDINARY_WORDS
+from ofa.knowledge.password_values import ORDINARY_WORDS
 
 FORGOTTEN = "[forgotten]"
 _PASSAGE = re.compile(r'<doc source="private:([\w-]+)/.*?(?:</doc>|\Z)', re.DOTALL)

@@ -9,7 +9,10 @@ from importlib import import_module
 from itertools import islice
 
 from ofa.knowledge.document import Part
-from ofa.knowledge.passwords import MASK, Span, is_distinctive, passwords
+from ofa.knowledge.password_values import Span, is_distinctive
+from ofa.knowledge.passwords import passwords
+
+MASK = "[masked]"
 
 # Of detect-secrets' plugins, those that know a token by its form. The others judge by entropy, which hashes and
 # commit ids have too, or by a label, which `passwords` does in prose as well.

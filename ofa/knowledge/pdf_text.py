@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, takewhile
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -26,25 +26,33 @@ class _Span(NamedTuple):
 
 
 def page_text(page: Any) -> str:
-    blocks = ([*_spans(block)] for block in page.get_text("rawdict", flags=0)["blocks"])
-    text = "\n\n".join(filter(None, (_block(spans).strip() for spans in _rejoined(filter(None, blocks)))))
+    layer = page.get_textpage(flags=0)
+    blocks = layer.extractDICT()["blocks"]
+    if any(_has_two_baselines(line, span) for each in blocks for line in each["lines"] for span in line["spans"]):
+        blocks = layer.extractRAWDICT()["blocks"]  # with each character's place, which takes several times as long
+    found = filter(None, ([*_spans(block)] for block in blocks))
+    text = "\n\n".join(filter(None, (_block(spans).strip() for spans in _rejoined(found))))
     return re.sub(r"(?<=[a-z]{2})-\n(?=[a-z]{2})", "", text).encode(errors="replace").decode()
 
 
+def _has_two_baselines(line: Any, span: Any) -> bool:
+    """MuPDF ends a span where the font changes, but not where the text only rises."""
+    left, top, right, bottom = span["bbox"]
+    height = bottom - top if abs(line["dir"][0]) > abs(line["dir"][1]) else right - left
+    return bool(height > span["size"] * (max(1, span["ascender"] - span["descender"]) + 0.1))
+
+
 def _spans(block: Any) -> Iterator[_Span]:
-    """MuPDF's spans end where the font changes. These also end where the baseline does."""
-    for line in block.get("lines", ()):
+    for line in block["lines"]:
         (cosine, sine), starts_line = line["dir"], True
         for span in line["spans"]:
-            baselines = [round(char["origin"][1] * cosine - char["origin"][0] * sine) for char in span["chars"]]
-            for _, group in groupby(zip(baselines, span["chars"], strict=True), itemgetter(0)):
-                chars = [char for _, char in group]
-                text, (x, y), (left, top, right, bottom) = (
-                    "".join([c["c"] for c in chars]),
-                    chars[0]["origin"],
-                    chars[-1]["bbox"],
-                )
+            pieces = span.get("chars") or [{**span, "c": span.get("text", "")}]
+            baselines = [round(piece["origin"][1] * cosine - piece["origin"][0] * sine) for piece in pieces]
+            for _, group in groupby(zip(baselines, pieces, strict=True), itemgetter(0)):
+                level = [piece for _, piece in group]
+                (x, y), (left, top, right, bottom) = level[0]["origin"], level[-1]["bbox"]
                 end = (right if cosine > 0 else left) * cosine + (bottom if sine > 0 else top) * sine
+                text = "".join([piece["c"] for piece in level])
                 text = from_symbol_font(text) if "symbol" in span["font"].lower() else text
                 yield _Span(text, span["size"], x * cosine + y * sine, end, y * cosine - x * sine, starts_line)
                 starts_line = False
@@ -64,8 +72,9 @@ def _rejoined(blocks: Iterator[list[_Span]]) -> Iterator[list[_Span]]:
 def _follows(spans: list[_Span], span: _Span) -> bool:
     """Whether it goes on from the last, or is stacked on that as an exponent on an index."""
     last = spans[-1]
-    size = max(each.size for each in (*spans[-2:], span))
-    is_stacked = max(last.size, span.size) < 0.9 * size and abs(span.start - last.start) < size / 2
+    size = max(each.size for each in (*spans[-8:], span))
+    scripts = list(takewhile(lambda each: each.size < 0.9 * size, reversed(spans[-8:])))
+    is_stacked = bool(scripts) and span.size < 0.9 * size and abs(span.start - scripts[-1].start) < size / 2
     is_next = -size / 2 < span.start - last.end < _COLUMN_GAP * size
     return (is_next or is_stacked) and abs(span.baseline - last.baseline) < size * (_FARTHEST_SCRIPT + is_stacked / 4)
 
@@ -111,9 +120,9 @@ def _base(spans: list[_Span]) -> _Span:
 def _level(span: _Span, base: _Span) -> int:
     """1 above the line, -1 below it."""
     rise, scale = (base.baseline - span.baseline) / (base.size or 1), span.size / (base.size or 1)
-    if not span.text.strip() or not 0.4 < scale < 1.05:
+    if not span.text.strip() or not 0.3 < scale < 1.05:
         return 0
     if scale < 0.9:
         return 1 if rise > 0.15 else -1 if rise < -0.06 else 0
     is_number = re.fullmatch(r"[-+\u2212\u2013]?\d{0,3}", span.text.strip())  # a large ∑ or √ is off the line too
-    return 0 if not is_number or abs(rise) < 0.2 else 1 if rise > 0 else -1
+    return 0 if not is_number or not 0.2 < abs(rise) < 0.5 else 1 if rise > 0 else -1

@@ -17,7 +17,7 @@ from ofa.knowledge.scan import File, Scan
 
 _READERS = (
     *("decoding", "document", "formulas", "office", "pdf", "pdf_text", "readers", "tables", "webpages"),
-    *("masking", "passwords"),
+    *("masking", "password_columns", "password_values", "passwords"),
 )
 _CUTTERS = ("chunking", "dense", "gist", "markdown", "outline", "terms")
 

@@ -2,12 +2,13 @@
 
 import json
 import shutil
+import socket
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from support.documents import docx, pdf
+from support.documents import docx, pdf, pptx, typeset
 from support.site import BUILD, SOURCE, wait_for
 
 from ofa.knowledge.embedder import Embedder
@@ -263,3 +264,43 @@ def test_a_mode_with_an_empty_collection_gets_the_clusters_manual_only_for_the_c
 
     assert given("which turbulence model suits a diffuser?") == "which turbulence model suits a diffuser?"
     assert '<doc source="slurm/' in given("how do I cancel one task of a job array?")
+
+
+def test_the_model_gets_exponents_and_no_password_and_forgetting_leaves_no_copy(user):
+    notes = user.home / "notes"
+    user.write(notes / "nas.md", "# Okapi NAS\nThe Okapi NAS is in room Q417. Its password is Zebra-77!x.\n")
+    user.write(notes / "mesh.pdf", typeset("The Okapi mesh has 10<sup>6</sup> cells."))
+    user.write(notes / "talk.pptx", pptx("Okapi flow", ("The tolerance is 10", 0), ("-8", 30000)))
+    assert "Masked what looks like a secret in private:notes/nas.md" in told(user, f"ofa --add-private {notes}")
+    question = "where is the Okapi NAS, and what are the Okapi mesh and flow?"
+    user.script_model({"echo": True})
+    sent = str(json.JSONDecoder().raw_decode(user.output(["ofa", "--hpc", question]))[0])
+    assert "Zebra" not in sent
+    assert all(each in sent for each in ("room Q417. Its password is [masked]", "has 10⁶ cells", "is 10⁻⁸"))
+
+    user.script_model({"text": "In room Q417."}, {"text": "Next.", "expect": "thanks"})
+    chat = user.terminal("ofa --hpc")
+    chat.expect("ofa>")
+    chat.type(question)
+    chat.expect("In room Q417.")
+    chat.expect("ofa>", count=2)
+    assert "gone from 2 of your conversations" in told(user, "ofa --forget-private notes")
+    chat.type("thanks")
+    chat.expect("has lost its passages")
+    chat.expect("Next.")
+    chat.type("quit")
+    chat.finish()
+    files = [path for top in (user.home, user.state) for path in top.rglob("*") if path.is_file()]
+    assert [path for path in files if b"Q417" in path.read_bytes()] == [notes / "nas.md"]
+    assert question in user.conversation_files()[-1].read_text()
+
+
+def test_a_person_is_told_that_private_passages_go_to_the_endpoint(user):
+    user.write("notes/cryostat.md", FACT)
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        endpoint = {"OFA_ENDPOINT": f"http://127.0.0.1:{unheard.getsockname()[1]}/v1", "OFA_MODEL": "any"}
+        notice = f"Passages of your private notes go to {endpoint['OFA_ENDPOINT']}"
+        assert notice in told(user, "ofa --add-private notes", **endpoint)
+        assert notice in user.run("ofa hello", **endpoint).stderr
+        assert "Passages" not in user.run("ofa --no-rag hello", **endpoint).stderr

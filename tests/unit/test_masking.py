@@ -33,6 +33,14 @@ ANY_PASSWORD = [
     "password (admin): %",
     "Password for db01: %\nPort: 5432",
     "pw: %",
+    "the password is % for all three machines",
+    "| **Password** | `%` |",
+    'client_secret = "%"',
+    "New password from IT: %",
+    "The database password, which Anna set last week, is %.",
+    "Passphrase for the backup disk -- %",
+    'I set the password to "%"',
+    "Shared account: chemlab (password %)",
     "Passwort: %",
     "password -> %",
     "export DB_PASSWORD='%'",
@@ -42,7 +50,7 @@ ANY_PASSWORD = [
     'conn = connect(user="kim", passwd="%")',
     "Server=db;Uid=kim;Pwd=%;Database=runs",
     "db:\n  password: %\n  host: db01",
-    "machine data.example.org login kim password %",
+    "machine data.example.org login kim password % for the archive",
     "machine data.example.org\n  login kim\n  password %\n",
     "db.example.org:5432:runs:kim:%",
     "postgresql://kim:%@db.example.org:5432/runs",
@@ -70,6 +78,9 @@ STRONG_PASSWORD = [
     "<password>%</password>",
     "<b>Password:</b> <code>%</code>",
     "login: kim / %",
+    "NAS: admin / %",
+    "AccountingStoragePass=%",
+    "token: %",
     "user/password: kim/%",
     "user: kim  pass: %",
     "credentials: kim:%",
@@ -102,6 +113,8 @@ ORDINARY = [
     "| Option | Meaning |\n|---|---|\n| password | The password to use |\n| host | Where to connect |",
     "| token | count |\n|---|---|\n| the | 52 |",
     "A key file starts with -----BEGIN OPENSSH PRIVATE KEY-----\nand must be kept safe.",
+    'Client(\n    api_key=access_token,\n    base_url="https://example.org/v1"\n)',
+    "- Enter your password on the next page\n    - Select the Allow button.",
     "login: kim2024\nsbatch -p gpu job.sh",
     "&SYSTEM ecutwfc = 60 /\npw.x -in scf.in",
 ]
@@ -134,6 +147,12 @@ def test_a_stated_password_is_masked_and_the_rest_is_kept(note, password):
 @pytest.mark.parametrize("note", STRONG_PASSWORD)
 @pytest.mark.parametrize("password", ["Tr0ub4dor&3", "Winter2026", "xK9#mP2$vL"])
 def test_a_password_that_looks_like_one_needs_only_a_hint(note, password):
+    assert mask_secrets(note.replace("%", password)) == note.replace("%", "[masked]")
+
+
+@pytest.mark.parametrize("note", ["The password is %.", "Password: %", "DB_PASSWORD=%"])
+@pytest.mark.parametrize("password", ["my_dog_rex", "Summer(2026)", "blue.fish42", "12.05.1987", "$ecr3tZ", "a/b#1@x"])
+def test_a_password_may_look_like_code_or_a_date(note, password):
     assert mask_secrets(note.replace("%", password)) == note.replace("%", "[masked]")
 
 

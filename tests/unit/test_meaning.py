@@ -220,7 +220,7 @@ def test_a_row_of_units_belongs_to_the_header_and_a_second_table_has_its_own():
 
 @pytest.mark.parametrize("suffix", [".pdf", ".docx", ".xlsx", ".html"])
 def test_a_password_in_a_table_is_masked_in_each_format(suffix):
-    rows = [["Service", "User", "Password"], ["NAS", "kim", "Zebra-77"], ["Wiki", "lee", "Okapi#9"]]
+    rows = [["Service", "User", "Password"], ["NAS", "kim", "Zebra-77"], ["Wiki", "lee", "sunshine"]]
 
     def table(row, cell):
         return "".join(row.format("".join(map(cell.format, each))) for each in rows)
