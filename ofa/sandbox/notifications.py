@@ -49,7 +49,11 @@ def supervise(listener: int, file_calls: FileCalls | None) -> None:
             ticket, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
             call = Call(ticket, thread, number, tuple(arguments))
             if number == connect:
-                in_background(_connect, os.dup(listener), call)
+                try:
+                    in_background(_connect, os.dup(listener), call)
+                except (OSError, RuntimeError):  # no descriptor or thread is left, and the caller must not hang
+                    with contextlib.suppress(OSError):
+                        _answer(listener, ticket, errno.EMFILE)
             else:
                 error = file_calls.answer(call) if file_calls else errno.ENOSYS
                 with contextlib.suppress(OSError):
