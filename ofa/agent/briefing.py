@@ -15,6 +15,7 @@ from ofa.agent.tools.reading import Reader
 from ofa.agent.walk import Bounds, Walk, some_of
 from ofa.agent.workspace import Workspace
 from ofa.errors import OfaError
+from ofa.knowledge.masking import mask_secrets
 
 _BOUNDS = Bounds(entries=400, entries_a_folder=200, seconds=0.2)
 _MAX_LISTED = 30
@@ -74,7 +75,7 @@ class Briefer:
         shown = dict(self._shown(named, _NAMED_CHARS))
         texts = " ".join(text for text, is_whole in shown.values() if is_whole)
         related = self._related(message, texts, [name for name in files if name not in named], bool(named))
-        shown.update(self._shown(related, _UNNAMED_CHARS))
+        shown.update(self._shown(related, _UNNAMED_CHARS, mask_secrets))
         parts = [
             f"The current folder holds: {some_of(names, _MAX_LISTED)}" if names else "The current folder is empty.",
             *(f'<file path="{name}">\n{_as_data(text)}\n</file>' for name, (text, _) in shown.items()),
@@ -140,7 +141,9 @@ class Briefer:
             return "" if b"\0" in start else start.decode(errors="replace")
         return ""
 
-    def _shown(self, names: list[str], room: int) -> Iterator[tuple[str, tuple[str, bool]]]:
+    def _shown(
+        self, names: list[str], room: int, mask: Callable[[str], str] = str
+    ) -> Iterator[tuple[str, tuple[str, bool]]]:
         """Each text file's name, what is shown of it, and whether that is all."""
         for name in names[:_MAX_FILES]:
             with contextlib.suppress(OfaError):
@@ -149,6 +152,8 @@ class Briefer:
                     text, content = excerpt(file, name, room)
                 if text is not None and len(text) <= room:
                     room -= len(text)
+                    if (masked := mask(text)) != text:
+                        text, content = masked, None
                     if content is not None:
                         self._reader.note(path, content)
                     yield name, (text, content is not None)

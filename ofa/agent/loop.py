@@ -197,7 +197,7 @@ class Agent:
                 self.context.learn(self.conversation, delta.usage)
             cut_short |= delta.cut_short
         text, thinking = "".join(texts), "".join(thoughts)
-        self._emit(events.Step(sum(each.prompt for each in usages), sum(each[1] for each in usages)))
+        self._emit(events.Step(sum(each.prompt for each in usages), sum(each.reply for each in usages)))
         if not (cut_short or text.strip() or calls):
             raise PassingModelError("The model's reply was empty.")
         if cut_short or choice is ToolChoice.NONE:

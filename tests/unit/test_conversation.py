@@ -9,9 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ofa.agent import events, journal
-from ofa.agent.context import SUMMARISE
+from ofa.agent.calling import FreeCaller
+from ofa.agent.context import SUMMARISE, ContextWindow
 from ofa.agent.conversation import Conversation, Kind
+from ofa.agent.evidence import Evidence
 from ofa.agent.loop import Agent
+from ofa.agent.toolbox import Toolbox
 from ofa.agent.tools.base import Arguments, Outcome, Tool
 from ofa.config.chats import ChatStore
 from ofa.errors import ConfigError
@@ -34,15 +37,17 @@ class Chat:
         self.requests, self.summaries, self.refusals, self.shown, self._steps = [], 0, 0, [], []
         self.conversation = Conversation("Rules.", plan=PLAN)
         self.conversation.add_skill("tidy", "Be tidy.")
-        tools = [Tool("step", "", Step, lambda arguments: Outcome("x" * arguments.size, ""))]
-        self.agent = Agent(self, lambda: stated_window, self.conversation, tools, None, self.shown.append)
+        toolbox = Toolbox([Tool("step", "", Step, lambda arguments: Outcome("x" * arguments.size, ""))])
+        context = ContextWindow(self, lambda: toolbox.specs, lambda: stated_window, self.shown.append)
+        evidence, caller = Evidence(list, str, lambda _: False, True, int), FreeCaller(self)
+        self.agent = Agent(lambda: caller, context, self.conversation, toolbox, evidence, self.shown.append)
 
     def turn(self, question, steps=(), documents=""):
         """Each step is the size of what the model says, and of its tool's output."""
         self._steps = list(steps)
-        return self.agent.turn(question, documents)
+        return self.agent.turn(question, lambda: documents)
 
-    def chat(self, messages, tools=(), schema=None):
+    def chat(self, messages, tools=(), schema=None, sampling=None):
         tokens = len(json.dumps([[each.content, each.calls] for each in messages] + [tools])) // 2
         if tokens > WINDOW:
             self.refusals += 1

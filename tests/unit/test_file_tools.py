@@ -137,7 +137,7 @@ def test_an_edit_matches_any_mix_of_line_ends_and_touches_no_other_byte(tmp_path
 
 def test_a_miss_shows_the_nearest_lines_and_a_rename_can_be_everywhere(project):
     project.put({"a": "int n;\n\tn = n + 1;\n"})
-    assert project.refusal("edit", path="a", old="  n = n+1;", new="").endswith("line 2:\n\tn = n + 1;")
+    assert project.refusal("edit", path="a", old="  n = n+2;", new="").endswith("line 2:\n\tn = n + 1;")
     project.result("edit", path="a", old="n ", new="m ", everywhere=True)
     assert (project / "a").read_text() == "int n;\n\tm = m + 1;\n"
 

@@ -22,7 +22,7 @@ _NEEDS_COMPUTING = (
     r"how (?:many|often)|count|number of|mean|average|median|sum\b|in total|total (?:of|number|time)|max|min(?:imum|\b)"
     r"|most|least|(?!test|rest|latest)\w{3,}est\b|fraction|percent|standard deviation|unique|distinct"
 )
-_TRANSFORMS = r"sort|filter|extract|convert|only|just|columns?|rows?|lines"
+_TRANSFORMS = r"sort|filter|extract|convert|only|just|columns?|rows?|lines|list|merge|combine|concat"
 
 
 def carry_out(turn: Turn) -> Steps[str]:
@@ -57,22 +57,16 @@ def _change(turn: Turn, output: str) -> Steps[str]:
     moves = [name for name in briefing.named if turn.says(rf"(?:move|copy|rename|delete|remove) `?{re.escape(name)}")]
     programs = [name for name in briefing.named if PROGRAM.search(name)]
     is_about_files = moves or (turn.says(_ABOUT_FILES) and not programs and not PROGRAM.search(output))
+    editable = editable_files(turn)
     if output and not is_about_files:
-        if (
-            (not DATA_FILE.search(output)
-            and not (data and output.endswith(".json")))
-            or not (briefing.names and turn.says(f"{_NEEDS_COMPUTING}|{_TRANSFORMS}|list|merge|combine|concat"))
-        ):
+        is_data = DATA_FILE.search(output) or (data and output.endswith(".json"))
+        if not (is_data and briefing.names and turn.says(f"{_NEEDS_COMPUTING}|{_TRANSFORMS}")):
             return (yield from create_file(turn, output))
         if len(data) == 1:
             return (yield from compute(turn, data[0], output))
-        if not programs or not editable_files(turn):
-            is_about_files = True
-    if (
-        not is_about_files
-        and editable_files(turn)
-        and not set(editable_files(turn)) <= set(briefing.partial) & set(data)
-    ):
+        is_about_files = not (programs and editable)
+    large_data = set(briefing.partial) & set(data)
+    if not is_about_files and set(editable) - large_data:
         return (yield from change_file(turn))
     trial = yield from run_command(turn, must_change=True)
     return f"I ran `{trial.command}`.\n{trial.as_text()}".strip()

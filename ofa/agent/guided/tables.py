@@ -55,7 +55,7 @@ def load(name: str, text: str) -> Table:
         if len(widths) == 1 and (width := widths.pop()) > 1 and not name.endswith((".log", ".out")):
             rows = [list(map(_value, row)) for row in _rows(body, delimiter)]
             if not any(isinstance(cell, Number) for cell in rows[0]) and (delimiter != " " or _has_numbers(rows)):
-                header = rows.pop(0)
+                header = list(map(str, rows.pop(0)))
             elif _has_numbers(rows):
                 named = [row for row in _rows(comments, delimiter) if len(row) == width]
                 header = named[-1] if named else [f"column{number + 1}" for number in range(width)]
