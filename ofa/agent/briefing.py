@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from ofa.agent.excerpts import excerpt
-from ofa.agent.intent import FILE_NAME, Goal, Intent, intent_of
+from ofa.agent.intent import FILE_NAME, IDENTIFIER, Goal, Intent, intent_of
 from ofa.agent.tools.reading import Reader
 from ofa.agent.walk import Bounds, Walk, some_of
 from ofa.agent.workspace import Workspace
@@ -23,6 +23,7 @@ _MAX_FILES, _MAX_UNNAMED, _MAX_COMPARED, _MAX_JOBS = 6, 3, 40, 3
 _NAMED_CHARS, _UNNAMED_CHARS = 8000, 3000
 _COMPARED_BYTES = 4000
 _JOB_ID = re.compile(r"\bjob(?:[ _]?id)?[ :#=]*(\d{1,10}(?:_\d{1,10})?)\b(?![.:]\d)", re.IGNORECASE)
+_FAILS = re.compile(r"\b(?:fails?|failing|crash\w*|broken|segfaults?|(?:not|n't) (?:compile|build|work|run))\b", re.I)
 _WORD = re.compile(r"-?[A-Za-z]\w*")
 _COMMON = re.compile(
     r".|to|in|of|is|it|my|the|and|for|with|that|this|from|you|can|please|what|which|how|does|not|but|are|was|were|has"
@@ -69,8 +70,9 @@ class Briefer:
         files = [name for name in names if not name.endswith("/")]
         named, absent = self._named(message, files)
         jobs = list(self._jobs(message))
-        intent = intent_of(message, bool(names), bool(named or jobs))
-        if intent.goal is Goal.QUESTION or (intent.goal is Goal.OPEN and not named and not jobs):
+        is_ours = bool(named or jobs) or self._holds_an_identifier(message, files)
+        intent = intent_of(message, bool(names), is_ours)
+        if intent.goal is Goal.QUESTION or (intent.goal is Goal.OPEN and not is_ours and not _FAILS.search(message)):
             return Briefing((), intent, tuple(names))
         shown = dict(self._shown(named, _NAMED_CHARS))
         texts = " ".join(text for text, is_whole in shown.values() if is_whole)
@@ -98,7 +100,7 @@ class Briefer:
         named, absent = [], []
         tokens = dict.fromkeys(each.rstrip(".") for each in re.findall(r"(?<![\w./+-])[\w./+-]+", message[:20_000]))
         for token in tokens:
-            is_a_name = FILE_NAME.fullmatch(token.lstrip("./"))
+            is_a_name = FILE_NAME.fullmatch(token.removeprefix("./").lstrip("/"))
             if token in files or (is_a_name and self._is_file(token)):
                 named.append(token.removeprefix("./"))
             elif is_a_name:
@@ -106,6 +108,12 @@ class Briefer:
                 named += below[:_MAX_UNNAMED]
                 absent += [token] * (not below)
         return list(dict.fromkeys(named)), tuple(absent)
+
+    def _holds_an_identifier(self, message: str, files: list[str]) -> bool:
+        """As in "where is read_mesh called?"."""
+        identifiers = IDENTIFIER.findall(message[:20_000])[:_MAX_FILES]
+        starts = map(self._start, files[:_MAX_COMPARED]) if identifiers else ()
+        return any(each in start for start in starts for each in identifiers)
 
     def _is_file(self, name: str) -> bool:
         with contextlib.suppress(OfaError):

@@ -19,6 +19,10 @@ class ToolChoice(StrEnum):
 class Caller(Protocol):
     """A way to get a model's next reply."""
 
+    @property
+    def takes_demands(self) -> bool:
+        """Whether it is worth asking again after a last reply that falls short."""
+
     def reply(self, messages: Sequence[Message], tools: Sequence[ToolSpec], choice: ToolChoice) -> Iterator[Delta]: ...
 
     def prime(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Iterator[Delta]:
@@ -27,6 +31,8 @@ class Caller(Protocol):
 
 class FreeCaller:
     """The model is left alone, unless it has just described the work instead of doing it."""
+
+    takes_demands = True
 
     def __init__(self, model: Model) -> None:
         self._model = model

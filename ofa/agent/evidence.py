@@ -76,7 +76,6 @@ class Evidence:
         self._can_run = can_run
         self._refusals = refusals
         self._has_acted_before = False
-        self.may_demand = True
         self.changed: dict[Path, None] = {}
         self.ran: list[Ran] = []
         self.start_turn(Intent())
@@ -144,9 +143,7 @@ class Evidence:
         self._gap = self.gap() or self._empty_words(_CODE.sub("", reply))
         self.is_satisfied = self._gap is None
         has_reason = _DECLINES.search(reply) and "```" not in reply and self._gap not in (Gap.CLAIM, Gap.UNTRIED)
-        is_hopeless = (
-            not self.may_demand or self.was_refused or (not self._can_run and self._gap in (Gap.NO_RUN, Gap.NO_JOB))
-        )
+        is_hopeless = self.was_refused or (not self._can_run and self._gap in (Gap.NO_RUN, Gap.NO_JOB))
         if (
             not self._gap
             or has_reason

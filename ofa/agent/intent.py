@@ -34,7 +34,10 @@ def _words(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![\w-])(?:{pattern})(?![\w'])", re.IGNORECASE)
 
 
-FILE_NAME = re.compile(r"(?<![\w./-])(?:[\w.+-]+/)*(?:[\w+-][\w.+-]*\.[A-Za-z]\w{0,7}|Makefile|README|INCAR)(?![\w(-])")
+FILE_NAME = re.compile(
+    r"(?<![\w./-])(?:[\w.+-]+/)*(?:[\w+-][\w.+-]*\.[A-Za-z]\w{0,7}|Makefile|README|INCAR|\.\w+ignore)(?![\w(-])"
+)
+IDENTIFIER = re.compile(r"(?<![\w./-])(?:[A-Za-z]\w*_\w+|[a-z]+[A-Z]\w+)(?![\w/-]|\.\w)")
 _NEW_NAME = _words(r"(?:file|folder|directory) (?:named|called)|an? (?:new )?(?:folder|directory)")
 _MAX_CHARS = 4000
 _PASTED = re.compile(r"```.*?(?:```|\Z)|^[ \t$#>][^\n]*|`[^`\n]*`", re.DOTALL | re.MULTILINE)
@@ -46,26 +49,43 @@ _COURTESY = _words(
 )
 _LEAD_IN = re.compile(rf"(?:{_COURTESY.pattern}[\s,!]*)*", re.IGNORECASE)
 _ASKS = _words(
-    r"how|what|what's|whats|why|which|where|where's|when(?! i\b)|who|is|are|was|were|does|did|has|have(?! a look)"
+    r"how|what|what's|whats|why|which|where|where's|when(?! i\b)|who|is|are|was|were|does|did|has|have (?:i|we|you|all|any)"
     r"|(?:do|can|could|should|must|am|will|would) (?:i|we|it|my|the|this)"
 )
-_TELL = _words(r"tell|show|explain|describe|list|count|summari[sz]e|give (?:me|an?|the)|find|check|look|read|compare")
+_TELL = _words(
+    r"tell|show|explain|describe|list|count|summari[sz]e|give (?:me|an?|the)|find|check|look|read|compare|report|search"
+    r"|calculate|compute|work out|sum|average|add up|get (?:me|the (?:last|first|final))|print the (?:last|first)|grep"
+)
 _CHANGE = _words(
-    r"(?:fix|mend|repair|correct|debug|chang|set|edit|modify|updat|replac|renam|add|append|insert|remov|delet|drop"
+    r"(?:fix|mend|repair|correct|debug|chang|set|edit|modify|updat|replac|renam|add(?! up)|append|insert|remov|delet|drop"
     r"|rais|increas|bump|lower|reduc|decreas|doubl|halv|switch|swap|enabl|disabl|turn|comment|uncomment|refactor"
-    r"|implement|mov|copy|adjust|extend|patch|strip|tidy|parallelis|paralleliz|reformat|allow)(?:e|ing|ting|ping)?"
-    r"|sort (?:it|this|that) out|get rid of|clean up|make (?:it|the|this|that|them|my)"
+    r"|implement|mov|copy|adjust|extend|patch|strip|tidy|parallelis|paralleliz|reformat|allow|resolv)(?:e|ing|ting|ping)?"
+    r"|sort (?:it|this|that) out|get rid of|clean up|make (?:it|the|this|that|them|my)|(?:back|zip|pack) up"
+    r"|(?:get|make sure) (?:\S+ ){1,3}(?:to )?(?:build|compil|work|pass)\w*"
 )
 # These need a file's name, or else the text may be wanted in the reply.
 _PRODUCE = _words(
-    r"write|create|make|generate|save|put|give|convert|translate|port|extract|sort|merge|combine|split|filter|use|let"
+    r"write|create|make|generate|save|put|give|convert|translate|port|extract|sort|merge|combine|split|filter|use|let(?! me| us)"
+    r"|rewrite|complete|finish|fill|document|compress|zip|unzip|untar|unpack|duplicate|concatenate|produce|export|store"
+    r"|record|plot|ensure|address|request|ask for|limit|initiali[sz]e|declare|define|include|import|link|point|have"
     r"|(?:i|we)(?:'d like| need| want)(?! (?:to (?:know|understand|see|learn|check)|help|advice|an? ex))"
 )
 _RUN = _words(
     r"(?:re-?)?(?:run|running|execute|submit|launch|start|queue|compile|build)|sbatch|srun|s?cancel|kick off|profile"
+    r"|schedule|fire off|(?:stop|kill) (?:\w+ ){0,3}jobs?|send \S+ to (?:the )?(?:queue|cluster|slurm|scheduler)"
+    r"|use (?:slurm|sbatch|srun) to|get \S+ running|test (?:it|my|the|this|\S+\.\w+)"
+)
+# As in "dt should be 0.1" and "job.sh needs 4 tasks".
+_MUST_BE = re.compile(r"\b(?:should|must|needs?(?: to)?|has to) (?:(?:be|use|have|request|ask for) )?-?\d", re.I)
+_SLURMS_STATE = _words(
+    r"(?:jobs?|anything)(?: of mine| i have| do i have)? (?:is |are )?(?:still )?(?:running|pending|queued|in the queue)"
+    r"|(?:list|show)(?: me)? my jobs|(?:partitions|nodes|gpus) (?:are )?(?:available|idle|free|there)"
 )
 _NOT_A_VERB = re.compile(r"\S+ (?:says?|fails?|failed|gives?|is|was|does|doesn't|time|\d+ (?:is|was|failed))\b|\w+\.\w")
-_JOB = _words(r"(?:re-?)?submit|sbatch|queue|(?:as|in) (?:an?|one|two) (?:[\w-]+ ){0,2}jobs?|on the cluster")
+_JOB = _words(
+    r"(?:re-?)?submit|sbatch|queue|schedule|(?:as|in) (?:an?|one|two) (?:[\w-]+ ){0,2}jobs?"
+    r"|(?:on|to) the cluster|(?:use|with|via|through|on|to) slurm"
+)
 _RESULT = _words(r"wait|waits|output|prints?|printed|results?|report|finish(?:es|ed)?|done|what it|tell me(?! the job)")
 _FORBIDS = _words(r"(?:don'?t|do not|without|no need to|never) (?:\w+ or )?(?:run|submit|execut|compil|build|test)\w*")
 _HOW_TO = _words(
@@ -73,7 +93,7 @@ _HOW_TO = _words(
     r"|is there a way|can i|difference between|example|in general|generally|give (?:me )?(?:an?|the)"
 )
 _OURS = _words(
-    r"my|our|this|these|here|did|was|were|current|so far|it|its"
+    r"my|our|this|these|here|did|was|were|current|so far|it|its|am i|are we|is (?:being )?used|files|folders?"
     r"|the (?:log|csv|code|script|output|run|job|file|data|results?|solver|simulation|config|input|program|table)s?"
 )
 
@@ -88,9 +108,11 @@ def intent_of(message: str, has_files: bool, names_ours: bool) -> Intent:
     forbids_running = bool(_FORBIDS.search(message))
     runs = [order for order in orders if _RUN.match(order)]
     changes = any(
-        (_CHANGE.match(order) and (has_files or names_a_file)) or (_PRODUCE.match(order) and names_a_file)
+        (_CHANGE.match(order) and (has_files or names_a_file))
+        or (_PRODUCE.match(order) and names_a_file and order not in runs)
         for order in orders
     )
+    changes |= names_a_file and "?" not in message and any(map(_MUST_BE.search, sentences))
     if changes or runs:
         wants_job = any(map(_JOB.search, runs))
         wants_result = wants_job and bool(_RESULT.search(message))
@@ -98,8 +120,20 @@ def intent_of(message: str, has_files: bool, names_ours: bool) -> Intent:
     clauses = [_bare(clause) for each in sentences for clause in _CLAUSE_END.split(each)]
     if not (message.rstrip().endswith("?") or any(_ASKS.match(each) or _TELL.match(each) for each in clauses)):
         return Intent(forbids_running=forbids_running)
-    is_ours = names_ours or (has_files and _OURS.search(message) and not _HOW_TO.search(message))
+    is_ours = names_ours or asks_for_slurms_state(message)
+    is_ours |= bool(has_files and _OURS.search(message) and not _HOW_TO.search(message))
     return Intent(Goal.INSPECT if is_ours else Goal.QUESTION, forbids_running=forbids_running)
+
+
+def as_task(message: str, goal: Goal) -> Intent:
+    """For a message whose wording left the goal open, once the model has named it."""
+    wants_job = goal is Goal.RUN and bool(_JOB.search(message))
+    wants_result = wants_job and bool(_RESULT.search(message))
+    return Intent(goal, wants_job, wants_result, bool(_FORBIDS.search(message)), goal is Goal.RUN)
+
+
+def asks_for_slurms_state(message: str) -> bool:
+    return bool(_SLURMS_STATE.search(message)) and not _HOW_TO.search(message)
 
 
 def _bare(text: str) -> str:

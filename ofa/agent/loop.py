@@ -106,15 +106,12 @@ class Agent:
                 self._emit(events.Notice("The model wrote a call as text. Asking again."))
                 self.conversation.note("That call came as text, so nothing ran. Make it again, as a tool call.")
                 setbacks, choice = setbacks + 1, ToolChoice.REQUIRED
-            elif demand := next(filter(None, (each.after_reply(reply.content) for each in self._supervisors)), ""):
-                self._emit(events.Text("\n\n"))
-                self.conversation.note(demand)
-            elif demand := self._evidence.demand(reply.content):
-                self._emit(events.Text("\n\n"))
-                self.conversation.note(demand)
-                choice = ToolChoice.REQUIRED if self._evidence.demands_a_call else ToolChoice.AUTO
             else:
-                return self._evidence.is_satisfied and all(each.is_satisfied for each in self._supervisors)
+                demand, choice = self._demand(reply.content)
+                if not (demand and self._caller().takes_demands):
+                    return not demand and all(each.is_satisfied for each in (self._evidence, *self._supervisors))
+                self._emit(events.Text("\n\n"))
+                self.conversation.note(demand)
             if setbacks >= MAX_SETBACKS:
                 break
         cause = f"{setbacks} replies in a row that got nowhere" if setbacks >= MAX_SETBACKS else f"{MAX_STEPS} steps"
@@ -122,6 +119,13 @@ class Agent:
         self.conversation.note("Use no more tools for now. Answer as far as you can, and say what is not done.")
         self._reply(ToolChoice.NONE)
         return False
+
+    def _demand(self, reply: str) -> tuple[str, ToolChoice]:
+        """What the model must still do before the turn may end."""
+        if demand := next(filter(None, (each.after_reply(reply) for each in self._supervisors)), ""):
+            return demand, ToolChoice.AUTO
+        demand = self._evidence.demand(reply)
+        return demand, ToolChoice.REQUIRED if self._evidence.demands_a_call else ToolChoice.AUTO
 
     def _run_calls(self, calls: Sequence[ToolCall], attempts: set[str]) -> bool:
         """Whether any got somewhere. A command that fails in a new way did: that is how debugging goes."""

@@ -163,7 +163,8 @@ class Parts:
         if self.documentation is None:
             return ""
         need = need_for_docs(question, briefing, self._setup.mode.name, self.documentation.has_topic)
-        if need is Need.NONE:
+        # A small model's procedures use no passages.
+        if need is Need.NONE or (briefing.intent.is_task and self._is_guided()):
             return ""
         budget = _SMALL_MODELS_BUDGET if self._is_guided() else DEFAULT_BUDGET
         return self.documentation.context_for(

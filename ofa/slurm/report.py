@@ -79,9 +79,9 @@ class Reporter:
             raise SlurmError(f"Slurm knows no job {job_id} of yours. `ofa jobs` lists this project's.")
         # Of an array, the task that most needs explaining.
         record = min(records, key=lambda each: (each.state == "COMPLETED", each.state in _ACTIVE))
-        log = self._log(record)
-        lines = self._last_lines(log) if log and record.state != "PENDING" else []
-        telling = [line for line in lines if _TELLING.search(line) or _OUT_OF_MEMORY.search(line)]
+        has_failed = record.state not in (*_ACTIVE, "COMPLETED")
+        log, lines = self._log(record, has_failed)
+        telling = [line for line in lines if has_failed and (_TELLING.search(line) or _OUT_OF_MEMORY.search(line))]
         return {
             **_facts(record),
             "why": _why(record, lines) + self._purge_note(record),
@@ -97,18 +97,29 @@ class Reporter:
             return f". ofa's files for it are gone: if {PURGED} before it started, submit it again"
         return ""
 
-    def _log(self, record: JobRecord) -> str | None:
+    def _log(self, record: JobRecord, has_failed: bool) -> tuple[str | None, list[str]]:
+        """Of two logs, errors explain a failure and output shows a result, unless that one is empty."""
+        logs = list(dict.fromkeys(self._logs(record)))[:: -1 if has_failed else 1]
+        for log in logs if record.state != "PENDING" else ():
+            if lines := self._last_lines(log):
+                return log, lines
+        return next(iter(logs), None), []
+
+    def _logs(self, record: JobRecord) -> list[str]:
+        """The paths of its output and its errors."""
         array_id, _, task = record.id.partition("_")
         names = {"SLURM_JOB_ID": record.own_id, "SLURM_JOB_NAME": record.name, "SLURM_ARRAY_JOB_ID": array_id}
         names.update({"SLURM_ARRAY_TASK_ID": task} if task else {})
         if within(record.folder, self._context.paths.state):
             with contextlib.suppress(SlurmError):
                 request = Request.load(record.folder)
-                return os.path.join(request.folder, expand_name(request.error, names)) if request.error else None
-            return None
+                patterns = filter(None, [request.output, request.error])
+                return [os.path.join(request.folder, expand_name(each, names)) for each in patterns]
+            return []
         shown = os.fsdecode(self._slurm.run("scontrol", ["show", "job", record.own_id]).stdout)
-        named = re.search(r"^ *StdErr=(.*)$", shown, re.MULTILINE)
-        return os.path.normpath(record.folder / (expand_name(named[1], names) if named else f"slurm-{record.id}.out"))
+        named = [each for key in ("Out", "Err") for each in re.findall(rf"(?m)^ *Std{key}=(.*)$", shown)]
+        expanded = [expand_name(each, names) for each in named] or [f"slurm-{record.id}.out"]
+        return [os.path.normpath(record.folder / each) for each in expanded]
 
     def _last_lines(self, log: str) -> list[str]:
         path, mounts = Path(log), []

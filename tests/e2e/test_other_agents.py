@@ -6,10 +6,10 @@ import shutil
 import socket
 from pathlib import Path
 
+import ofa_client
 from mcp import StdioServerParameters
 from support.serving import CLIENTS, SECRET, Server, add_private_note, retrieve
 
-import ofa_client
 from ofa.agent.approvals import Approvals
 from ofa.agent.tools.remote import remote_tools
 from ofa.config.site import Settings

@@ -16,7 +16,9 @@ from ofa.model.backend import ToolCall
 FORMS = {
     "hermes": lambda text: f"<tool_call>\n{json.dumps({'name': 'bash', 'arguments': {'command': text}})}\n</tool_call>",
     "granite": lambda text: f"<|tool_call|>{json.dumps([{'name': 'bash', 'arguments': {'command': text}}])}",
-    "qwen3-coder": "<tool_call>\n<function=bash>\n<parameter=command>\n{}\n</parameter>\n</function>\n</tool_call>".format,
+    "qwen3-coder": (
+        "<tool_call>\n<function=bash>\n<parameter=command>\n{}\n</parameter>\n</function>\n</tool_call>".format
+    ),
     "claude": '<invoke name="bash"><parameter name="command">{}</parameter></invoke>'.format,
     "glm": "<tool_call>bash\n<arg_key>command</arg_key><arg_value>{}</arg_value></tool_call>".format,
     "gemma": '<|tool_call>call:bash{{command:<|"|>{}<|"|>}}<tool_call|>'.format,

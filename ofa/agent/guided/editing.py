@@ -78,7 +78,8 @@ def change_file(turn: Turn, failure: Trial | None = None) -> Steps[str]:
         yield from _put(turn, {**base, name: new})
         trial = yield from _tried(turn, [name, *names], is_fault)
         if trial.ok and not (is_fault and (problem := _doubt(turn.message, first, trial))):
-            return "\n".join(filter(None, [_changes(turn, originals), trial.as_text()]))
+            is_submitted_next = turn.evidence.intent.wants_job
+            return "\n".join(filter(None, [_changes(turn, originals), "" if is_submitted_next else trial.as_text()]))
         if trial.ok:
             doubtful = doubtful or ({**base, name: new}, problem)
             continue
@@ -152,6 +153,7 @@ def _new_version(turn: Turn, name: str, text: str, error: Trial | None, attempt:
     shown = [*others[:2], fenced(part, name if is_whole else f"A part of {name}"), error.as_text() if error else ""]
     subject = f"the whole of {name}" if is_whole else "this part"
     reply = yield from turn.ask_for_code([*shown, turn.request, asked.format(subject)], attempt)
+    reply = re.sub(rf"\A(?:A part of )?{re.escape(name)}:?\n", "", reply)  # it may copy the title too
     scope = Scope(
         removes=turn.says(r"remov|delet|strip|get rid|take out|comment(?:ed)? out|uncomment"),
         touches_comments=turn.says("(?:un)?comment|header") or name.endswith((".md", ".txt", ".rst", ".tex")),
@@ -200,6 +202,9 @@ def _tried(turn: Turn, names: list[str], runs: bool, all_of_them: bool = False) 
     if not (command and turn.can_run) or intent.forbids_running:
         return Trial(not findings, findings)
     ok, output = yield from turn.run(command, timeout=_TRIAL_SECONDS)
+    has_timed_out = not ok and any(each.ending.startswith("stopped") for each in turn.evidence.ran[-1:])
+    if runs and has_timed_out and not turn.says("hang|for ?ever|infinite|never (?:end|stop|finish)"):
+        return (yield from _tried(turn, names, runs=False))  # a long simulation that has started well
     return Trial(ok and not findings, output if not ok or not findings else findings, command)
 
 

@@ -9,7 +9,7 @@ from ofa.agent.briefing import Briefing
 from ofa.agent.calling import ToolChoice
 from ofa.agent.guided.procedures import carry_out
 from ofa.agent.guided.turn import GiveUpError, Request, Resources, Steps, Turn, clipped
-from ofa.agent.intent import Goal, Intent
+from ofa.agent.intent import Goal, as_task, asks_for_slurms_state
 from ofa.agent.tools.base import Outcome
 from ofa.model.backend import Delta, Message, ToolCall, ToolSpec
 from ofa.model.schema_tools import WithSchemaFallback
@@ -33,6 +33,11 @@ class Guide:
         self._outcome: Outcome | None = None
         self.is_satisfied = True
 
+    @property
+    def takes_demands(self) -> bool:
+        """A procedure has had its tries."""
+        return self._wants_text()
+
     def start_turn(self, message: str, briefing: Briefing, piped: str) -> None:
         last = self._request
         files = (*last.briefing.named, *last.briefing.whole) or last.earlier_files
@@ -45,7 +50,6 @@ class Guide:
         self._request, self._said = Request("", Briefing()), ""
 
     def reply(self, messages: Sequence[Message], tools: Sequence[ToolSpec], choice: ToolChoice) -> Iterator[Delta]:
-        self._resources.evidence.may_demand = False  # a procedure has had its tries
         if self._wants_text():
             yield from self._resources.model.chat(_plain(messages))
             return
@@ -80,11 +84,12 @@ class Guide:
         turn = Turn(self._request, self._resources, can_run=any(tool.name == "bash" for tool in tools))
         evidence, briefing = turn.evidence, turn.briefing
         further = [tool for tool in tools if not _USUAL_TOOLS.fullmatch(tool.name)]
-        if evidence.intent.goal is Goal.OPEN and briefing.named and not further:
+        if evidence.intent.goal is Goal.OPEN and briefing.is_about_files and not further:
             goal = _GOALS[(yield from turn.choose([turn.request, "What does this ask for?"], list(_GOALS)))]
-            evidence.intent = Intent(goal, wants_run=goal is Goal.RUN, forbids_running=evidence.intent.forbids_running)
+            evidence.intent = as_task(turn.message, goal)
+        has_other_source = (further or "<doc " in messages[-1].content) and not briefing.is_about_files
         is_talk = evidence.intent.goal in (Goal.QUESTION, Goal.OPEN) or (
-            further and not briefing.is_about_files and not evidence.intent.is_task
+            has_other_source and not evidence.intent.is_task and not asks_for_slurms_state(turn.message)
         )
         if not is_talk:
             try:

@@ -8,16 +8,17 @@ from ofa.agent.evidence import PROGRAM
 from ofa.agent.excerpts import DATA_FILE
 from ofa.agent.guided import commands, wording
 from ofa.agent.guided.computing import compute
-from ofa.agent.guided.editing import change_file, create_file, editable_files, replace_text
+from ofa.agent.guided.editing import Trial, change_file, create_file, editable_files, replace_text
 from ofa.agent.guided.running import report, run_command, run_program
-from ofa.agent.guided.turn import GiveUpError, Steps, Turn
-from ofa.agent.intent import Goal
+from ofa.agent.guided.turn import GiveUpError, Steps, Turn, clipped, fenced
+from ofa.agent.intent import IDENTIFIER, Goal, asks_for_slurms_state
 
 _MAX_REPLACED_FILES = 20
 _ABOUT_FILES = (
     r"(?:move|copy|rename|delete|remove|clean up|archive|compress|create|make)\b(?:[^.]|\.\w)*?"
     r"(?:\b(?:files|folders?|director(?:y|ies)|executable|backup|tarball)\b|\*\.)"
 )
+_NOT_AN_EDIT = r"executable\b|chmod|permissions?|read.only|sym(?:bolic )?link|back up|(?:un)?(?:zip|tar|compress)\b|unpack"
 _NEEDS_COMPUTING = (
     r"how (?:many|often)|count|number of|mean|average|median|sum\b|in total|total (?:of|number|time)|max|min(?:imum|\b)"
     r"|most|least|(?!test|rest|latest)\w{3,}est\b|fraction|percent|standard deviation|unique|distinct"
@@ -56,8 +57,10 @@ def _change(turn: Turn, output: str) -> Steps[str]:
             return (yield from replace_text(turn, holders, replace))
     moves = [name for name in briefing.named if turn.says(rf"(?:move|copy|rename|delete|remove) `?{re.escape(name)}")]
     programs = [name for name in briefing.named if PROGRAM.search(name)]
+    is_written, is_fault = PROGRAM.search(output) or turn.says("add|so that"), wording.reports_a_fault(turn.message)
     is_about_files = moves or (turn.says(_ABOUT_FILES) and not programs and not PROGRAM.search(output))
     editable = editable_files(turn)
+    is_about_files = is_about_files or (turn.says(_NOT_AN_EDIT) and not is_written and not is_fault)
     if output and not is_about_files:
         is_data = DATA_FILE.search(output) or (data and output.endswith(".json"))
         if not (is_data and briefing.names and turn.says(f"{_NEEDS_COMPUTING}|{_TRANSFORMS}")):
@@ -77,6 +80,13 @@ def _look_up(turn: Turn) -> Steps[str]:
     is_about_files = turn.says(
         r"(?:how many|number of|largest|biggest|newest|oldest|list) (?:\S+ )?(?:files?|folders)\b"
     )
+    if asks_for_slurms_state(turn.message) and not briefing.named:
+        command = "sinfo" if turn.says("partitions|nodes|gpus") else "squeue --me"
+        return (yield from report(turn, Trial(*(yield from turn.run(command)), command)))
+    if (identifier := IDENTIFIER.search(turn.message)) and turn.says(r"where|wh(?:ich|at) (?:\w+ )?files?"):
+        found = yield from turn.call("grep", pattern=identifier[0])
+        yield from turn.answer([fenced(clipped(found.for_model), f"The lines that hold {identifier[0]}")])
+        return ""
     needs_computing = turn.can_run and turn.says(_NEEDS_COMPUTING) and not turn.says("why|default")
     if needs_computing and len(data) == 1 and not is_about_files:
         return (yield from compute(turn, data[0]))

@@ -7,18 +7,19 @@ from collections.abc import Callable, Collection
 
 _NUMBER = r"-?\d+(?:,\d{3})*(?:\.\d+)?(?:[eEdD][-+]?\d+)?"
 _FAULT = re.compile(
-    r"\b(?:fail|crash|error|bug|broke|wrong|incorrect|fix|mend|repair|debug\b(?! \w*(?:print|flag|output|line|build))"
-    r"|correct (?:it|the|this)|segfault|sort (?:it|this) out|n[o']t (?:compile|build|work|run)|make it right)"
+    r"\b(?:fail|crash|error|bug|broke|wrong|incorrect|fix|mend|repair|debug (?:it|this|my|\S+\.\w)"
+    r"|correct (?:it|the|this)|segfault|sort (?:it|this) out|n[o']t (?:compile|build|work|run)|make it right"
+    r"|should (?:print|give|return|output)|(?:get|make) (?:\S+ ){1,3}(?:to )?(?:build|compil|work|pass)|off.by.one)"
     r"|[a-z]Error\b",
     re.IGNORECASE,
 )
 _GIVES_A_VALUE = re.compile(r"\b(?:set|change|raise|increase|lower|reduce|bump|drop|switch)\b[^.?!]* to \S*\d", re.I)
 _OUTPUT_KINDS = re.compile(
-    r"\.(?:py|sh|bash|c|cpp|h|f90|r|jl|m|gp|txt|csv|tsv|dat|json|ya?ml|toml|md|log|out|slurm|sbatch|ini|cfg|nml|tex|in)$"
+    r"\.(?:py|sh|bash|c|cpp|h|f90|r|jl|m|gp|txt|csv|tsv|dat|json|ya?ml|toml|md|log|out|slurm|sbatch|ini|cfg|nml|tex|in|\w+ignore)$"
     r"|^[^.]*$",
     re.IGNORECASE,
 )
-_PRODUCES = r"\b(?:writ|creat|mak|generat|sav|put|stor|need|want|new|convert|translat|extract|merg|combin|output)"
+_PRODUCES = r"\b(?:writ|creat|mak|generat|sav|put|stor|need|want|new|convert|translat|extract|merg|combin|output|produc|export|record|concat|duplicat)"
 _SUBSTITUTION = re.compile(
     r"\b(replace|rename)\b[^,;\n]*? [`'\"]?([^\s`'\"]+)[`'\"]? (?:with|to|by) [`'\"]?([^\s`'\"]+?)[`'\"]?"
     r"(?=[.,]?(?:\s+(?:in|everywhere|throughout|across)\b|\s*$)|[.,] )",
