@@ -18,7 +18,9 @@ _ABOUT_FILES = (
     r"(?:move|copy|rename|delete|remove|clean up|archive|compress|create|make)\b(?:[^.]|\.\w)*?"
     r"(?:\b(?:files|folders?|director(?:y|ies)|executable|backup|tarball)\b|\*\.)"
 )
-_NOT_AN_EDIT = r"executable\b|chmod|permissions?|read.only|sym(?:bolic )?link|back up|(?:un)?(?:zip|tar|compress)\b|unpack"
+_NOT_AN_EDIT = (
+    r"executable\b|chmod|permissions?|read.only|sym(?:bolic )?link|back up|(?:un)?(?:zip|tar|compress)\b|unpack"
+)
 _NEEDS_COMPUTING = (
     r"how (?:many|often)|count|number of|mean|average|median|sum\b|in total|total (?:of|number|time)|max|min(?:imum|\b)"
     r"|most|least|(?!test|rest|latest)\w{3,}est\b|fraction|percent|standard deviation|unique|distinct"
