@@ -25,13 +25,10 @@ def test_the_request_has_the_question_the_pipe_the_documents_and_the_tools(user)
     output = user.output(["ofa", "--hpc", question], input="\ufeffa log\r\nline 2\r\n", OFA_TOP_K=7)
     request = json.loads(output.partition("\n")[0])
     system, asked = (message["content"] for message in request["messages"])
-    assert "Slurm" in system and str(user.project) in system
+    assert "Slurm" in system and str(user.project) not in system  # or no other project could use the cache
     assert asked.endswith(f"</doc>\n\n{question}\n\na log\nline 2") and "--mem-per-cpu=<size>" in asked
     names = [tool["function"]["name"] for tool in request["tools"]]
-    assert names == [
-        *("read", "write", "edit", "find", "grep", "bash", "jobs", "search_docs", "read_doc"),
-        *("search", "fetch", "plan", "skill", "remember"),
-    ]
+    assert names == ["read", "write", "edit", "grep", "bash", "jobs", "search_docs", "more_tools", "read_doc"]
     assert (request["truncate"], request["shift"], request["options"]["top_k"]) == (False, False, 7)
     assert list(user.project.iterdir()) == []
 

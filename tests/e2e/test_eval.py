@@ -14,7 +14,7 @@ judge = 'is "$(cat out)" hello; says "^done"'
 def test_every_reference_solution_passes_and_doing_nothing_fails(user):
     runs = [user.start(f"ofa eval --json --control {control}") for control in ("reference", "nothing")]
     solved, untouched = (json.loads(run.finish(280).stdout)["tasks"] for run in runs)
-    assert len(solved) == len(untouched) >= 30
+    assert len(solved) == len(untouched) >= 60
     assert [task for task in solved if not task["ok"]] == []
     assert [task for task in untouched if task["ok"]] == []
     assert [path.name for path in user.state.parent.iterdir()] == [".ofa"]
@@ -36,6 +36,14 @@ def test_a_task_can_neither_read_nor_change_the_users_memory_nor_get_a_network(u
     user.script_model({"calls": calls}, {"echo": True})
     assert json.loads(user.output("ofa eval --json --suite suite.toml"))["passed"] == 1
     assert memory.read_text() == "I like dragons\n"
+
+
+def test_another_agent_is_scored_on_each_repeat_and_its_false_successes_are_counted(user):
+    user.write("suite.toml", SUITE)
+    user.script_model({"text": "Hello."})
+    for agent, passed in (('test "$1" = "-x Write hello to a file." && echo hello >out; echo done', 2), ("echo done", 0)):
+        report = json.loads(user.output(["ofa", "eval", "--json", "--suite=suite.toml", "--repeat=2", "--agent", agent]))
+        assert (report["attempts"], report["passed"], report["false_successes"]) == (2, passed, 2 - passed)
 
 
 def test_a_model_that_cannot_start_gets_no_score(user):

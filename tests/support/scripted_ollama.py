@@ -86,8 +86,9 @@ class Handler(BaseHTTPRequestHandler):
                 return self.answer(200, part(content=text), end)
         gaps.extend(self.received - each for each in replied[-1:])
         steps, turns = script["steps"], script.get("turns", {})
-        if asked := [index for index, each in enumerate(messages) if each.get("content") in turns]:
-            steps, messages = turns[messages[asked[-1]]["content"]], messages[asked[-1] :]
+        questions = [each.get("content", "").rpartition("\n\n")[2] for each in messages]  # after what ofa looked up
+        if asked := [index for index, each in enumerate(questions) if each in turns]:
+            steps, messages = turns[questions[asked[-1]]], messages[asked[-1] :]
         number = sum(each["role"] == "assistant" for each in messages)
         number -= any(each.get("content") == EXAMPLE_QUESTION for each in messages)
         step = steps[min(number, len(steps) - 1)]
