@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from ofa.config.running import run_folder
-from ofa.errors import ConfigError
+from ofa.errors import ConfigError, SlurmError
 from ofa.sandbox.context import Context
 from ofa.slurm.programs import Slurm
 
 _STEP_OPTIONS = ("--nodes=1", "--ntasks=1", "--mpi=none", "--cpu-bind=none", "--export=ALL", "--chdir=/")
+_SMALL_WEIGHTS_MB, _MAX_CONTEXT_MB = 400, 8192
 
 
 class Plan(NamedTuple):
@@ -48,7 +50,8 @@ def model_plan(context: Context, local: bool) -> Plan:
         else:
             allocates = True
             step += ["--may-share-network"] * ("--exclusive" in scheduler.extra_args)
-            step = [slurm.path("salloc"), *allocation_options(context), slurm.path("srun"), *_STEP_OPTIONS, *step]
+            options = [*_memory_option(context, slurm), *allocation_options(context)]
+            step = [slurm.path("salloc"), *options, slurm.path("srun"), *_STEP_OPTIONS, *step]
     identity = f"the image {places['image']} and the weights in {places['weights']}"
     return Plan(step, dict(environ), allocates, identity, scheduler.idle_minutes, scheduler.linger_minutes)
 
@@ -69,6 +72,30 @@ def allocation_options(context: Context) -> list[str]:
         if not argument.startswith("-") and argument == scheduler.extra_args[0]:
             raise ConfigError(f'scheduler.extra_args starts with {argument!r}. Write options, such as "--qos=high".')
     return [*scheduler.extra_args, *(f"--{name}={value}" for name, value in values.items() if value), "--no-bell"]
+
+
+def _memory_option(context: Context, slurm: Slurm) -> list[str]:
+    """Where the site has not said, Slurm's default of a GB or two would get a real model killed."""
+    scheduler = context.settings.scheduler
+    weights = max((blob.stat().st_size >> 20 for blob in context.paths.models.glob("blobs/*")), default=0)
+    if scheduler.mem or weights < _SMALL_WEIGHTS_MB or any(each.startswith("--mem") for each in scheduler.extra_args):
+        return []
+    try:
+        partitions = slurm.output("scontrol", ["--oneliner", "show", "partition"]).splitlines()
+        mark = f"PartitionName={scheduler.partition} " if scheduler.partition else " Default=YES "
+        partition = "".join(line for line in partitions if mark in line)
+        settings = f"{partition}\n{slurm.output('scontrol', ['show', 'config'])}"
+        name = partition.partition(" ")[0].removeprefix("PartitionName=")
+        nodes = slurm.output("sinfo", ["--noheader", "--exact", "--noconvert", "--format=%m", f"--partition={name}"])
+    except SlurmError:  # salloc will say what is wrong
+        return []
+    default = re.search(r"DefMemPer(CPU|Node) *= *(\d+)", settings)
+    if not default or "DefMemPerGPU" in settings:
+        return []
+    largest_node = max(map(int, re.findall(r"\d+", nodes)), default=0)
+    wanted = min(weights + min(2 * weights, _MAX_CONTEXT_MB), largest_node)
+    tasks = max(scheduler.ntasks_per_node, 1) if default[1] == "CPU" else 1
+    return [f"--mem={wanted}M"] if wanted > int(default[2]) * tasks else []
 
 
 def _discovered_account(context: Context) -> str:
