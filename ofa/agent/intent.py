@@ -44,7 +44,7 @@ _PASTED = re.compile(r"```.*?(?:```|\Z)|^[ \t$#>][^\n]*|`[^`\n]*`", re.DOTALL | 
 _SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|\n| [-\N{EM DASH}]+ ")
 _CLAUSE_END = re.compile(r"[,:]\s+|\s+(?:and|then|so|but)\s+", re.IGNORECASE)
 _COURTESY = _words(
-    r"please|pls|hi|hey|hello|ok|okay|yes|now|just|also|then|and|first|next|actually|quickly|kindly|let'?s|try(?: to)?"
+    r"please|pls|hi|hey|hello|ok|okay|yes|now|just|also|then|and|so|but|first|next|actually|quickly|kindly|let'?s|try(?: to)?"
     r"|go ahead(?: and)?|help me(?: to)?|(?:can|could|would|will) (?:you|u)(?: mind)?|i(?:'d like| need| want) you to"
 )
 _LEAD_IN = re.compile(rf"(?:{_COURTESY.pattern}[\s,!]*)*", re.IGNORECASE)

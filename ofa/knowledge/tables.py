@@ -21,11 +21,15 @@ class Row(NamedTuple):
 
 
 def csv_rows(lines: Sequence[str]) -> list[Row]:
+    return list(_rows(lines, separator_of(lines)))
+
+
+def separator_of(lines: Sequence[str]) -> str:
     def rows_alike(separator: str) -> int:
         widths = Counter(len(row.cells) for row in islice(_rows(lines, separator), _SAMPLED_ROWS))
         return max((count for width, count in widths.items() if width > 1), default=0)
 
-    return list(_rows(lines, max(_SEPARATORS, key=rows_alike)))
+    return max(_SEPARATORS, key=rows_alike)
 
 
 def _rows(lines: Sequence[str], separator: str) -> Iterator[Row]:

@@ -41,8 +41,13 @@ def test_a_task_can_neither_read_nor_change_the_users_memory_nor_get_a_network(u
 def test_another_agent_is_scored_on_each_repeat_and_its_false_successes_are_counted(user):
     user.write("suite.toml", SUITE)
     user.script_model({"text": "Hello."})
-    for agent, passed in (('test "$1" = "-x Write hello to a file." && echo hello >out; echo done', 2), ("echo done", 0)):
-        report = json.loads(user.output(["ofa", "eval", "--json", "--suite=suite.toml", "--repeat=2", "--agent", agent]))
+    for agent, passed in (
+        ('test "$1" = "-x Write hello to a file." && echo hello >out; echo done', 2),
+        ("echo done", 0),
+    ):
+        report = json.loads(
+            user.output(["ofa", "eval", "--json", "--suite=suite.toml", "--repeat=2", "--agent", agent])
+        )
         assert (report["attempts"], report["passed"], report["false_successes"]) == (2, passed, 2 - passed)
 
 

@@ -143,6 +143,7 @@ def test_lines_that_the_model_leaves_out_stay(text, data):
         "t;p\r\n1;0.50\r\n\r\n2;007\r\n",
         "t\tp\n1\t0.50\n2\t007",
         "# t p\n 1  0.50\n 2  007\n",
+        "Run 4\nt;p\n1;0,50\n;\n2;007\nTotal;7,5\n",
         "t, p\n1, 0.50\n2, 007\n",
     ],
 )

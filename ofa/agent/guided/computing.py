@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import shlex
 
 from ofa.agent.excerpts import typical_lines
@@ -21,13 +22,16 @@ def compute(turn: Turn, source: str, output: str = "") -> Steps[str]:
     if table.name != "data":
         shown = typical_lines(sample) if table.name == "lines" else sample[:_SAMPLED_ROWS]
         sample = "".join(["[\n", *(f"    {each!r},\n" for each in shown), "    ...\n]"])
-    about = f"{source} is already loaded into `{table.name}`, {_KINDS.get(table.name, 'from JSON')}"
-    wanted = f"what goes in {output}" if output else "the answer"
+    about = f"The data is already loaded into `{table.name}`, {_KINDS.get(table.name, 'from JSON')}"
+    # A model that reads the files' names opens them itself.
+    request = turn.request.replace(source, f"`{table.name}`")
+    if output:
+        request = re.sub(rf"(?:an? (?:new )?file )?(?:called |named )?`?{re.escape(output)}`?", "the result", request)
     asked = (
-        f"Write a Python function `answer({table.name})` that returns {wanted}. It reads and writes no file, "
+        f"Write a Python function `answer({table.name})` that returns the result. It reads and writes no file, "
         "and uses only the standard library. Reply with the function alone, in one code block."
     )
-    parts = [fenced(f"{table.name} = {str(sample)[:_SAMPLE_CHARS]}", about), f"The request: {turn.request}", asked]
+    parts = [fenced(f"{table.name} = {str(sample)[:_SAMPLE_CHARS]}", about), f"The request: {request}", asked]
     program = shlex.join([f"{IMAGE_ROOT}/python/bin/python3", "-Im", tables.__name__, *filter(None, [source, output])])
     error, tried = "The model wrote no function.", {""}
     for attempt in range(_ATTEMPTS):
@@ -36,8 +40,12 @@ def compute(turn: Turn, source: str, output: str = "") -> Steps[str]:
             tried.add(code)
             ok, printed = yield from turn.run(f"{program} <<'END OF CODE'\n{code}\nEND OF CODE")
             if ok:
-                start = "\n".join(printed.split("\n")[: _SAMPLED_ROWS + 1])
-                return fenced(start, f"I wrote {output}, which starts") if output else clipped(printed)
+                start = "\n".join(printed.strip().split("\n")[: _SAMPLED_ROWS + 1])
+                return (
+                    fenced(start, f"I wrote {output}" + ", which starts" * (start != printed.strip()))
+                    if output
+                    else clipped(printed)
+                )
             error = printed.strip().rpartition("\n")[2]
     raise GiveUpError(f"I could not work that out from {source}. {error}")
 

@@ -21,6 +21,7 @@ _WHOLE_LINES, _WINDOW_LINES = 60, 30
 _CONTEXT_CHARS, _SHOWN_LINES = 800, 12
 _TEST_FILE = re.compile(r"(?:^|/)tests?[_/.]|_test\.")
 _OF_THE_BUILD = re.compile(r"undefined reference|missing separator|No rule to make|unrecognized command-line option")
+_PLACEHOLDER = re.compile(r"path/to/|\byour[_-]\w", re.IGNORECASE)
 _FOR_A_FAULT = (
     "First name the faulty line and its fault, in one sentence. Then give {}, corrected, in one code block.",
     "Reply with {}, corrected, in one code block. Change only what is needed.",
@@ -75,22 +76,27 @@ def change_file(turn: Turn, failure: Trial | None = None) -> Steps[str]:
         if not is_fault and (missing := wording.missing_value(turn.message, text, new)):
             problem = f"The model's change did not have the value {missing}."
             continue
+        if _PLACEHOLDER.search(new) and not _PLACEHOLDER.search(f"{text}{turn.message}"):
+            problem = "The model's change had a placeholder in it."
+            continue
         yield from _put(turn, {**base, name: new})
         trial = yield from _tried(turn, [name, *names], is_fault)
         if trial.ok and not (is_fault and (problem := _doubt(turn.message, first, trial))):
             is_submitted_next = turn.evidence.intent.wants_job
             return "\n".join(filter(None, [_changes(turn, originals), "" if is_submitted_next else trial.as_text()]))
         if trial.ok:
-            doubtful = doubtful or ({**base, name: new}, problem)
+            doubtful = doubtful or ({**base, name: new}, f"But this may not be the cause. {problem}")
             continue
         problem = trial.as_text()
-        if not error.ok and trial.first_error != error.first_error and _is_further(error, trial):
+        if not is_fault:  # the change was asked for, and the file may have failed before it, too
+            doubtful = doubtful or ({**base, name: new}, f"But it does not pass its check. {problem}")
+            if attempt or trial.output == turn.findings(name):
+                break
+        elif not error.ok and trial.first_error != error.first_error and _is_further(error, trial):
             base[name], error = new, trial
-        elif not is_fault and attempt:  # it may have failed before the change, too
-            raise GiveUpError(f"{_changes(turn, originals)}\nBut it does not pass its check. {problem}")
     if doubtful:
         yield from _put(turn, doubtful[0])
-        raise GiveUpError(f"{_changes(turn, originals)}\nBut this may not be the cause. {doubtful[1]}")
+        raise GiveUpError(f"{_changes(turn, originals)}\n{doubtful[1]}")
     yield from _put(turn, originals)
     for name in originals:
         turn.forget_change(name)

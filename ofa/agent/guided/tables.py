@@ -6,12 +6,14 @@ Reading and writing the file are left to this code, since a small model gets hea
 from __future__ import annotations
 
 import contextlib
-import csv
 import json
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
+
+from ofa.knowledge.tables import csv_rows, headers, separator_of
 
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?|[-+]?(?:nan|inf)", re.ASCII | re.IGNORECASE)
 _SAMPLED_LINES = 50
@@ -47,22 +49,35 @@ def load(name: str, text: str) -> Table:
     lines = [line for line in text.splitlines() if line.strip()]
     comments = [line.lstrip("# ") for line in lines if line.startswith("#")]
     body = [line for line in lines if not line.startswith("#")]
-    sample = body[:_SAMPLED_LINES]
-    if sample and all(_NUMBER.fullmatch(line.strip()) for line in body):
+    if body and all(_NUMBER.fullmatch(line.strip()) for line in body):
         return Table("values", [Number(line.strip()) for line in body])
-    for delimiter in "\t;, ":
-        widths = {len(row) for row in _rows(sample, delimiter)}
-        if len(widths) == 1 and (width := widths.pop()) > 1 and not name.endswith((".log", ".out")):
-            rows = [list(map(_value, row)) for row in _rows(body, delimiter)]
-            if not any(isinstance(cell, Number) for cell in rows[0]) and (delimiter != " " or _has_numbers(rows)):
-                header = list(map(str, rows.pop(0)))
-            elif _has_numbers(rows):
-                named = [row for row in _rows(comments, delimiter) if len(row) == width]
-                header = named[-1] if named else [f"column{number + 1}" for number in range(width)]
-            else:
-                continue
-            return Table("rows", [dict(zip(header, row, strict=False)) for row in rows], delimiter)
-    return Table("lines", lines)
+    delimiter = separator_of(body)
+    cells = [row.cells for row in csv_rows(body) if any(row.cells)]
+    if not _width(cells):
+        delimiter, cells = " ", [line.split() for line in body]
+    width = _width(cells)
+    rows = [[_value(cell, delimiter) for cell in row] for row in cells]
+    is_numeric = bool(rows) and _has_numbers(rows[len(rows) // 2])
+    if not width or name.endswith((".log", ".out")) or (delimiter == " " and not is_numeric):
+        return Table("lines", lines)
+    above = headers(cells)[0]
+    if any(isinstance(cell, Number) for cell in rows[above.start]):  # there is no header, unless in a comment
+        named = [each for line in comments if len(each := line.replace(delimiter, " ").split()) == width]
+        header, start = named[-1] if named else [f"column{number + 1}" for number in range(width)], above.start
+    else:
+        header, start = cells[above.start], above.stop
+    # A line of one cell is a note, and one that repeats the header starts a new page.
+    kept = [row for row in rows[start:] if len(row) - row.count("") > 1 or isinstance(row[0], Number)]
+    if kept and re.fullmatch(r"(?i)(grand )?totals?:?|sum|mean|average", str(kept[-1][0])):
+        kept.pop()
+    pairs = (zip(header, row, strict=False) for row in kept if row != header)
+    return Table("rows", [{key: value for key, value in row if key or value != ""} for row in pairs], delimiter)
+
+
+def _width(rows: list[list[str]]) -> int:
+    """That of most rows; 0 if they form no table."""
+    widths = Counter(map(len, rows[:_SAMPLED_LINES]))
+    return next((width for width, count in widths.items() if width > 1 and 2 * count > widths.total()), 0)
 
 
 def as_text(result: Any, delimiter: str = ",") -> str:
@@ -91,16 +106,14 @@ def _quoted(cell: str, delimiter: str) -> str:
     return '"{}"'.format(cell.replace('"', '""')) if {delimiter, '"', "\n"} & set(cell) else cell
 
 
-def _rows(lines: list[str], delimiter: str) -> Iterable[list[str]]:
-    return map(str.split, lines) if delimiter == " " else csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+def _value(cell: str, delimiter: str) -> Number | str:
+    plain = cell.replace("\N{MINUS SIGN}", "-")
+    plain = plain.replace(",", ".") if delimiter == ";" else plain  # there, a comma is the decimal sign
+    return Number(plain) if _NUMBER.fullmatch(plain) else cell
 
 
-def _value(cell: str) -> Number | str:
-    return Number(cell.strip()) if _NUMBER.fullmatch(cell.strip()) else cell
-
-
-def _has_numbers(rows: list[list[Number | str]]) -> bool:
-    return 2 * sum(isinstance(cell, Number) for cell in rows[-1]) >= len(rows[-1])
+def _has_numbers(row: list[Number | str]) -> bool:
+    return 2 * sum(isinstance(cell, Number) for cell in row) >= len(row)
 
 
 def main(source: str, output: str = "") -> None:
