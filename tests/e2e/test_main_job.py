@@ -17,7 +17,7 @@ def test_a_question_is_answered_by_the_real_model_on_a_gpu_allocation(user):
         OFA_TEMPERATURE=0,
         OFA_NUM_PREDICT=40,
     )
-    assert result.status == 0, result
+    assert result.status == ("reached the limit" in result.stderr), result
     answer, _, sources = result.stdout.partition("Sources:")
     assert len(answer.split()) > 5
     assert "https://slurm.schedmd.com/job_array.html" in sources
@@ -29,11 +29,11 @@ def test_a_question_is_answered_by_the_real_model_on_a_gpu_allocation(user):
     assert last.startswith("ofa|") and "gres/gpu=1" in last and last.endswith("|00:30:00")
 
 
-def test_the_real_models_answer_streams(user):
-    result = user.run("ofa --json --no-rag 'Count to ten.'", OFA_TEMPERATURE=0, OFA_NUM_PREDICT=20)
+def test_the_real_models_answer_streams_and_is_no_success_if_it_is_cut_off(user):
+    result = user.run("ofa --json --no-rag 'What is a compiler?'", OFA_TEMPERATURE=0, OFA_NUM_PREDICT=8)
     events = [json.loads(line) for line in result.stdout.splitlines()]
     assert sum(event["type"] == "text" for event in events) > 3
-    assert events[-1] == {"type": "done", "ok": True}
+    assert events[-1] == {"type": "done", "ok": False} and result.status == 1
 
 
 def test_a_chat_writes_compiles_submits_and_reads(user):

@@ -18,6 +18,7 @@ from ofa.model.schema_tools import WithSchemaFallback
 _USUAL_TOOLS = re.compile("read|write|edit|bash|grep|find|jobs|search_docs|read_doc|plan|skill|more_tools")
 _GOALS = {"a change to a file": Goal.CHANGE, "to run something": Goal.RUN, "an explanation": Goal.INSPECT}
 _FOLLOW_UP_WORDS = 12
+_BRIEFLY = "\n\nAnswer briefly."  # such a model heeds only what comes last
 
 
 class Guide:
@@ -71,7 +72,7 @@ class Guide:
         yield delta
 
     def prime(self, messages: Sequence[Message], _: Sequence[ToolSpec]) -> Iterator[Delta]:
-        return self._resources.model.chat(_plain(messages))
+        return self._resources.model.chat(_plain(messages, _BRIEFLY))
 
     def after_call(self, _: ToolCall, outcome: Outcome) -> str:
         self._outcome = outcome
@@ -102,7 +103,7 @@ class Guide:
         replies = (
             WithSchemaFallback(model, is_native=False).chat(messages, further)
             if further
-            else model.chat(_plain(messages))
+            else model.chat(_plain(messages, _BRIEFLY))
         )
         calls = []
         for delta in replies:
@@ -113,8 +114,10 @@ class Guide:
             yield from turn.answer([f"Result of {call.name}:\n{outcome.for_model}"])
 
 
-def _plain(messages: Sequence[Message]) -> list[Message]:
+def _plain(messages: Sequence[Message], after_questions: str = "") -> list[Message]:
     """Without the steps of earlier tasks, whose replies tell what came of them."""
     return [
-        Message(each.role, each.content, images=each.images) for each in messages if not (each.calls or each.answers)
+        Message(each.role, each.content + after_questions * (each.role == "user"), images=each.images)
+        for each in messages
+        if not (each.calls or each.answers)
     ]
