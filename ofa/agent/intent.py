@@ -81,7 +81,10 @@ _SLURMS_STATE = _words(
     r"(?:jobs?|anything)(?: of mine| i have| do i have)? (?:is |are )?(?:still )?(?:running|pending|queued|in the queue)"
     r"|(?:list|show)(?: me)? my jobs|(?:partitions|nodes|gpus) (?:are )?(?:available|idle|free|there)"
 )
-_NOT_A_VERB = re.compile(r"\S+ (?:says?|fails?|failed|gives?|is|was|does|doesn't|time|\d+ (?:is|was|failed))\b|\w+\.\w")
+_NOT_A_VERB = re.compile(
+    r"(?:\S+ing )?\S+ (?:says?|fails?|failed|gives?|prints|crashes|is|was|does|doesn't|time|\d+ (?:is|was|failed))\b"
+    r"|\w+\.\w"
+)
 _JOB = _words(
     r"(?:re-?)?submit|sbatch|queue|schedule|(?:as|in) (?:an?|one|two) (?:[\w-]+ ){0,2}jobs?"
     r"|(?:on|to) the cluster|(?:use|with|via|through|on|to) slurm"
@@ -93,7 +96,7 @@ _HOW_TO = _words(
     r"|is there a way|can i|difference between|example|in general|generally|give (?:me )?(?:an?|the)"
 )
 _OURS = _words(
-    r"my|our|this|these|here|did|was|were|current|so far|it|its|am i|are we|is (?:being )?used|files|folders?"
+    r"my|our|this|these|here|did|was|were|current|so far|it|its|am i|are we|is (?:being )?used|files|each \S+ file|folders?"
     r"|the (?:log|csv|code|script|output|run|job|file|data|results?|solver|simulation|config|input|program|table)s?"
 )
 

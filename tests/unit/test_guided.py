@@ -118,6 +118,17 @@ def test_a_figure_comes_from_the_whole_file_and_not_from_the_models_example(chat
     assert chat.said == "100"
 
 
+def test_what_a_program_prints_is_found_by_running_it(chat):
+    chat.put({"a.py": "print(6 * 7)\n"})
+    assert chat.turn("What does a.py print?") and "\n42\n" in chat.said
+
+
+def test_a_wrong_result_that_is_only_stated_is_mended(chat):
+    chat.put({"a.py": "print(sum(range(10)))\n"})
+    assert chat.turn("Running a.py gives 45 instead of 55.", fenced("print(sum(range(11)))"))
+    assert "\n55\n" in chat.said
+
+
 def test_a_missing_file_is_named_and_the_model_is_not_asked(chat):
     assert not chat.turn("Fix solver.py")
     assert "There is no solver.py" in chat.said

@@ -14,7 +14,7 @@ _COMPILERS = {
 }
 _INTERPRETERS = {".py": "python3", ".sh": "bash", ".bash": "bash"}
 _SYNTAX_CHECKS = {".py": "python3 -X pycache_prefix=/tmp -m py_compile", ".sh": "bash -n", ".bash": "bash -n"}
-_QUOTED_COMMAND = re.compile(r"`((?:make|python3?|pytest|ctest|gcc|g\+\+|gfortran|bash|sh|\./\S+)(?: [^`\n]*)?)`")
+_QUOTED_COMMAND = re.compile(r"`((?:make|python3?|pytest|ctest|gcc|g\+\+|gfortran|bash|sh|echo|hostname|\./\S+)(?: [^`\n]*)?)`")
 _PLACEHOLDER = re.compile(r" (?:[A-Z]+|<\w+>)(?= |$)")
 _MAIN = re.compile(r"\bmain\s*\(|^\s*program\s", re.IGNORECASE | re.MULTILINE)
 _NEEDS_INPUT = re.compile(
@@ -66,14 +66,17 @@ def trial(files: Mapping[str, str], folder: Collection[str]) -> str:
     return check(files, folder)
 
 
-def run(files: Mapping[str, str], minutes: int = 0) -> str:
-    """It runs the first program that needs no input: in a job, if that has `minutes`."""
+def run(files: Mapping[str, str]) -> tuple[str, str]:
+    """Those that build and start the first program that needs no input."""
     for name, text in files.items():
         build, start = _build_and_run(name, text, "./")  # a job has a /tmp of its own
         if start and not _NEEDS_INPUT.search(text):
-            start = f"sbatch --time={minutes} --wrap {shlex.quote(start)}" if minutes else start
-            return " && ".join(filter(None, [build, start]))
-    return ""
+            return build, start
+    return "", ""
+
+
+def wrapped(command: str, minutes: int, log: str) -> str:
+    return shlex.join(["sbatch", f"--time={minutes}", *[f"--output={log}"] * bool(log), "--wrap", command])
 
 
 def submission(name: str) -> str:

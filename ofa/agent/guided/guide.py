@@ -9,6 +9,7 @@ from ofa.agent.briefing import Briefing
 from ofa.agent.calling import ToolChoice
 from ofa.agent.guided.procedures import carry_out
 from ofa.agent.guided.turn import GiveUpError, Request, Resources, Steps, Turn, clipped
+from ofa.agent.guided.wording import states_a_change
 from ofa.agent.intent import Goal, as_task, asks_for_slurms_state
 from ofa.agent.tools.base import Outcome
 from ofa.model.backend import Delta, Message, ToolCall, ToolSpec
@@ -86,7 +87,8 @@ class Guide:
         evidence, briefing = turn.evidence, turn.briefing
         further = [tool for tool in tools if not _USUAL_TOOLS.fullmatch(tool.name)]
         if evidence.intent.goal is Goal.OPEN and briefing.is_about_files and not further:
-            goal = _GOALS[(yield from turn.choose([turn.request, "What does this ask for?"], list(_GOALS)))]
+            choices = [name for name, goal in _GOALS.items() if goal is Goal.CHANGE or not states_a_change(turn.message)]
+            goal = _GOALS[(yield from turn.choose([turn.request, "What does this ask for?"], choices))]
             evidence.intent = as_task(turn.message, goal)
         has_other_source = (further or "<doc " in messages[-1].content) and not briefing.is_about_files
         is_talk = evidence.intent.goal in (Goal.QUESTION, Goal.OPEN) or (

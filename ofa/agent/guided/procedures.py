@@ -42,7 +42,7 @@ def carry_out(turn: Turn) -> Steps[str]:
     is_redirected = intent.wants_run and bool(DATA_FILE.search(output))
     said = [(yield from _change(turn, output))] if (intent.goal is Goal.CHANGE or output) and not is_redirected else []
     if intent.wants_run and (intent.wants_job or not said or " prints:" not in said[0]):
-        trial = yield from run_program(turn, output * (not is_redirected))
+        trial = yield from run_program(turn, output * (not is_redirected), output * is_redirected)
         if not trial.ok and intent.goal is Goal.CHANGE and editable_files(turn):
             said.append((yield from change_file(turn, trial)))
             trial = yield from run_program(turn, output)
@@ -81,6 +81,7 @@ def _look_up(turn: Turn) -> Steps[str]:
     briefing, data = turn.briefing, _data_files(turn)
     is_about_files = turn.says(
         r"(?:how many|number of|largest|biggest|newest|oldest|list) (?:\S+ )?(?:files?|folders)\b"
+        r"|how (?:big|large)|how many lines (?:does|do|are in)"
     )
     if asks_for_slurms_state(turn.message) and not briefing.named:
         command = "sinfo" if turn.says("partitions|nodes|gpus") else "squeue --me"
@@ -89,6 +90,9 @@ def _look_up(turn: Turn) -> Steps[str]:
         found = yield from turn.call("grep", pattern=identifier[0])
         yield from turn.answer([fenced(clipped(found.for_model), f"The lines that hold {identifier[0]}")])
         return ""
+    names_a_program = any(map(PROGRAM.search, briefing.named))
+    if turn.can_run and names_a_program and turn.says(r"what (?:does \S+ (?:print|output)|is the output of)"):
+        return (yield from report(turn, (yield from run_program(turn))))
     needs_computing = turn.can_run and turn.says(_NEEDS_COMPUTING) and not turn.says("why|default")
     if needs_computing and len(data) == 1 and not is_about_files:
         return (yield from compute(turn, data[0]))

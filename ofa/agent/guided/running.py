@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 
 from ofa.agent.evidence import PROGRAM, Gap
 from ofa.agent.guided import commands
@@ -22,7 +23,7 @@ _OPTIONS = (
 )
 
 
-def run_program(turn: Turn, created: str = "") -> Steps[Trial]:
+def run_program(turn: Turn, created: str = "", log: str = "") -> Steps[Trial]:
     """Run or submit what the request names, and wait for a job whose result is wanted."""
     intent, briefing = turn.evidence.intent, turn.briefing
     names = [*filter(None, [created]), *briefing.named, *briefing.whole, *turn.earlier_files]
@@ -34,8 +35,15 @@ def run_program(turn: Turn, created: str = "") -> Steps[Trial]:
     is_job = intent.wants_job or (bool(scripts) and scripts[0] == names[0])
     minutes = _MINUTES.search(wording)
     limit = (_NUMBERS.get(minutes[1].lower()) or int(minutes[1])) if minutes else _DEFAULT_MINUTES
-    evident = commands.submission(scripts[0]) if is_job and scripts else commands.run(files, limit * is_job)
-    evident = evident if is_job else commands.quoted(turn.message) or evident
+    if is_job and scripts:
+        evident = commands.submission(scripts[0]) * (not log or log in files[scripts[0]])
+    else:
+        build, start = ("", typed) if (typed := commands.quoted(turn.message)) else commands.run(files)
+        if start and is_job:
+            start = commands.wrapped(start, limit, log)
+        elif start and log and log not in start:
+            start += f" >{shlex.quote(log)}"
+        evident = " && ".join(filter(None, [build, start]))
     is_plain = not re.search(_OPTIONS, wording, re.IGNORECASE) and sum(name in briefing.named for name in scripts) < 2
     is_plain &= len([name for name in briefing.named if PROGRAM.search(name) and name not in scripts]) < 2 or is_job
     if evident and is_plain:

@@ -9,7 +9,8 @@ _NUMBER = r"-?\d+(?:,\d{3})*(?:\.\d+)?(?:[eEdD][-+]?\d+)?"
 _FAULT = re.compile(
     r"\b(?:fail|crash|error|bug|broke|wrong|incorrect|fix|mend|repair|debug (?:it|this|my|\S+\.\w)"
     r"|correct (?:it|the|this)|segfault|sort (?:it|this) out|n[o']t (?:compile|build|work|run)|make it right"
-    r"|should (?:print|give|return|output)|(?:get|make) (?:\S+ ){1,3}(?:to )?(?:build|compil|work|pass)|off.by.one)"
+    r"|should (?:print|give|return|output)|(?:get|make) (?:\S+ ){1,3}(?:to )?(?:build|compil|work|pass)|off.by.one"
+    r"|(?:gives|prints|returns) \S+ (?:instead|but))"
     r"|[a-z]Error\b",
     re.IGNORECASE,
 )
@@ -38,6 +39,11 @@ def numbers(text: str) -> set[float]:
 
 def reports_a_fault(message: str) -> bool:
     return bool(_FAULT.search(message)) and not _GIVES_A_VALUE.search(message)
+
+
+def states_a_change(message: str) -> bool:
+    """As "tolerance -> 1e-8" and "it gives 45 instead of 55" do, with no verb that asks for one."""
+    return reports_a_fault(message) or bool(re.search(r"(?:->|=>|\N{RIGHTWARDS ARROW}|, not|instead of) *\S", message))
 
 
 def complains_of_output(message: str) -> bool:
