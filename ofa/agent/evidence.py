@@ -22,6 +22,7 @@ _FILE_UTILITY = re.compile(
     r"awk|cat|cd|chmod|cp|cut|diff|do|done|echo|fi|file|find|for|git|grep|head|if|ln|ls|mkdir|mv|nl|perl|printf|pwd|rm"
     r"|sed|sleep|sort|stat|tail|tee|then|touch|tr|uniq|wc|which|xargs|\d+"
 )
+_MOVES_FILES = re.compile(r"cd|chmod|cp|ln|ls|mkdir|mv|rm")
 _QUOTED = re.compile(r"""<<-?\s*['"]?(\w+).*?\n\1\b|'[^']*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 _SUBMITTED = re.compile(r"^Submitted batch job (\d+)", re.MULTILINE)
 _JOB_STATE = re.compile(r"Job (\d+)\S* \(.*?\) ([A-Z_]+)")
@@ -103,11 +104,13 @@ class Evidence:
         self._calls += 1
         self.last_changed = self._take_changed()
         self.changed.update(dict.fromkeys(self.last_changed))
-        for path in self.last_changed[:_MAX_EXAMINED]:
+        command = str(call.arguments.get("command", "")) if call.name == "bash" else ""
+        keeps_content = command and ">" not in command and all(map(_MOVES_FILES.fullmatch, _programs(command)))
+        for path in () if keeps_content else self.last_changed[:_MAX_EXAMINED]:
             if PROGRAM.search(path.name) and os.path.isfile(path) and not self._is_job_script(path):
                 self.untried[path], self.last_try = None, None
         if call.name == "bash" and not outcome.is_rejected:
-            self._note_command(str(call.arguments["command"]), outcome)
+            self._note_command(command, outcome)
         elif call.name == "jobs" and (story := _JOB_STATE.match(outcome.for_model)) and story[1] in self.jobs:
             self.jobs[story[1]] = story[2]
 
@@ -174,8 +177,7 @@ class Evidence:
         return events.Summary(list(map(self._shown, self.changed)), ran, unchecked, gap.value[0] if gap else "")
 
     def _note_command(self, command: str, outcome: Outcome) -> None:
-        programs = re.findall(r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*([^\s;&|()<>]+)", _QUOTED.sub("''", command))
-        tries_code = not all(map(_FILE_UTILITY.fullmatch, programs))
+        tries_code = not all(map(_FILE_UTILITY.fullmatch, _programs(command)))
         self.ran.append(Ran(command, outcome.ok, outcome.for_person, tries_code))
         if tries_code and "--test-only" not in command:
             self.untried, self.last_try = {}, self.ran[-1]
@@ -197,3 +199,7 @@ class Evidence:
             if is_expected and _PROMISE.search(prose) and not re.search(r"\bif you\b", prose, re.I)
             else None
         )
+
+
+def _programs(command: str) -> list[str]:
+    return re.findall(r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*([^\s;&|()<>]+)", _QUOTED.sub("''", command))

@@ -39,6 +39,8 @@ def evidence_of(message, *steps):
         ("Fix a.c", [EDIT, FAILED_BUILD], Gap.FAILED_RUN),
         ("Fix a.c", [FAILED_BUILD, EDIT, BUILD], None),
         ("Fix a.c, but don't run it", [EDIT], None),
+        ("Make a.c read-only", [("bash", {"command": "chmod a-w a.c"}, "", True, __file__)], None),
+        ("Fix a.c", [("bash", {"command": "sed -i s/a/b/ a.c"}, "", True, __file__)], Gap.UNTRIED),
         ("Run the tests", [], Gap.NO_RUN),
         ("Submit job.sh", [BUILD], Gap.NO_JOB),
         ("Submit job.sh", [SUBMIT], None),
