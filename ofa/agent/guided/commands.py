@@ -14,7 +14,9 @@ _COMPILERS = {
 }
 _INTERPRETERS = {".py": "python3", ".sh": "bash", ".bash": "bash"}
 _SYNTAX_CHECKS = {".py": "python3 -X pycache_prefix=/tmp -m py_compile", ".sh": "bash -n", ".bash": "bash -n"}
-_QUOTED_COMMAND = re.compile(r"`((?:make|python3?|pytest|ctest|gcc|g\+\+|gfortran|bash|sh|echo|hostname|\./\S+)(?: [^`\n]*)?)`")
+_QUOTED_COMMAND = re.compile(
+    r"`((?:make|python3?|pytest|ctest|gcc|g\+\+|gfortran|bash|sh|echo|hostname|\./\S+)(?: [^`\n]*)?)`"
+)
 _PLACEHOLDER = re.compile(r" (?:[A-Z]+|<\w+>)(?= |$)")
 _MAIN = re.compile(r"\bmain\s*\(|^\s*program\s", re.IGNORECASE | re.MULTILINE)
 _NEEDS_INPUT = re.compile(

@@ -87,7 +87,9 @@ class Guide:
         evidence, briefing = turn.evidence, turn.briefing
         further = [tool for tool in tools if not _USUAL_TOOLS.fullmatch(tool.name)]
         if evidence.intent.goal is Goal.OPEN and briefing.is_about_files and not further:
-            choices = [name for name, goal in _GOALS.items() if goal is Goal.CHANGE or not states_a_change(turn.message)]
+            choices = [
+                name for name, goal in _GOALS.items() if goal is Goal.CHANGE or not states_a_change(turn.message)
+            ]
             goal = _GOALS[(yield from turn.choose([turn.request, "What does this ask for?"], choices))]
             evidence.intent = as_task(turn.message, goal)
         has_other_source = (further or "<doc " in messages[-1].content) and not briefing.is_about_files
