@@ -44,12 +44,14 @@ _PASTED = re.compile(r"```.*?(?:```|\Z)|^[ \t$#>][^\n]*|`[^`\n]*`", re.DOTALL | 
 _SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|\n| [-\N{EM DASH}]+ ")
 _CLAUSE_END = re.compile(r"[,:]\s+|\s+(?:and|then|so|but)\s+", re.IGNORECASE)
 _COURTESY = _words(
-    r"please|pls|hi|hey|hello|ok|okay|yes|now|just|also|then|and|so|but|first|next|actually|quickly|kindly|let'?s|try(?: to)?"
+    r"please|pls|hi|hey|hello|ok|okay|yes|now|just|also|then|and|so|but|first|next|actually|quickly"
+    r"|kindly|let'?s|try(?: to)?"
     r"|go ahead(?: and)?|help me(?: to)?|(?:can|could|would|will) (?:you|u)(?: mind)?|i(?:'d like| need| want) you to"
 )
 _LEAD_IN = re.compile(rf"(?:{_COURTESY.pattern}[\s,!]*)*", re.IGNORECASE)
 _ASKS = _words(
-    r"how|what|what's|whats|why|which|where|where's|when(?! i\b)|who|is|are|was|were|does|did|has|have (?:i|we|you|all|any)"
+    r"how|what|what's|whats|why|which|where|where's|when(?! i\b)|who|is|are|was|were|does|did|has"
+    r"|have (?:i|we|you|all|any)"
     r"|(?:do|can|could|should|must|am|will|would) (?:i|we|it|my|the|this)"
 )
 _TELL = _words(
@@ -57,15 +59,18 @@ _TELL = _words(
     r"|calculate|compute|work out|sum|average|add up|get (?:me|the (?:last|first|final))|print the (?:last|first)|grep"
 )
 _CHANGE = _words(
-    r"(?:fix|mend|repair|correct|debug|chang|set|edit|modify|updat|replac|renam|add(?! up)|append|insert|remov|delet|drop"
+    r"(?:fix|mend|repair|correct|debug|chang|set|edit|modify|updat|replac|renam|add(?! up)|append"
+    r"|insert|remov|delet|drop"
     r"|rais|increas|bump|lower|reduc|decreas|doubl|halv|switch|swap|enabl|disabl|turn|comment|uncomment|refactor"
-    r"|implement|mov|copy|adjust|extend|patch|strip|tidy|parallelis|paralleliz|reformat|allow|resolv)(?:e|ing|ting|ping)?"
+    r"|implement|mov|copy|adjust|extend|patch|strip|tidy|parallelis|paralleliz|reformat|allow"
+    r"|resolv)(?:e|ing|ting|ping)?"
     r"|sort (?:it|this|that) out|get rid of|clean up|make (?:it|the|this|that|them|my)|(?:back|zip|pack) up"
     r"|(?:get|make sure) (?:\S+ ){1,3}(?:to )?(?:build|compil|work|pass)\w*"
 )
 # These need a file's name, or else the text may be wanted in the reply.
 _PRODUCE = _words(
-    r"write|create|make|generate|save|put|give|convert|translate|port|extract|sort|merge|combine|split|filter|use|let(?! me| us)"
+    r"write|create|make|generate|save|put|give|convert|translate|port|extract|sort|merge|combine"
+    r"|split|filter|use|let(?! me| us)"
     r"|rewrite|complete|finish|fill|document|compress|zip|unzip|untar|unpack|duplicate|concatenate|produce|export|store"
     r"|record|plot|ensure|address|request|ask for|limit|initiali[sz]e|declare|define|include|import|link|point|have"
     r"|(?:i|we)(?:'d like| need| want)(?! (?:to (?:know|understand|see|learn|check)|help|advice|an? ex))"
@@ -78,7 +83,8 @@ _RUN = _words(
 # As in "dt should be 0.1" and "job.sh needs 4 tasks".
 _MUST_BE = re.compile(r"\b(?:should|must|needs?(?: to)?|has to) (?:(?:be|use|have|request|ask for) )?-?\d", re.I)
 _SLURMS_STATE = _words(
-    r"(?:jobs?|anything)(?: of mine| i have| do i have)? (?:is |are )?(?:still )?(?:running|pending|queued|in the queue)"
+    r"(?:jobs?|anything)(?: of mine| i have| do i have)? (?:is |are )?(?:still )?(?:running|pending"
+    r"|queued|in the queue)"
     r"|(?:list|show)(?: me)? my jobs|(?:partitions|nodes|gpus) (?:are )?(?:available|idle|free|there)"
 )
 _NOT_A_VERB = re.compile(
@@ -96,7 +102,8 @@ _HOW_TO = _words(
     r"|is there a way|can i|difference between|example|in general|generally|give (?:me )?(?:an?|the)"
 )
 _OURS = _words(
-    r"my|our|this|these|here|did|was|were|current|so far|it|its|am i|are we|is (?:being )?used|files|each \S+ file|folders?"
+    r"my|our|this|these|here|did|was|were|current|so far|it|its|am i|are we|is (?:being )?used"
+    r"|files|each \S+ file|folders?"
     r"|the (?:log|csv|code|script|output|run|job|file|data|results?|solver|simulation|config|input|program|table)s?"
 )
 

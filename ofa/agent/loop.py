@@ -109,7 +109,8 @@ class Agent:
             else:
                 demand, choice = self._demand(reply.content)
                 if not (demand and self._caller().takes_demands):
-                    return not demand and all(each.is_satisfied for each in (self._evidence, *self._supervisors))
+                    is_supported = not demand and self._evidence.is_satisfied
+                    return is_supported and all(each.is_satisfied for each in self._supervisors)
                 self._emit(events.Text("\n\n"))
                 self.conversation.note(demand)
             if setbacks >= MAX_SETBACKS:

@@ -16,11 +16,15 @@ _FAULT = re.compile(
 )
 _GIVES_A_VALUE = re.compile(r"\b(?:set|change|raise|increase|lower|reduce|bump|drop|switch)\b[^.?!]* to \S*\d", re.I)
 _OUTPUT_KINDS = re.compile(
-    r"\.(?:py|sh|bash|c|cpp|h|f90|r|jl|m|gp|txt|csv|tsv|dat|json|ya?ml|toml|md|log|out|slurm|sbatch|ini|cfg|nml|tex|in|\w+ignore)$"
+    r"\.(?:py|sh|bash|c|cpp|h|f90|r|jl|m|gp|txt|csv|tsv|dat|json|ya?ml|toml|md|log|out|slurm|sbatch"
+    r"|ini|cfg|nml|tex|in|\w+ignore)$"
     r"|^[^.]*$",
     re.IGNORECASE,
 )
-_PRODUCES = r"\b(?:writ|creat|mak|generat|sav|put|stor|need|want|new|convert|translat|extract|merg|combin|output|produc|export|record|concat|duplicat)"
+_PRODUCES = (
+    r"\b(?:writ|creat|mak|generat|sav|put|stor|need|want|new|convert|translat|extract|merg|combin"
+    r"|output|produc|export|record|concat|duplicat)"
+)
 _SUBSTITUTION = re.compile(
     r"\b(replace|rename)\b[^,;\n]*? [`'\"]?([^\s`'\"]+)[`'\"]? (?:with|to|by) [`'\"]?([^\s`'\"]+?)[`'\"]?"
     r"(?=[.,]?(?:\s+(?:in|everywhere|throughout|across)\b|\s*$)|[.,] )",
