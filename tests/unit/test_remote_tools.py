@@ -42,7 +42,7 @@ def test_a_remote_tool_keeps_its_schema_and_gives_its_result_or_its_error(remote
     name, description, schema = tool.spec()
     assert (name, description) == ("lab__text_repeat", "Say it again.")
     assert schema["properties"]["text"] == {"type": "string"} and schema["required"] == ["text"]
-    assert tool.run({"text": "ab", "copy": 3})[::2] == ("ababab", True)
+    assert tool.run({"text": "ab", "copy": 3})[:3:2] == ("ababab", True)
     assert tool.run({"text": "ab", "copy": MAX_RESULT_CHARS}).for_model.endswith("more characters were cut.]")
     for arguments, reason in [({"text": "ab", "copy": -1}, "Too few."), ({}, "text")]:
         outcome = tool.run(arguments)
