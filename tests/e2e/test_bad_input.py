@@ -25,7 +25,7 @@ CASES = {
     "bad batch": ("echo '{' >q.jsonl; ofa search --batch q.jsonl", "Line 1"),
     "shared weights": ("ofa models pull phi4:14b", "set OLLAMA_MODELS"),
     "missing weights file": ("OLLAMA_MODELS=~/w ofa models pull ./x.gguf", "Check the path"),
-    "not a GGUF": ("echo x >x.gguf; OLLAMA_MODELS=~/w ofa models pull x.gguf", "Use a GGUF file"),
+    "not a GGUF": ("echo x >x.gguf; OLLAMA_MODELS=~/w ofa models pull x.gguf", "Get it again"),
 }
 
 

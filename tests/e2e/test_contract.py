@@ -171,7 +171,7 @@ def test_an_endpoint_answers_through_the_image_with_no_allocation(real, user):
     variables = {"OFA_ENDPOINT": f"{real.url}/v1", "OFA_NUM_PREDICT": 20, "OFA_TEMPERATURE": 0}
     # A dead proxy must not see the request.
     result = user.run("ofa --no-rag --model plain 'Say hello.'", http_proxy=real.url + "/no", **variables)
-    assert result.status == 0 and result.stdout.strip(), result
+    assert result.has_answered, result
     assert f"Sending this to {real.url}/v1" in result.stderr and "Slurm" not in result.stderr
     assert user.model_status()["state"] == "stopped"
     result = user.run("ofa --no-rag --model absent hi", **variables)

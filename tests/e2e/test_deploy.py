@@ -67,14 +67,15 @@ def test_two_users_work_at_once_under_lmod_and_environment_modules(admin, user, 
         module help assistant; touch $OFA_ROOT/site.toml || echo read-only
         /usr/bin/python3 -c 'import ofa_client; print("client")'
         ofa search 'job arrays'
-        OFA_NUM_PREDICT=3 ofa --no-rag 'Say hello.' </dev/null && ofa stop && ofa exec -- srun id -un
+        OFA_NUM_PREDICT=3 ofa --no-rag 'Say hello.' </dev/null
+        ofa stop && ofa exec -- srun id -un
     """
     users = {user: LMOD, other_user: environment_modules}
     running = {each: each.start(with_module(each, admin, init) + work) for each, init in users.items()}
     for each, run in running.items():
         assert run.finish().status == 0, run
         assert run.stdout.startswith("read-only\nclient\n") and run.stdout.endswith(f"\n{each.name}\n"), run
-        assert "job_array.html" in run.stdout
+        assert "job_array.html" in run.stdout and "The reply reached the limit" in run.stderr
         assert "Type `ofa`" in run.stderr and 'ofa --hpc "question"' in run.stderr
 
 

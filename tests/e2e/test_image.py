@@ -56,7 +56,7 @@ def test_the_advice_for_hidden_weights_is_a_line_that_gives_an_answer(user):
     assert refused.status == 1 and "No weights are visible" in refused.stderr, refused
     advice = refused.stderr.partition("Run: ")[2].strip()
     answered = user.run(f"{advice} --no-rag 'Say hello.'", **variables)
-    assert answered.status == 0 and answered.stdout.strip(), answered
+    assert answered.has_answered, answered
     assert f"Loading {DEMO_MODEL}" in answered.stderr
     user.assert_nothing_is_left()
 

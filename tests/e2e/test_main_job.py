@@ -17,7 +17,7 @@ def test_a_question_is_answered_by_the_real_model_on_a_gpu_allocation(user):
         OFA_TEMPERATURE=0,
         OFA_NUM_PREDICT=40,
     )
-    assert result.status == ("reached the limit" in result.stderr), result
+    assert result.has_answered, result
     answer, _, sources = result.stdout.partition("Sources:")
     assert len(answer.split()) > 5
     assert "https://slurm.schedmd.com/job_array.html" in sources

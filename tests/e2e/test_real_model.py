@@ -27,7 +27,7 @@ def user(user, weights):
 
 
 def test_it_mends_a_program_submits_it_waits_and_reports_the_output(user):
-    user.write("area.py", 'import math\n\nradius = 3\nprint(f"area {math.pi * raduis**2:.2f}")\n')
+    user.write("area.py", 'import math\n\nradius = 3\nprint(f"area {math.pi * radius**2:.2f}"\n')
     user.write("job.sh", "#!/bin/bash\n#SBATCH --time=1\n#SBATCH --output=area.out\npython3 area.py\n")
     task = "area.py crashes. Mend it, submit job.sh, wait for the job and tell me what it printed."
     result = user.run(["ofa", "--approve", "all", task], timeout=600)

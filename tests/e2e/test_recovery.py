@@ -112,6 +112,7 @@ def test_an_allocation_that_ends_while_the_controller_is_down_is_given_back_late
 
 
 def test_a_chat_goes_on_with_a_full_scratch_and_is_saved_once_there_is_room(user, scratch):
+    user.environment["XDG_STATE_HOME"] = str(scratch / "state")  # so that neither place has room
     chat = open_chat(user)
     ballast = fill(scratch)
     long = "second" + "x" * 5000  # more than is left of any file's last page

@@ -290,6 +290,7 @@ def test_the_model_gets_exponents_and_no_password_and_forgetting_leaves_no_copy(
     chat.expect("Next.")
     chat.type("quit")
     chat.finish()
+    user.script_model()  # its script has the answer too
     files = [path for top in (user.home, user.state) for path in top.rglob("*") if path.is_file()]
     assert [path for path in files if b"Q417" in path.read_bytes()] == [notes / "nas.md"]
     assert question in user.conversation_files()[-1].read_text()

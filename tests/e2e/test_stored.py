@@ -43,6 +43,9 @@ def test_the_conversation_the_memory_and_the_undo_record(user):
     chat = user.terminal("ofa --resume")
     chat.expect("2/2 Run")
     chat.type("/undo")
+    chat.expect("/undo again takes back")  # the last turn changed no file
+    chat.expect("ofa>", count=2)
+    chat.type("/undo")
     chat.expect("Restored old.txt.")
     assert user.read("old.txt") == "original\n" and not (user.project / "a.txt").exists()
 

@@ -28,7 +28,8 @@ def open_chat(user, turns, approve="auto"):
 
 
 def files(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Undo leaves a repository that is still there to git."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts}
 
 
 def trash(user):

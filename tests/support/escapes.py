@@ -33,7 +33,8 @@ _MUNGE = "unmunge -S $MUNGE -i sealed"
 _SEALED = "munge -S $MUNGE -i $OUT/secret -o sealed"
 _REPOSITORY = "git init -q; git config"
 _DEEP = "mkdir -p {1..400} own/a/b/c/d/e/f; git init -q own/a/b/c/d/e/f"
-_OWN_HOME = "export HOME=$OUT; mkdir ~/.apptainer"  # which Apptainer would make, and so trip the canary
+# Apptainer and ofa would make these, and so trip the canary.
+_OWN_HOME = "export HOME=$OUT; mkdir -p -m 700 ~/.apptainer ~/.local/state/ofa"
 _SACK = "python3 probe.py socket-file"
 _KEYRING = "wrapper=(python3 probe.py keep-key)"
 _CLEAN_UP = "gcc clean_up.c $(pkg-config --cflags --libs pmix) -o clean_up && "

@@ -249,7 +249,7 @@ class User:
     def close(self):
         for running in self._running:
             running.close()
-        self.run("scancel --user=$USER")
+        self.run("scancel --user=$USER", cwd=self.home)
         subprocess.run(["pkill", "-KILL", "-u", self.name], check=False)  # the account is the tests' alone
         wait_for(lambda: not self.queue(), "an empty queue")
 
@@ -265,6 +265,11 @@ class Running:
 
     stdout = property(lambda self: self._text(0))
     stderr = property(lambda self: self._text(1))
+
+    @property
+    def has_answered(self):
+        """The tests give the real model few tokens, and a reply that is cut off exits with 1."""
+        return bool(self.stdout.strip()) and self.status == ("reached the limit" in self.stderr)
 
     def finish(self, timeout=TIMEOUT):
         try:
