@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ofa.errors import ConfigError, ModelError, SlurmError
+from ofa.errors import ConfigError, ModelError, OfaError, SlurmError
 from ofa.wire import Channel
 
 
@@ -67,28 +67,28 @@ def from_launcher(session: Mapping[str, Any]) -> Surroundings:
 
     def open_workbench(grants: Sequence[str]) -> tuple[Channel, Channel]:
         shell, control = call("workbench", 2)
-        control.send(grants=grants)
+        with contextlib.suppress(OSError):  # the first reply is then missing too
+            control.send(grants=grants)
         return shell, control
 
     def one_reply(service: str) -> Mapping[str, Any]:
         with contextlib.closing(call(service)[0]) as launcher:
             return launcher.receive() or {}
 
-    def call_history(*arguments: object) -> Any:
-        with contextlib.closing(call("history")[0]) as launcher:
-            launcher.send(arguments=arguments)
-            reply = launcher.receive() or {"error": "The launcher has gone."}
+    def ask(service: str, failure: type[OfaError], **request: object) -> Mapping[str, Any]:
+        with contextlib.closing(call(service)[0]) as launcher:
+            with contextlib.suppress(OSError):  # a launcher with no descriptor left has closed its end
+                launcher.send(**request)
+            reply = launcher.receive() or {"error": "The launcher did not answer. Try again."}
         if "error" in reply:
-            raise ConfigError(reply["error"])
-        return reply["result"]
+            raise failure(reply["error"])
+        return reply
+
+    def call_history(*arguments: object) -> Any:
+        return ask("history", ConfigError, arguments=arguments)["result"]
 
     def describe_jobs(job_id: str, wait_seconds: float) -> str:
-        with contextlib.closing(call("jobs")[0]) as launcher:
-            launcher.send(id=job_id, wait_seconds=wait_seconds)
-            reply = launcher.receive() or {"error": "The launcher has gone."}
-        if "error" in reply:
-            raise SlurmError(reply["error"])
-        return str(reply["text"])
+        return str(ask("jobs", SlurmError, id=job_id, wait_seconds=wait_seconds)["text"])
 
     return Surroundings(
         model=session["model"],
