@@ -48,6 +48,10 @@ def test_the_conversation_the_memory_and_the_undo_record(user):
     chat.type("/undo")
     chat.expect("Restored old.txt.")
     assert user.read("old.txt") == "original\n" and not (user.project / "a.txt").exists()
+    chat.expect("ofa>", count=3)
+    chat.type("quit")
+    assert chat.finish() == 0
+    user.assert_nothing_is_left()
 
 
 def test_the_indices_answer_and_a_refresh_keeps_their_passages(user):

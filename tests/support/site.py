@@ -249,7 +249,8 @@ class User:
     def close(self):
         for running in self._running:
             running.close()
-        self.run("scancel --user=$USER", cwd=self.home)
+        self.project = self.home  # a test's own may have gone with its disk
+        self.run("scancel --user=$USER")
         subprocess.run(["pkill", "-KILL", "-u", self.name], check=False)  # the account is the tests' alone
         wait_for(lambda: not self.queue(), "an empty queue")
 
