@@ -101,6 +101,7 @@ _HOW_TO = _words(
     r"how (?:do|can|would|should|does) (?:i|you|we|one)|how to|(?:what|which|where)\b.{0,40} (?:do|should|can) (?:i|we)"
     r"|is there a way|can i|difference between|example|in general|generally|give (?:me )?(?:an?|the)"
 )
+_HAPPENED = _words(r"(?:did|has|was) (?:my|our)|(?:my|our) (?:\w+ ){1,2}(?:died|failed|crashed|stopped|was killed)")
 _OURS = _words(
     r"my|our|this|these|here|did|was|were|current|so far|it|its|am i|are we|is (?:being )?used"
     r"|files|each \S+ file|folders?"
@@ -131,7 +132,9 @@ def intent_of(message: str, has_files: bool, names_ours: bool) -> Intent:
     if not (message.rstrip().endswith("?") or any(_ASKS.match(each) or _TELL.match(each) for each in clauses)):
         return Intent(forbids_running=forbids_running)
     is_ours = names_ours or asks_for_slurms_state(message)
-    is_ours |= bool(has_files and _OURS.search(message) and not _HOW_TO.search(message))
+    is_ours |= bool(
+        has_files and (_HAPPENED.search(message) or (_OURS.search(message) and not _HOW_TO.search(message)))
+    )
     return Intent(Goal.INSPECT if is_ours else Goal.QUESTION, forbids_running=forbids_running)
 
 

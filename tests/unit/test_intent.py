@@ -30,6 +30,7 @@ MESSAGES = {
         "How many warnings are in run.log?",
         "Where is read_mesh called?",
         "Did the run converge?",
+        "Why did my job die, and what should I change?",
         "Is anything of mine in the queue?",
         "Why does sum.c not compile?",
     ],
