@@ -33,6 +33,16 @@ def test_the_request_has_the_question_the_pipe_the_documents_and_the_tools(user)
     assert list(user.project.iterdir()) == []
 
 
+def test_the_rules_and_tools_are_short_and_the_same_in_every_project(user):
+    user.script_model(ECHO)
+    user.write("other/a.c", "int a;\n")
+    folders = (user.project, user.project / "other")
+    requests = [json.loads(user.output("ofa --local 'yes, that one'", cwd=folder)) for folder in folders]
+    (prefix,) = {each["messages"][0]["content"] + json.dumps(each["tools"]) for each in requests}
+    assert len(prefix) < 3600  # 1,000 tokens
+    assert [each["messages"][1]["content"] for each in requests] == ["yes, that one"] * 2
+
+
 def test_the_model_can_search_the_documentation(user):
     search = ["search_docs", {"query": "apptainer overlay create"}]
     user.script_model({"calls": [search]}, {"text": "Found.", "expect": "apptainer overlay create"})
