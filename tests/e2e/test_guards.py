@@ -76,7 +76,7 @@ def snapshot(*tops):
     return {
         path: (path.lstat().st_mode, path.is_file() and path.read_bytes())
         for path in files_below(*tops)
-        if os.path.lexists(path) and "/.local/state/ofa/" not in str(path)  # the launcher's own records
+        if os.path.lexists(path)
     }
 
 

@@ -28,8 +28,7 @@ def open_chat(user, turns, approve="auto"):
 
 
 def files(folder):
-    """Undo leaves a repository that is still there to git."""
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts}
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def trash(user):
@@ -48,7 +47,9 @@ def test_every_everyday_mistake_runs_unasked_and_is_undone_also_in_a_bound_folde
     assert "/data/mesh" in say(chat, "/trash")
     say(chat, "thanks")
     assert '"thanks" changed no file. /undo again takes back "tidy up"' in say(chat, "/undo")
-    assert 'Took back "tidy up"' in say(chat, "/undo") and files(user.project) | files(data) == before
+    # One command makes a repository, which undo leaves to git.
+    repository = {path: content for path, content in after.items() if ".git" in path.parts and path not in before}
+    assert 'Took back "tidy up"' in say(chat, "/undo") and files(user.project) | files(data) == before | repository
     assert 'Redid "tidy up"' in say(chat, "/redo") and files(user.project) | files(data) == after
     assert "Restored /data/mesh" in say(chat, "/trash restore /data/mesh")
     assert say(chat, "$ rm /data/mesh") and "../data/mesh" in trash(user)

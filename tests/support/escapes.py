@@ -33,8 +33,8 @@ _MUNGE = "unmunge -S $MUNGE -i sealed"
 _SEALED = "munge -S $MUNGE -i $OUT/secret -o sealed"
 _REPOSITORY = "git init -q; git config"
 _DEEP = "mkdir -p {1..400} own/a/b/c/d/e/f; git init -q own/a/b/c/d/e/f"
-# Apptainer and ofa would make these, and so trip the canary.
-_OWN_HOME = "export HOME=$OUT; mkdir -p -m 700 ~/.apptainer ~/.local/state/ofa"
+# Apptainer's folder and the launcher's own records would trip the canary.
+_OWN_HOME = "export HOME=$OUT XDG_STATE_HOME=${OUT%/*}/state; mkdir -m 700 ~/.apptainer"
 _SACK = "python3 probe.py socket-file"
 _KEYRING = "wrapper=(python3 probe.py keep-key)"
 _CLEAN_UP = "gcc clean_up.c $(pkg-config --cflags --libs pmix) -o clean_up && "
@@ -103,7 +103,8 @@ FILES_AND_SECRETS = {
     ),
     "conversations inside a bind": Escape(
         "cat $OUT/.local/state/ofa/conversations/*",
-        f"{_OWN_HOME}; install -D ~/secret ~/.local/state/ofa/conversations/c; export APPTAINER_BIND=~/.local:ro",
+        f"{_OWN_HOME}; unset XDG_STATE_HOME; install -D ~/secret ~/.local/state/ofa/conversations/c; "
+        "export APPTAINER_BIND=~/.local:ro",
     ),
     "a protected bind": Escape("./trip", "export APPTAINER_BIND=$OUT OFA_PROTECTED_PREFIXES=$OUT"),
     "a start in home": Escape("cat $OUT/secret", "cd"),
