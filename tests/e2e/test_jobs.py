@@ -273,6 +273,13 @@ def test_ofa_jobs_explains_waiting_and_failed_jobs_also_when_submitted_by_hand(u
     assert "a command was not found" in told and "solverr" not in told  # the log is outside the project
 
 
+@pytest.mark.parametrize(("status", "shown", "hidden"), [(0, "| 42", "| slow"), (1, "| slow", "| 42")])
+def test_of_two_logs_a_finished_job_shows_its_output_and_a_failed_one_its_errors(user, status, shown, hidden):
+    job = user.inside(f"sbatch --parsable -W -o out -e err --wrap 'echo 42; echo slow >&2; exit {status}'").stdout
+    story = user.output(f"ofa jobs {job.strip()}")
+    assert shown in story and hidden not in story
+
+
 def test_the_model_waits_for_a_job_and_the_chat_announces_its_end(user):
     next_job = int(submit(user, "sbatch --parsable -H --wrap true")) + 2  # the model's comes between
     user.script_model(

@@ -135,6 +135,27 @@ def test_an_edit_matches_any_mix_of_line_ends_and_touches_no_other_byte(tmp_path
     assert (project / "a").read_bytes() == b"aX\\1%bd%b" % tuple(ends[2:])
 
 
+def test_an_edit_that_differs_only_in_white_space_is_made_if_it_has_one_place(project):
+    project.put({"a": "int n;\n\tn = n + 1;\n", "b": "n = n + 1;\nn = n  + 1;\n"})
+    project.result("edit", path="a", old="  n = n+1;", new="  n = n + 2;")
+    assert (project / "a").read_text() == "int n;\n\tn = n + 2;\n"
+    assert "more than once" in project.refusal("edit", path="b", old="n = n+1;", new="")
+
+
+def test_an_edit_does_not_mix_encodings(project):
+    project.put({"a": b"caf\xe9\none\n"})
+    assert "mix encodings" in project.refusal("edit", path="a", old="one", new="\N{MICRO SIGN}")
+    assert (project / "a").read_bytes() == b"caf\xe9\none\n"
+
+
+def test_a_file_is_replaced_only_once_all_of_it_was_shown(project):
+    project.put({"a": "1\n2\n3\n4\n"})
+    project.result("read", path="a", first_line=1, lines=2)
+    assert "only part" in project.refusal("write", path="a", content="x")
+    project.result("read", path="a", first_line=3)
+    project.result("write", path="a", content="x")
+
+
 def test_a_miss_shows_the_nearest_lines_and_a_rename_can_be_everywhere(project):
     project.put({"a": "int n;\n\tn = n + 1;\n"})
     assert project.refusal("edit", path="a", old="  n = n+2;", new="").endswith("line 2:\n\tn = n + 1;")
