@@ -22,8 +22,8 @@ def submit(user, command=SLEEPER, until=None):
     return result.stdout.strip()
 
 
-def log_of(user, name, text):
-    wait_for(lambda: (user.project / name).exists() and text in user.read(name), f"{text!r} in {name}")
+def log_of(user, name, text, seconds=30):
+    wait_for(lambda: (user.project / name).exists() and text in user.read(name), f"{text!r} in {name}", seconds)
 
 
 def test_queries_answer_as_the_real_commands_do(user):
@@ -94,7 +94,7 @@ def test_the_log_is_live_and_ends_with_slurms_own_lines(user):
     job = submit(user, "sbatch --parsable -o out --wrap 'trap \"\" TERM; echo begun; sleep 100; sleep 100'")
     log_of(user, "out", "begun")
     user.output(f"scontrol update job={job} EndTime=now")
-    log_of(user, "out", "DUE TO TIME LIMIT")
+    log_of(user, "out", "DUE TO TIME LIMIT", seconds=60)  # the controller looks at time limits only every 30 s
     wait_for(lambda: not user.queue(), "the end")
     assert not (user.project / "out").is_symlink()
     assert "reached its time limit" in user.output(f"ofa jobs {job}")
