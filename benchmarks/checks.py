@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 from support.checking import DEBIAN_OPENFOAM, LocalShell, bench_for, errors, results_of
 from support.site import deployed_user
 
-from ofa.agent.shell import Finished
+from ofa.agent.workspace.shell import Finished
 
 TUTORIALS = Path("/usr/share/doc/openfoam-examples/examples")
 # Name: the files, what to find in one, and what to put there.

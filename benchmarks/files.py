@@ -9,7 +9,7 @@ STARTS = {
     "ofa exec -- true": "ofa exec -- true",
     "ofa search": "ofa search arrays",
     "One task, the model held already": "ofa 'what is an array?'",
-    "A job step, on its node": "srun --chdir=$SPOOL {trace} $PYTHON -I -m ofa.slurm.task",
+    "A job step, on its node": "srun --chdir=$SPOOL {trace} $PYTHON -I -m ofa.slurm.node.task",
 }
 TRACE = "strace --seccomp-bpf --follow-forks --decode-fds=path --trace=%file --output=$HOME/trace"
 

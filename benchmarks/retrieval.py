@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 from retrieval_sides import BUILD, EMBEDDER, Baseline, Ofa
 
-from ofa.errors import KnowledgeError
+from ofa.common.errors import KnowledgeError
 from ofa.host.evaluation.retrieval import holds_evidence
-from ofa.knowledge.chunking import passages
-from ofa.knowledge.embedder import Embedder
-from ofa.knowledge.generations import work_folder
-from ofa.knowledge.gist import gist
-from ofa.knowledge.readers import read_document
-from ofa.knowledge.vectors import KnownVectors
+from ofa.knowledge.index.embedder import Embedder
+from ofa.knowledge.index.embedding_text import gist
+from ofa.knowledge.index.generations import work_folder
+from ofa.knowledge.index.vectors import KnownVectors
+from ofa.knowledge.ingest.chunking import passages
+from ofa.knowledge.ingest.readers import read_document
 
 QUESTIONS = Path(__file__).with_name("retrieval_questions")
 LIBRARY = BUILD / "cache/python/lib/python3.12"

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.knowledge.embedder import embedder_name
+from ofa.knowledge.index.embedder import embedder_name
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 EMBEDDER = BUILD / "cache/embedder"

@@ -16,10 +16,10 @@ from support.bare_ollama import REAL, BareOllama
 from support.serving import Server, pid_of
 from support.site import DEMO_MODEL, SOURCE, deployed_user
 
-from ofa.agent.prompt import served_prompt
+from ofa.agent.prompt.system import served_prompt
 from ofa.config.models import model_parameters
 from ofa.config.modes import load_mode
-from ofa.config.site import Settings
+from ofa.config.settings import Settings
 from ofa.model.backend import Message
 from ofa.serve.prompts import Persona
 
@@ -29,10 +29,10 @@ WINDOW = 8192
 STORY = "Write a very long story about a lighthouse keeper."
 QUESTIONS = {"1 KB": STORY, "9 KB": "The sea was calm and the lamp was lit. " * 205 + STORY}
 PROCESSES = {
-    "server": "-I -m ofa.image.launched",
+    "server": "-I -m ofa.app.main",
     "launcher": "-m ofa --serve",
-    "keeper": "ofa.host.keeper",
-    "worker": "-I -m ofa.model.worker",
+    "keeper": "ofa.host.model_daemon.server",
+    "worker": "-I -m ofa.model.ollama.worker",
 }
 
 

@@ -10,11 +10,14 @@ from pathlib import Path
 
 from sitecustomize import IMAGE, LAUNCHER
 
-ON_THE_HOST = ("runpy", "locale", "ofa.cli", "ofa.config", "ofa.trash", "ofa.sandbox", "ofa.slurm", "ofa.host")
+ON_THE_HOST = (
+    *("runpy", "locale", "ofa.common", "ofa.cli", "ofa.config", "ofa.storage", "ofa.listener"),
+    *("ofa.sandbox", "ofa.slurm", "ofa.host"),
+)
 # With the libraries that ofa's modules import only when a function is called.
 IN_THE_IMAGE = (
     *("ofa.knowledge", "onnxruntime", "tokenizers", "chromadb_rust_bindings", "rapidfuzz", "chromadb"),
-    *("ofa.image", "ofa.ui", "ofa.model", "ofa.agent", "httpcore", "ofa.checks", "ofa.serve"),
+    *("ofa.app", "ofa.ui", "ofa.model", "ofa.agent", "httpcore", "ofa.checks", "ofa.serve"),
 )
 
 

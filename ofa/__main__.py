@@ -1,5 +1,5 @@
 import sys
 
-from ofa.cli import main
+from ofa.cli.main import main
 
 sys.exit(main())

@@ -23,6 +23,6 @@ def pytest_runtest_protocol(item):
 def oldest_ollama(tmp_path_factory, monkeypatch):
     """The file in which an image records its Ollama's version."""
     folder = tmp_path_factory.mktemp("ollama")
-    monkeypatch.setattr("ofa.model.server.OLLAMA", folder / "bin/ollama")
+    monkeypatch.setattr("ofa.model.ollama.server.OLLAMA", folder / "bin/ollama")
     (folder / "VERSION").write_text("0.24.0\n")
     return folder / "VERSION"

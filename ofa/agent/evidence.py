@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ofa.agent import events
-from ofa.agent.intent import Goal, Intent
+from ofa.agent.prompt.intent import Goal, Intent
 from ofa.agent.tools.base import Outcome
 from ofa.model.backend import ToolCall
 

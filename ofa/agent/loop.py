@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import time
 from collections.abc import Callable, Sequence
@@ -10,14 +9,14 @@ from typing import Protocol
 
 from ofa.agent import events
 from ofa.agent.calling import Caller, ToolChoice
-from ofa.agent.context import ContextWindow
-from ofa.agent.conversation import NO_PLAN, Conversation
 from ofa.agent.evidence import Evidence
-from ofa.agent.text_calls import calls_in_text, looks_like_a_call
-from ofa.agent.toolbox import Toolbox
+from ofa.agent.history.context_window import ContextWindow
+from ofa.agent.history.conversation import NO_PLAN, Conversation
 from ofa.agent.tools.base import Outcome
-from ofa.errors import ImagesRefusedError, ModelError, OfaError
-from ofa.model.backend import ContextFullError, Message, PassingModelError, ToolCall, Usage
+from ofa.agent.tools.toolbox import Toolbox
+from ofa.common.errors import ImagesRefusedError, ModelError, OfaError, suppress
+from ofa.model.backend import ContextFullError, Message, ToolCall, TransientModelError, Usage
+from ofa.model.output_repair.text_calls import calls_in_text, looks_like_a_call
 
 MAX_STEPS = 100
 MAX_SETBACKS = 3  # replies in a row of which no call was carried out, or brought anything new
@@ -61,7 +60,7 @@ class Agent:
 
     def prime(self) -> None:
         """Have the server read the rules, the tools and the conversation so far while the person types."""
-        with contextlib.suppress(ModelError):  # the first question meets it again
+        with suppress(ModelError):  # the first question meets it again
             self.context.measure()
             messages = [*self.conversation.messages(), Message("user", "Say OK.")]
             for delta in self._caller().prime(messages, self._toolbox.specs):
@@ -82,7 +81,7 @@ class Agent:
             if plan.steps and plan.done == len(plan.steps):
                 self.conversation.set_plan(NO_PLAN)
             self.conversation.ask(question, look(), images)
-            with contextlib.suppress(_CutShortError):
+            with suppress(_CutShortError):
                 ok = self._work()
             has_answer = True
         except OfaError as error:
@@ -170,7 +169,7 @@ class Agent:
                     raise ModelError(
                         "This request does not fit the model's context. Shorten it, or raise OFA_NUM_CTX."
                     ) from None
-            except PassingModelError as error:
+            except TransientModelError as error:
                 if not pauses:
                     raise
                 self._emit(events.Notice(f"{str(error).rstrip('.')}. Asking again."))
@@ -204,7 +203,7 @@ class Agent:
         text, thinking = "".join(texts), "".join(thoughts)
         self._emit(events.Step(sum(each.prompt for each in usages), sum(each.reply for each in usages)))
         if not (cut_short or text.strip() or calls):
-            raise PassingModelError("The model's reply was empty.")
+            raise TransientModelError("The model's reply was empty.")
         if cut_short or choice is ToolChoice.NONE:
             text, dropped, calls = text or "[I was stopped here.]", bool(calls), []
         elif not calls:

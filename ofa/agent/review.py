@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
-from ofa.checks.bench import Bench
-from ofa.checks.choice import Check, for_file, for_set
+from ofa.checks.environment import CheckEnvironment
+from ofa.checks.registry import Check, for_file, for_set
 from ofa.checks.results import Result
 
 type Report = Callable[[Result, Callable[[Path], str]], None]  # with how to show a path
@@ -26,7 +26,7 @@ class Review:
 
     def __init__(
         self,
-        bench: Bench,
+        bench: CheckEnvironment,
         kinds: Collection[str],
         last_changed: Callable[[], list[Path]],
         shown: Callable[[Path], str],

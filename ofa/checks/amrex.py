@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.checks.bench import Bench, text_of
+from ofa.checks.environment import CheckEnvironment, text_of
 from ofa.checks.results import Finding, Result, attempt
 
 _TOKEN = re.compile(r'#[^\n]*|\\\n|\n|=|"[^"]*"|"|\((?:[^()]|\([^()]*\))*\)|[^\s=]+')
@@ -34,11 +34,11 @@ def is_inputs(path: Path, text: str) -> bool:
     return bool(named_so and not is_other and re.search(r"(?m)^\s*((amr|amrex|geometry|lbm)\.\w+|n_cell)\s*=", text))
 
 
-def check_inputs(path: Path, bench: Bench) -> Iterator[Result]:
+def check_inputs(path: Path, bench: CheckEnvironment) -> Iterator[Result]:
     yield attempt("AMReX inputs", path, _findings(path, bench))
 
 
-def _findings(path: Path, bench: Bench) -> Iterator[Finding]:
+def _findings(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
     text = _NAMELIST.sub(lambda match: "\n" * match[0].count("\n"), text_of(path, bench))
     table: dict[str, Definition] = {}
     for line, words in _statements(text):

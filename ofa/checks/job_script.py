@@ -12,11 +12,11 @@ import tree_sitter_bash
 from rapidfuzz.distance import OSA
 from tree_sitter import Language, Node, Parser
 
-from ofa.checks.bench import Bench, run_with, text_of
+from ofa.checks.environment import CheckEnvironment, run_with, text_of
 from ofa.checks.foam.decomposition import wrong_rank_count
 from ofa.checks.results import CannotCheckError, Finding, Result, attempt
 from ofa.checks.syntax import is_bash, shell_syntax
-from ofa.config.pasted import LOOKALIKE, lookalike_advice
+from ofa.common.lookalikes import LOOKALIKE, lookalike_advice
 
 _DIRECTIVE = "#SBATCH"
 _LIKE_A_DIRECTIVE = re.compile(r"([ \t]*)([#!$]*[A-Za-z]{5,7})[ \t]*--?[A-Za-z]")
@@ -31,7 +31,7 @@ def is_job_script(path: Path, text: str) -> bool:
     return path.suffix in (".sbatch", ".slurm") or (could_be and bool(re.search(r"(?m)^[ \t]*#SBATCH", text)))
 
 
-def check_job_script(path: Path, bench: Bench) -> Iterator[Result]:
+def check_job_script(path: Path, bench: CheckEnvironment) -> Iterator[Result]:
     text = text_of(path, bench)
     tree = Parser(Language(tree_sitter_bash.language())).parse(text.encode()).root_node
     yield attempt("shell syntax", path, chain(shell_syntax(path, bench), _pasted(path, text, tree)))
@@ -80,7 +80,7 @@ def _is_quoted(tree: Node, row: int, column: int) -> bool:
     return node is not None and node.type.startswith(("heredoc", "string", "raw_string"))
 
 
-def _submission(path: Path, text: str, bench: Bench) -> Iterator[Finding]:
+def _submission(path: Path, text: str, bench: CheckEnvironment) -> Iterator[Finding]:
     hints: list[str] = []
 
     def refusal(without_line: int = 0) -> str:
@@ -121,7 +121,7 @@ def _module_words(node: Node) -> list[str]:
     return words if is_change else []
 
 
-def _modules(path: Path, statements: list[Node], bench: Bench) -> Iterator[Finding]:
+def _modules(path: Path, statements: list[Node], bench: CheckEnvironment) -> Iterator[Finding]:
     """Replayed in order, since one module may bring others into reach."""
     replayed, doubt = list[str](), ""
     for node in statements:

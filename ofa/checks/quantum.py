@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from ofa.checks.bench import Bench, text_of
+from ofa.checks.environment import CheckEnvironment, text_of
 from ofa.checks.results import CannotCheckError, Finding, Result, attempt
-from ofa.errors import OfaError
+from ofa.common.errors import OfaError
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
@@ -31,7 +31,7 @@ class CircuitError(OfaError):
         self.line = line
 
 
-def check_qasm(path: Path, bench: Bench) -> Iterator[Result]:
+def check_qasm(path: Path, bench: CheckEnvironment) -> Iterator[Result]:
     def findings() -> Iterator[Finding]:
         try:
             _circuit(text_of(path, bench))

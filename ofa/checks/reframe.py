@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from ofa.checks.bench import Bench, run_with
+from ofa.checks.environment import CheckEnvironment, run_with
 from ofa.checks.results import CannotCheckError, Finding, Result, attempt
 
 _COMPLAINT = re.compile(r"^(?:WARNING: skipping|ERROR:) .*(?:\n(?!WARNING|ERROR|\[|Log file).+)*", re.MULTILINE)
@@ -17,11 +17,11 @@ def is_reframe_test(path: Path, text: str) -> bool:
     return path.suffix == ".py" and bool(re.search(r"(?m)^@(\w+\.)?simple_test\b", text))
 
 
-def check_reframe_test(path: Path, bench: Bench) -> Iterator[Result]:
+def check_reframe_test(path: Path, bench: CheckEnvironment) -> Iterator[Result]:
     yield attempt("reframe --list", path, _listing(path, bench))
 
 
-def _listing(path: Path, bench: Bench) -> Iterator[Finding]:
+def _listing(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
     command = f"PYTHONDONTWRITEBYTECODE=1 reframe --nocolor --checkpath {shlex.quote(str(path))} --list"
     ran = run_with("reframe", command, bench, f"load {path} with ReFrame")
     for complaint in _COMPLAINT.findall(ran.output):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ofa.errors import OfaError
+from ofa.common.errors import OfaError
 
 _MAX_FINDINGS = 20
 _MAX_MESSAGE_CHARS = 600

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from ofa.checks.bench import Bench, run_with, text_of
+from ofa.checks.environment import CheckEnvironment, run_with, text_of
 from ofa.checks.results import CannotCheckError, Finding, Result, attempt
 
 _COMPILERS = {
@@ -24,7 +24,7 @@ _NEEDS_THE_BUILD = re.compile(r"No such file or directory|^#error|Cannot open (m
 _OTHER_INTERPRETER = re.compile(r"#!(?!.*\b(ba|da)?sh\b)")
 
 
-def check_syntax(path: Path, bench: Bench) -> Iterator[Result]:
+def check_syntax(path: Path, bench: CheckEnvironment) -> Iterator[Result]:
     if path.suffix == ".py":
         yield attempt("Python syntax", path, _python(path, bench))
     elif path.suffix in _COMPILERS:
@@ -37,7 +37,7 @@ def is_bash(script: str) -> bool:
     return not _OTHER_INTERPRETER.match(script)
 
 
-def shell_syntax(path: Path, bench: Bench) -> Iterator[Finding]:
+def shell_syntax(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
     if not is_bash(text_of(path, bench)):
         raise CannotCheckError("It is not a bash script.")
     content = bench.read(path) or b""
@@ -55,7 +55,7 @@ def shell_syntax(path: Path, bench: Bench) -> Iterator[Finding]:
         yield Finding(path, 0, ran.output.strip())
 
 
-def _python(path: Path, bench: Bench) -> Iterator[Finding]:
+def _python(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(bench.read(path) or b"", path.name, "exec", dont_inherit=True)
@@ -65,7 +65,7 @@ def _python(path: Path, bench: Bench) -> Iterator[Finding]:
         raise CannotCheckError("It is nested too deeply.") from None
 
 
-def _compiled(path: Path, bench: Bench) -> Iterator[Finding]:
+def _compiled(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
     compiler, _, dialect = _COMPILERS[path.suffix].partition(" ")
     if _USES_MPI.search(text_of(path, bench)) and not bench.run(f"command -v {_MPI_WRAPPERS[compiler]}").status:
         compiler = _MPI_WRAPPERS[compiler]

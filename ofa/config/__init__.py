@@ -1,1 +1,1 @@
-"""Settings, paths, modes and the model registry. Standard library and tomli only."""
+"""Settings, paths, modes, models and collections. Runs on the host and in the agent's container."""

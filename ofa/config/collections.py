@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.config.tables import checked, read_toml
-from ofa.errors import ConfigError, did_you_mean
+from ofa.common.errors import ConfigError, did_you_mean
+from ofa.config.toml_files import checked, read_toml
 
 COLLECTION_NAME = re.compile(r"\w[\w-]{0,59}")
 ALL_PAGES = (1, sys.maxsize)

@@ -10,10 +10,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ofa.config.site import Model
-from ofa.config.tables import read_text
-from ofa.errors import ConfigError, ModelError, did_you_mean
+from ofa.common.errors import ConfigError, ModelError, did_you_mean
+from ofa.config.settings import Model
+from ofa.config.toml_files import read_text
 
+THINKING_LEVELS = ("off", "low", "medium", "high")
 OLLAMA_REGISTRY = "registry.ollama.ai"
 # The smallest model that was seen to act, for where Ollama's registry is out of reach.
 SMALL_SOURCE = "hf:ibm-granite/granite-3.3-2b-instruct"

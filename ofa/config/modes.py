@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ofa.config.tables import checked, read_text, read_toml
-from ofa.errors import ConfigError, did_you_mean
+from ofa.common.errors import ConfigError, did_you_mean
+from ofa.config.toml_files import checked, read_text, read_toml
 
 CHECKS = ("job", "openfoam", "vasp", "quantum", "reframe", "amrex", "syntax")
+DEFAULT_BUDGET = 6000  # characters of documentation that join a question
 TOOLS = ("new_case", "circuit")
 _DEFAULTS = {"description": "", "prompt": "", "collections": (), "shares": {}, "checks": CHECKS, "tools": ()}
 

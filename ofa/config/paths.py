@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.errors import ConfigError, cause
+from ofa.common.errors import ConfigError, cause
 
 IMAGE_ROOT = Path("/ofa")
 IMAGE_PYTHON = IMAGE_ROOT / "python/bin/python3"

@@ -1,1 +1,1 @@
-"""What runs outside every container: the launcher, the model keeper, build and install."""
+"""The launcher, which starts the agent's container and answers its requests. Runs on the host."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 
-from ofa.config.state_files import read_state, write_state
+from ofa.common.errors import suppress
+from ofa.common.state_files import read_state, write_state
 from ofa.sandbox.context import Context
 
 
@@ -16,12 +16,12 @@ def autorun_notices(context: Context) -> list[str]:
     present = []
     for path in sorted({*autorun.named, *autorun.run_by_git}):
         # With its folder's inode: a command cannot change the file, but could put a look-alike in the folder's place.
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             present += [[str(path), path.parent.stat().st_ino]] * os.path.lexists(path)
     unfinished = [[str(top)] for top in autorun.half_searched]
     known = read_state(record, [list])
     if known != present + unfinished:
-        with contextlib.suppress(OSError):  # on a full disk the old record stays, and they are pointed out again
+        with suppress(OSError):  # on a full disk the old record stays, and they are pointed out again
             write_state(record, present + unfinished)
     notices = [
         f"{entry[0]} is new, and your other tools may run what it holds. If you did not make it, read it first."

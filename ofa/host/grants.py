@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ofa.host import certificates
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
-from ofa.sandbox.own_files import generated_file
+from ofa.sandbox.workbench_files import generated_file
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 _AUTHORITY_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")

@@ -7,10 +7,10 @@ import re
 import subprocess
 from pathlib import Path
 
-from ofa.host.plan import uses_slurm
+from ofa.host.model_daemon.plan import uses_slurm
 from ofa.sandbox.context import Context
 from ofa.sandbox.gpu import gpu_flag
-from ofa.slurm.programs import Slurm
+from ofa.slurm.commands import Slurm
 
 _CLUSTER_GPU_GB = 40  # Slurm does not say; this is the smallest A100
 _CPU_MODEL_GB = 14  # anything larger is too slow without a GPU

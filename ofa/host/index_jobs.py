@@ -9,10 +9,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from ofa.errors import SlurmError, printable, tell
-from ofa.host.plan import allocation_options
+from ofa.common.errors import SlurmError, printable, tell
+from ofa.host.model_daemon.plan import allocation_options
 from ofa.sandbox.context import Context
-from ofa.slurm.programs import Slurm
+from ofa.slurm.commands import Slurm
 
 _CORES_A_JOB = 8
 _ONLY_FOR_THE_MODEL = ("--gres=", "--job-name=", "--ntasks-per-node=", "--no-bell")

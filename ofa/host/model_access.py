@@ -5,16 +5,16 @@ from __future__ import annotations
 import socket
 from typing import NamedTuple
 
+from ofa.common.ipc import in_background
 from ofa.config.models import choose_model, model_parameters
-from ofa.host.services import Services
+from ofa.host.rpc_server import RpcServer
 from ofa.sandbox.context import Context
-from ofa.wire import in_background
 
 
 class ModelAccess(NamedTuple):
     session: dict[str, object]  # with no project
     requests: socket.socket
-    services: Services
+    services: RpcServer
 
 
 def model_access(context: Context, asked: str | None, local: bool, asks_for_jobs: bool = True) -> ModelAccess:
@@ -23,7 +23,7 @@ def model_access(context: Context, asked: str | None, local: bool, asks_for_jobs
     context.image()
     model = choose_model(asked, context.settings.model, context.paths.models)
     parameters = model_parameters(model, context.environ)
-    services = Services(context, local, asks_for_jobs)
+    services = RpcServer(context, local, asks_for_jobs)
     requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     in_background(services.serve, requests)
     session: dict[str, object] = {

@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import os
 
+from ofa.common.errors import ConfigError, ModelError
 from ofa.config.models import choose_model
 from ofa.config.paths import within
-from ofa.errors import ConfigError, ModelError
-from ofa.host.agent_container import refuse_visible_private_index, run_agent
+from ofa.host.launcher import refuse_visible_private_index, run_agent
 from ofa.host.model_access import model_access
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount

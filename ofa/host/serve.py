@@ -6,10 +6,10 @@ import argparse
 import os
 import socket
 
-from ofa.config.listening import Door, serve_api, serve_mcp
-from ofa.host.agent_container import run_agent
-from ofa.host.launch import memory_mounts
+from ofa.host.chat import memory_mounts
+from ofa.host.launcher import run_agent
 from ofa.host.model_access import model_access
+from ofa.listener.ports import AuthPolicy, serve_api, serve_mcp
 from ofa.sandbox.context import Context
 
 
@@ -19,7 +19,7 @@ def serve(arguments: argparse.Namespace) -> int:
     mounts = [mount._replace(writable=False) for mount in memory_mounts(context)]
     context.paths.private_store()  # or a first collection, added later, would not be seen
 
-    def in_container(listener: socket.socket, door: Door) -> int:
+    def in_container(listener: socket.socket, door: AuthPolicy) -> int:
         session = {**model.session, "listener": listener.fileno(), "door": door}
         return run_agent(context, arguments.argv, mounts, session, [listener, model.requests], keep_terminal=False)
 
@@ -29,7 +29,7 @@ def serve(arguments: argparse.Namespace) -> int:
 def mcp(arguments: argparse.Namespace) -> int:
     context, private = Context(os.environ), not arguments.public
 
-    def in_container(listener: socket.socket, door: Door) -> int:
+    def in_container(listener: socket.socket, door: AuthPolicy) -> int:
         session = {"listener": listener.fileno(), "door": door}
         return run_agent(context, arguments.argv, [], session, [listener], private=private, keep_terminal=False)
 

@@ -10,9 +10,10 @@ import termios
 import tty
 from collections.abc import Iterator
 
-from ofa.config.processes import signal_each, with_descendants
+from ofa.common.errors import suppress
+from ofa.common.ipc import in_background
+from ofa.common.processes import signal_each, with_descendants
 from ofa.sandbox.container import Streams
-from ofa.wire import in_background
 
 _USUAL_MODES = b"\x1b[0m\x1b[?25h\x1b[?7h\x1b[?2004l\n"  # plain, a cursor, wrapping, no bracketed paste
 
@@ -36,7 +37,7 @@ def private_terminal() -> Iterator[Streams]:
     finally:
         os.close(theirs)
         output.join()
-        with contextlib.suppress(termios.error):  # the terminal may be gone
+        with suppress(termios.error):  # the terminal may be gone
             termios.tcsetattr(0, termios.TCSADRAIN, settings)
 
 
@@ -56,7 +57,7 @@ class TerminalModes:
     def restore(self, sequences: bytes = _USUAL_MODES) -> bool:
         """False if the terminal is not ours now."""
         if self._settings and in_foreground():
-            with contextlib.suppress(termios.error, OSError):
+            with suppress(termios.error, OSError):
                 termios.tcsetattr(0, termios.TCSANOW, self._settings)
                 os.write(0, sequences)
         return not self._settings or in_foreground()
@@ -91,7 +92,7 @@ def suspended_together(container: int, shells_modes: TerminalModes) -> Iterator[
 
 
 def _copy(source: int, target: int) -> None:
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         while data := os.read(source, 1 << 16):
             while data:
                 data = data[os.write(target, data) :]

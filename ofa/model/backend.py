@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from ofa.errors import ModelError
+from ofa.common.errors import ModelError
 
 DEFAULT_CONTEXT = 32768  # in tokens, where nothing says more
 
@@ -74,7 +74,7 @@ class OutOfMemoryError(ModelError):
     """The server cannot hold the model with this context."""
 
 
-class PassingModelError(ModelError):
+class TransientModelError(ModelError):
     """Asking again may well work: a call did not parse, or the server went away."""
 
 

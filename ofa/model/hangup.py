@@ -7,7 +7,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from ofa.wire import hang_up
+from ofa.common.ipc import hang_up
 
 _CONNECTED = tuple(f"connection.{step}.complete" for step in ("connect_tcp", "connect_unix_socket", "start_tls"))
 

@@ -11,7 +11,7 @@ import re
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
-from ofa.model.backend import Backend, Delta, Message, NoToolSupportError, PassingModelError, ToolCall, ToolSpec
+from ofa.model.backend import Backend, Delta, Message, NoToolSupportError, ToolCall, ToolSpec, TransientModelError
 
 _CALL_START = '{"action"'
 _CALL_FORM = '{"action": NAME, "arguments": {...}}'
@@ -68,7 +68,7 @@ def _decoded_call(deltas: Iterator[Delta]) -> Iterator[Delta]:
         call = json.loads("".join(pieces))
         yield Delta(call=ToolCall(call["action"], call["arguments"]))
     except (ValueError, LookupError, TypeError):
-        raise PassingModelError("The model's tool call was cut short. Raise OFA_NUM_PREDICT.") from None
+        raise TransientModelError("The model's tool call was cut short. Raise OFA_NUM_PREDICT.") from None
 
 
 def up_to_a_call(deltas: Iterator[Delta], starts: Sequence[str]) -> Generator[Delta, None, str | None]:

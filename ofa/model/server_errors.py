@@ -4,8 +4,14 @@ from __future__ import annotations
 
 import re
 
-from ofa.errors import ImagesRefusedError, ModelError
-from ofa.model.backend import BadRequestError, ContextFullError, NoToolSupportError, OutOfMemoryError, PassingModelError
+from ofa.common.errors import ImagesRefusedError, ModelError
+from ofa.model.backend import (
+    BadRequestError,
+    ContextFullError,
+    NoToolSupportError,
+    OutOfMemoryError,
+    TransientModelError,
+)
 
 # These go on to quote the model's own text, in which any word may occur.
 _UNPARSED_REPLY = re.compile(
@@ -29,7 +35,7 @@ def server_error(status: int, message: str, has_images: bool = False) -> ModelEr
     """`has_images` says whether the request had any."""
     text = message.lower()
     if _UNPARSED_REPLY.search(text[:100]) and status >= 500:
-        return PassingModelError(f"The model's tool call does not parse: {message[:300]}")
+        return TransientModelError(f"The model's tool call does not parse: {message[:300]}")
     if _NO_TOOLS.search(text):
         return NoToolSupportError(message)
     if _CONTEXT_FULL.search(text):
@@ -40,5 +46,5 @@ def server_error(status: int, message: str, has_images: bool = False) -> ModelEr
         )
     if has_images and (_ABOUT_IMAGES.search(text) or status == 413):
         return ImagesRefusedError(f"The model's server refused the images: {message}")
-    kind = BadRequestError if status in (400, 422) else ModelError if 400 <= status < 500 else PassingModelError
+    kind = BadRequestError if status in (400, 422) else ModelError if 400 <= status < 500 else TransientModelError
     return kind(f"The model's server answered: {message}")

@@ -1,1 +1,1 @@
-"""What each container sees, and the Apptainer command line for it."""
+"""What each container sees, and the Apptainer command line that starts it. Runs on the host, except guest/."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
+
+from ofa.common.errors import suppress
 
 # munge's, and those of auth/slurm (from Slurm 23.11): sackd's or slurmd's, one for each cluster, and each daemon's.
 _USUAL_FOLDERS = "/run/munge", "/run/slurm*"
@@ -18,7 +19,7 @@ _SLURM_CONF = "/etc/slurm/slurm.conf"
 def auth_folders(environ: Mapping[str, str]) -> list[Path]:
     """Their folders, since a daemon that restarts makes its socket anew."""
     sockets = [environ.get("SLURM_SACK_SOCKET", "")]
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         settings = os.fsdecode(Path(environ.get("SLURM_CONF") or _SLURM_CONF).read_bytes())
         sockets += re.findall(r"(?im)^[ \t]*AuthInfo *= *(?:[^#\s]*socket=)?(/[^\s,#]+)", settings)
     folders = [folder for pattern in _USUAL_FOLDERS for folder in glob.glob(pattern) if os.path.isdir(folder)]

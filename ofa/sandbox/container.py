@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import signal
 import socket
@@ -11,21 +10,21 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from ofa.common.errors import PURGED, SandboxError, suppress
+from ofa.common.ipc import Channel
+from ofa.common.processes import children, signal_each
 from ofa.config.paths import within
-from ofa.config.processes import children, signal_each
-from ofa.errors import PURGED, SandboxError
 from ofa.sandbox.apptainer import apptainer_environment, effective, exec_command, explain_failure
 from ofa.sandbox.context import Context
 from ofa.sandbox.gpu import NO_GPUS, Gpus
 from ofa.sandbox.mounts import Mount, with_submounts
-from ofa.wire import Channel
 
 Streams = tuple[int, int, int]
 _GRACE_SECONDS = 5
 
 
 class Container:
-    """Runs `module`, which begins with `ofa.sandbox.handshake` and receives `setup` from it."""
+    """Runs `module`, which begins with `ofa.sandbox.guest.handshake` and receives `setup` from it."""
 
     def __init__(
         self,
@@ -69,7 +68,7 @@ class Container:
             finally:
                 os.close(stderr)
             theirs.close()
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 self.lifeline.send(mounts=fingerprints, stderr=stderr, **setup)
             reply = self.lifeline.receive() or {}
             if not reply.get("ready"):
@@ -84,7 +83,7 @@ class Container:
         self._ignores_signals = shielded  # only now, so that a failing Apptainer has time to say why
 
     def signal(self, number: int) -> None:
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             self.lifeline.send(signal=number)
 
     def wait(self, timeout: float | None = None) -> int:
@@ -114,7 +113,7 @@ def violent_death(status: int) -> str:
 
 def _shield() -> None:
     """Slurm signals every process of a job. Apptainer and squashfuse must outlive that, for the script's trap."""
-    from ofa.sandbox.command import JOB_SIGNALS
+    from ofa.sandbox.guest.exec_command import JOB_SIGNALS
     from ofa.sandbox.seccomp import shield_from
 
     shield_from(JOB_SIGNALS)

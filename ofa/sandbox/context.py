@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
 import shutil
@@ -11,14 +10,14 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ofa.common.errors import ConfigError, SandboxError, suppress
+from ofa.common.state_files import read_state
 from ofa.config.paths import Paths, within
-from ofa.config.site import load_settings
-from ofa.config.state_files import read_state
-from ofa.errors import ConfigError, SandboxError
-from ofa.sandbox.autorun import Autorun, find_autorun
+from ofa.config.settings import load_settings
+from ofa.sandbox.autorun.find import Autorun, find_autorun
 from ofa.sandbox.modules import LOADED_MARK, search_paths_with
 from ofa.sandbox.mounts import Mount, link_within
-from ofa.sandbox.view import find_view, seen_at
+from ofa.sandbox.policy import find_view, seen_at
 
 _SEARCH_LASTS_SECONDS = 0.5  # so that one start searches once
 _PATH_VARIABLES = (
@@ -162,7 +161,7 @@ class Context:
         covers: list[Mount] = []
         for path, target in seen_at(sorted(hidden), trees):
             if path == conversations:  # or a later chat would make it, in plain view
-                with contextlib.suppress(OSError):
+                with suppress(OSError):
                     path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if os.path.exists(path) and not any(within(target, each.target) for each in covers):
                 empty = self.paths.state_folder("root", "empty")

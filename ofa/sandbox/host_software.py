@@ -7,13 +7,13 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from ofa.common.errors import SandboxError
 from ofa.config.paths import IMAGE_ROOT, user_name
-from ofa.errors import SandboxError
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
-from ofa.sandbox.own_files import generated_file
+from ofa.sandbox.policy import seen_at
 from ofa.sandbox.stubs import STUB_COMMANDS, STUBS
-from ofa.sandbox.view import seen_at
+from ofa.sandbox.workbench_files import generated_file
 
 SYSTEM_FOLDERS = ("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64")
 _MOUNT_POINTS = ("dev", "proc", "sys", "tmp", "var/tmp", "empty")

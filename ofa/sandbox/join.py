@@ -18,21 +18,21 @@ import warnings  # noqa: F401 (for os.execvpe)
 from collections.abc import Sequence
 from pathlib import Path
 
-from ofa.errors import SandboxError
-from ofa.sandbox import kernel
-from ofa.sandbox.command import JOB_SIGNALS, become
+from ofa.common.errors import SandboxError
+from ofa.common.ipc import in_background
+from ofa.sandbox import syscalls
 from ofa.sandbox.container import violent_death
-from ofa.sandbox.init import NAMESPACES
+from ofa.sandbox.guest.exec_command import JOB_SIGNALS, exec_command
+from ofa.sandbox.guest.init import NAMESPACES
 from ofa.sandbox.workbench import Command, Relay, serve_command
-from ofa.wire import in_background
 
 _SAME_SIGNAL_SECONDS = 0.1
 
 
 class Joined:
-    """Make it before any thread is started. `ways_in` is the workbench's root, then its namespaces."""
+    """Make it before any thread is started. `namespace_fds` is the workbench's root, then its namespaces."""
 
-    def __init__(self, ways_in: Sequence[int], command: Command, relay: Relay | None) -> None:
+    def __init__(self, namespace_fds: Sequence[int], command: Command, relay: Relay | None) -> None:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._signals, signals = socket.socketpair()
         if command.own_terminal:
@@ -44,7 +44,7 @@ class Joined:
             try:
                 ours.close()
                 self._signals.close()
-                _escort(ways_in, command, theirs, signals)
+                _escort(namespace_fds, command, theirs, signals)
             except OSError as error:
                 os.write(2, f"ofa: The task cannot enter its workbench: {error.strerror}.\n".encode())
             finally:
@@ -70,10 +70,10 @@ class Joined:
         return int(status)
 
 
-def _escort(ways_in: Sequence[int], command: Command, to_host: socket.socket, parent: socket.socket) -> None:
+def _escort(namespace_fds: Sequence[int], command: Command, to_host: socket.socket, parent: socket.socket) -> None:
     """Outside the workbench's view of processes, which only a child can enter."""
     last_capability = int(Path("/proc/sys/kernel/cap_last_cap").read_text())
-    root, *namespaces = ways_in
+    root, *namespaces = namespace_fds
     foreign = [
         descriptor
         for name, descriptor in zip(NAMESPACES, namespaces)
@@ -82,15 +82,15 @@ def _escort(ways_in: Sequence[int], command: Command, to_host: socket.socket, pa
     inherited = list(map(int, os.listdir("/proc/self/fd")))
     sys.meta_path.clear()  # from here on, a path means whatever the workbench has put there
     for descriptor in foreign:
-        kernel.call("setns", descriptor, 0)
+        syscalls.call("setns", descriptor, 0)
     os.fchdir(root)
     os.chroot(".")
-    kernel.drop_capabilities_at_exec(last_capability)
-    kernel.forbid_new_privileges()
-    kernel.forbid_inspection()
+    syscalls.drop_capabilities_at_exec(last_capability)
+    syscalls.forbid_new_privileges()
+    syscalls.forbid_inspection()
     child = os.fork()
     if child == 0:
-        become(command._asdict(), to_host)
+        exec_command(command._asdict(), to_host)
     # Among them is the workbench's lifeline, which must close if the parent is killed.
     for descriptor in inherited:
         if descriptor > 2 and descriptor != parent.fileno():

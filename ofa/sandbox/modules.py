@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ofa.config.site import Modules
-from ofa.errors import ConfigError
+from ofa.common.errors import ConfigError
+from ofa.config.settings import Modules
 
 # Set once modules.load has had its effect, which jobs then inherit.
 LOADED_MARK = "OFA_MODULES_LOADED"

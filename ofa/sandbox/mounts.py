@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ofa.common.errors import SandboxError
 from ofa.config.paths import within
-from ofa.errors import SandboxError
-from ofa.sandbox.handshake import mount_points
+from ofa.sandbox.guest.handshake import mount_points
 
 _MAX_LINKS = 40
 

@@ -10,7 +10,7 @@ import socket
 import struct
 from collections.abc import Sequence
 
-from ofa.sandbox import kernel
+from ofa.sandbox import syscalls
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _ASK_HOST, _ERRNO = 0x7FFF0000, 0x7FC00000, 0x00050000
@@ -35,14 +35,14 @@ def _rule(
     """The verdict for a system call, or only for those whose argument passes the test."""
     body = [] if argument is None else [(_LOAD, 0, 0, _ARGUMENTS + 8 * argument), (test, 0, 1, value)]
     body.append((_RETURN, 0, 0, verdict))
-    return [(_LOAD, 0, 0, _NUMBER), (_IF_EQUAL, 0, len(body), kernel.number(name)), *body]
+    return [(_LOAD, 0, 0, _NUMBER), (_IF_EQUAL, 0, len(body), syscalls.number(name)), *body]
 
 
 def _install(rules: Sequence[Instruction], flags: int = 0) -> int:
     program = [
         # Another ABI has other numbers, and would slip past the rules.
         (_LOAD, 0, 0, _ARCHITECTURE),
-        (_IF_EQUAL, 0, 2, kernel.audit_architecture()),
+        (_IF_EQUAL, 0, 2, syscalls.audit_architecture()),
         (_LOAD, 0, 0, _NUMBER),
         (_IF_AT_LEAST, 0, 1, _X32_CALLS),
         (_RETURN, 0, 0, _ERRNO | errno.ENOSYS),
@@ -50,9 +50,9 @@ def _install(rules: Sequence[Instruction], flags: int = 0) -> int:
         (_RETURN, 0, 0, _ALLOW),
     ]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
-    kernel.forbid_new_privileges()
+    syscalls.forbid_new_privileges()
     flags |= _ALLOW_SPECULATION  # before Linux 5.16, a filter would otherwise slow all computation down
-    return kernel.call("seccomp", 1, flags, struct.pack("HP", len(program), ctypes.addressof(code)))
+    return syscalls.call("seccomp", 1, flags, struct.pack("HP", len(program), ctypes.addressof(code)))
 
 
 def shield_from(signals: Sequence[int]) -> None:
@@ -76,7 +76,7 @@ def block_network() -> None:
 def notify_host(connections: bool, files: bool) -> int:
     """From now on those calls wait for the holder of the returned descriptor. A process can have only one."""
     rules = _rule("io_uring_setup", _ERRNO | errno.ENOSYS)  # its requests pass no filter
-    if connections:  # see gatekeeper.py
+    if connections:  # see connect_filter.py
         rules += _rule("connect", _ASK_HOST)
         # The other ways to open a TCP connection.
         rules += _rule("socket", _ERRNO | errno.EAFNOSUPPORT, 0, value=_AF_SMC)
@@ -84,8 +84,8 @@ def notify_host(connections: bool, files: bool) -> int:
             rules += _rule(name, _ERRNO | errno.EOPNOTSUPP, flags, _IF_ANY_BIT, _MSG_FASTOPEN)
     if files:  # see file_watch.py
         for name, flags in (("open", 1), ("openat", 2)):
-            rules += _rule(name, _ASK_HOST, flags, _IF_ANY_BIT, _OPEN_TO_CHANGE) if kernel.has_call(name) else []
-        rules += [step for name in filter(kernel.has_call, _CHANGING_CALLS) for step in _rule(name, _ASK_HOST)]
+            rules += _rule(name, _ASK_HOST, flags, _IF_ANY_BIT, _OPEN_TO_CHANGE) if syscalls.has_call(name) else []
+        rules += [step for name in filter(syscalls.has_call, _CHANGING_CALLS) for step in _rule(name, _ASK_HOST)]
     try:
         return _install(rules, _NEW_LISTENER | _WAIT_KILLABLE)
     except OSError:  # before Linux 5.19, a signal can interrupt the wait

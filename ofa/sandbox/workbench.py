@@ -12,21 +12,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ofa.common.ipc import hang_up, in_background, report_shortage
 from ofa.config.paths import trash_name, user_name
 from ofa.sandbox import host_software
 from ofa.sandbox.apptainer import has_network_namespaces, is_setuid
+from ofa.sandbox.autorun.git_grant import git_grant
 from ofa.sandbox.container import Container, Streams
 from ofa.sandbox.context import Context
-from ofa.sandbox.git_grant import git_grant
 from ofa.sandbox.gpu import NO_GPUS, Gpus, visible_gpus
 from ofa.sandbox.modules import after_loading, loaded_modules, modules_for_release
 from ofa.sandbox.mounts import Mount
-from ofa.sandbox.own_files import hosts_file, temporary_folder
 from ofa.sandbox.stubs import BROKER_SOCKET, STUBS
-from ofa.wire import hang_up, in_background, report_shortage
+from ofa.sandbox.workbench_files import hosts_file, temporary_folder
 
 if TYPE_CHECKING:
-    from ofa.sandbox.notifications import FileCalls
+    from ofa.sandbox.supervisor.notifications import FileCalls
 
 WORKBENCH_HOME = Path("/var/home")
 HOST_ONLY_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET")
@@ -88,9 +88,9 @@ def confined(context: Context, command: Command, network: bool = False) -> Comma
     blocked = not network and not has_network_namespaces()
     gated = False
     if network or blocked:
-        from ofa.sandbox import gatekeeper
+        from ofa.sandbox.supervisor import connect_filter
 
-        gated = gatekeeper.is_supported()
+        gated = connect_filter.is_supported()
     environment = dict(command.environment)
     if (gpus := _gpus(context)).flags:
         libraries = filter(None, [environment.get("LD_LIBRARY_PATH"), "/.singularity.d/libs"])
@@ -113,7 +113,7 @@ def serve_command(from_inside: socket.socket, relay: Relay | None, watch: FileCa
             if not parcel[1]:
                 report_shortage("A command's connection to the host was lost")
             elif parcel[0] == b"calls":
-                from ofa.sandbox.notifications import supervise
+                from ofa.sandbox.supervisor.notifications import supervise
 
                 in_background(supervise, parcel[1][0], watch)
             elif relay:
@@ -153,7 +153,7 @@ def workbench(
         with theirs:
             container = Container(
                 context,
-                "ofa.sandbox.init",
+                "ofa.sandbox.guest.init",
                 mounts,
                 {
                     "broker": broker.fileno(),

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import BaseRoute, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ofa.config.listening import Door
+from ofa.listener.ports import AuthPolicy
 from ofa.serve.completions import Completions
 from ofa.serve.docs_mcp import docs_server
 from ofa.serve.embeddings import Embeddings
@@ -23,7 +23,7 @@ from ofa.serve.guard import Guard
 from ofa.serve.prompts import Persona
 
 if TYPE_CHECKING:
-    from ofa.knowledge.search import Library
+    from ofa.knowledge.search.library import Library
 
 _KEEP_ALIVE_SECONDS = 75  # longer than clients keep a connection, or one is closed just as it is used
 
@@ -45,7 +45,7 @@ def api_routes(
     ]
 
 
-def application(routes: Sequence[BaseRoute], library: Callable[[], Library], door: Door, quiet: bool) -> ASGIApp:
+def application(routes: Sequence[BaseRoute], library: Callable[[], Library], door: AuthPolicy, quiet: bool) -> ASGIApp:
     docs = docs_server(library).streamable_http_app(
         json_response=True,
         stateless_http=True,
@@ -64,7 +64,7 @@ def application(routes: Sequence[BaseRoute], library: Callable[[], Library], doo
 
 
 def run(
-    routes: Sequence[BaseRoute], library: Callable[[], Library], listener: socket.socket, door: Door, quiet: bool
+    routes: Sequence[BaseRoute], library: Callable[[], Library], listener: socket.socket, door: AuthPolicy, quiet: bool
 ) -> int:
     logging.disable()  # the libraries would quote requests, and anyone on the node can send one
     config = uvicorn.Config(

@@ -15,13 +15,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from ofa.errors import did_you_mean
+from ofa.common.errors import did_you_mean, suppress
+from ofa.common.ipc import in_background
 from ofa.model.backend import Delta
 from ofa.serve.errors import ApiError, as_api_error, parsed
 from ofa.serve.generation import Generation, ServedModel
 from ofa.serve.prompts import Persona
 from ofa.serve.request import ChatRequest
-from ofa.wire import in_background
 
 MAX_OPEN_REQUESTS = 256  # each holds a thread and two of the usual 1,024 descriptors
 _STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
@@ -65,7 +65,7 @@ class Completions:
         arrivals: asyncio.Queue[Delta | Exception | None] = asyncio.Queue()
 
         def post(item: Delta | Exception | None) -> None:
-            with contextlib.suppress(RuntimeError):  # the server has ended
+            with suppress(RuntimeError):  # the server has ended
                 loop.call_soon_threadsafe(arrivals.put_nowait, item)
 
         def work() -> None:

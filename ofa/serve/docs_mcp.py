@@ -9,10 +9,10 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from ofa import __version__
-from ofa.errors import OfaError
+from ofa.common.errors import OfaError
 
 if TYPE_CHECKING:
-    from ofa.knowledge.search import Library
+    from ofa.knowledge.search.library import Library
 
 _CHARS_A_PASSAGE = 2500  # more than any takes, with its fence
 

@@ -20,7 +20,7 @@ from ofa.serve.errors import ApiError, parsed
 from ofa.serve.request import Form, as_list
 
 if TYPE_CHECKING:
-    from ofa.knowledge.search import Library
+    from ofa.knowledge.search.library import Library
 
 _FOLDER = IMAGE_ROOT / "embedder"
 

@@ -8,7 +8,7 @@ from typing import Any
 import pydantic
 from starlette.responses import JSONResponse
 
-from ofa.errors import ImagesRefusedError, ModelError, OfaError
+from ofa.common.errors import ImagesRefusedError, ModelError, OfaError
 from ofa.model.backend import BadRequestError, ContextFullError
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}

@@ -12,14 +12,14 @@ from ofa.model.backend import (
     ContextFullError,
     Delta,
     Message,
-    PassingModelError,
     ToolCall,
     ToolSpec,
+    TransientModelError,
     Usage,
 )
-from ofa.model.endpoint_backend import EndpointBackend
 from ofa.model.hangup import Hangup
-from ofa.model.ollama_backend import OllamaBackend
+from ofa.model.ollama.backend import OllamaBackend
+from ofa.model.openai.backend import EndpointBackend
 from ofa.model.schema_tools import WithSchemaFallback, call_schema
 from ofa.serve.prompts import Persona
 from ofa.serve.request import ChatRequest
@@ -49,7 +49,7 @@ class Generation:
         """Each delta has text, thinking or a call."""
         try:
             self._attempt(emit)
-        except PassingModelError:
+        except TransientModelError:
             if self._has_begun or self.hangup.happened:
                 raise
             time.sleep(_RETRY_PAUSE_SECONDS)
@@ -71,7 +71,7 @@ class Generation:
             except ContextFullError:
                 if self._has_begun:
                     break
-            except PassingModelError:
+            except TransientModelError:
                 if self._cut_short:  # max_tokens ended a call, which finish_reason says
                     return None
                 raise
@@ -108,5 +108,5 @@ class Generation:
             chosen = json.loads(text)
             call = ToolCall(chosen["action"], chosen["arguments"])
         except (ValueError, LookupError, TypeError):
-            raise PassingModelError("The model's tool call does not parse.") from None
+            raise TransientModelError("The model's tool call does not parse.") from None
         yield Delta(call=call)

@@ -11,8 +11,8 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ofa.config.listening import Door
-from ofa.errors import tell
+from ofa.common.errors import tell
+from ofa.listener.ports import AuthPolicy
 from ofa.serve.errors import ApiError, as_api_error
 from ofa.serve.peers import is_own_process
 
@@ -25,7 +25,7 @@ _CLIENT_LEFT = 499
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, door: Door, quiet: bool) -> None:
+    def __init__(self, app: ASGIApp, door: AuthPolicy, quiet: bool) -> None:
         self._app = app
         self._door = door
         self._quiet = quiet

@@ -14,7 +14,7 @@ from ofa.agent.tools.docs import Documentation
 from ofa.model.backend import Message
 
 if TYPE_CHECKING:
-    from ofa.knowledge.search import Library
+    from ofa.knowledge.search.library import Library
 
 _CLIENTS_TOOLS = (
     "You are reached through another program. If it gives you tools, use them; "

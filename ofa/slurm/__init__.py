@@ -1,1 +1,1 @@
-"""The broker between a workbench and Slurm, and the wrapper that keeps jobs confined."""
+"""Running Slurm's commands, parsing their options, and reporting on jobs. Runs on the host."""

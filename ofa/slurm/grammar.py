@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Optional
 
-from ofa.errors import SlurmError, did_you_mean
+from ofa.common.errors import SlurmError, did_you_mean
 from ofa.slurm.options import ALIASES, ALTERNATIVES, HETEROGENEOUS, OPTIONS, REFUSALS, VARIABLES, WORDS, Option
 
 Options = dict[str, Optional[str]]  # by long name; a flag's value is None

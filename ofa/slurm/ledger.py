@@ -6,7 +6,6 @@ so reading it back tells our jobs from the user's own, with no registry to keep 
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 import re
@@ -16,11 +15,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.config import walltime
+from ofa.common import walltime
+from ofa.common.errors import SlurmError, suppress
 from ofa.config.paths import within
-from ofa.errors import SlurmError
 from ofa.sandbox.context import Context
-from ofa.slurm.programs import Slurm
+from ofa.slurm.commands import Slurm
 
 FORMAT = 1  # of a meter. It is in the name, which a full disk does not cut short
 DAY_SECONDS = 86400
@@ -73,7 +72,7 @@ class Ledger:
         since = time.time() - DAY_SECONDS
         jobs, seconds = 0, 0.0
         for meter in self._context.paths.state_folder("usage").glob("*_*_*"):
-            with contextlib.suppress(FileNotFoundError):
+            with suppress(FileNotFoundError):
                 end = meter.stat().st_mtime
                 if end < since:
                     meter.unlink()
@@ -127,7 +126,7 @@ class Meter:
         self._file.touch()
 
     def tick(self) -> None:
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             self._file.touch()
 
     def keep_ticking(self) -> None:

@@ -6,9 +6,9 @@ import math
 import re
 from collections.abc import Sequence
 
-from ofa.config import walltime
-from ofa.config.site import Limits
-from ofa.errors import SlurmError
+from ofa.common import walltime
+from ofa.common.errors import SlurmError
+from ofa.config.settings import Limits
 from ofa.slurm.grammar import Options, array_size, most_nodes
 from ofa.slurm.ledger import QueuedJob, Usage
 

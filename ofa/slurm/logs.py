@@ -7,12 +7,12 @@ that asks about the project's jobs.
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 from pathlib import Path
 
-from ofa.config.state_files import read_state
+from ofa.common.errors import suppress
+from ofa.common.state_files import read_state
 from ofa.sandbox.context import Context
 from ofa.sandbox.workbench import run_quietly
 from ofa.slurm.ledger import Ledger
@@ -24,7 +24,7 @@ _MAX_BYTES = 1 << 20
 def expect_lines(context: Context, job_id: str, spool: Path, log: str) -> Path:
     """A note of where the job's lines belong, which stays until the last of them has been copied."""
     note = context.project_state("open-logs") / job_id
-    with contextlib.suppress(OSError):  # on a full scratch Slurm can write no lines either, but the job can run
+    with suppress(OSError):  # on a full scratch Slurm can write no lines either, but the job can run
         (spool / f"{job_id}.note").write_text(json.dumps({"spool": str(spool), "log": log}))
         (spool / f"{job_id}.note").replace(note)
     return note
@@ -35,7 +35,7 @@ def deliver_lines(context: Context, note: Path) -> None:
     fields = read_state(note, {"spool": str, "log": str})
     if fields is None:
         return
-    with contextlib.suppress(OSError):  # another has claimed them, or scratch is full or purged
+    with suppress(OSError):  # another has claimed them, or scratch is full or purged
         spool, start = Path(fields["spool"]), 0
         while (claim := spool / f"{job_id}.from{start}").is_symlink():
             start = int(os.readlink(claim))

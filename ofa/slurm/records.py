@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.errors import SlurmError
-from ofa.slurm.fitting import megabytes
-from ofa.slurm.programs import Slurm
+from ofa.common.errors import SlurmError
+from ofa.slurm.broker.step_fit import megabytes
+from ofa.slurm.commands import Slurm
 
 _SEPARATOR = "\x1f"
 _QUEUE_FORMAT = ("%i", "%A", "%T", "%r", "%S", "%M", "%l", "%C", "%D", "%Z", "%j")

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import os
 import re
 import signal
 from pathlib import Path
 from typing import Any
 
+from ofa.common.errors import PURGED, SlurmError, suppress
 from ofa.config.paths import within
-from ofa.errors import PURGED, SlurmError
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.workbench import run_quietly
+from ofa.slurm.commands import Slurm
 from ofa.slurm.ledger import Ledger
 from ofa.slurm.logs import deliver_late_lines
-from ofa.slurm.programs import Slurm
 from ofa.slurm.records import JobRecord, job_records, seconds
-from ofa.slurm.request import Request, expand_name, is_purged
+from ofa.slurm.spool import Request, expand_name, is_purged
 
 _WAITS = {
     "Resources": "it is next, and waits for nodes to become free",
@@ -111,7 +110,7 @@ class Reporter:
         names = {"SLURM_JOB_ID": record.own_id, "SLURM_JOB_NAME": record.name, "SLURM_ARRAY_JOB_ID": array_id}
         names.update({"SLURM_ARRAY_TASK_ID": task} if task else {})
         if within(record.folder, self._context.paths.state):
-            with contextlib.suppress(SlurmError):
+            with suppress(SlurmError):
                 request = Request.load(record.folder)
                 patterns = filter(None, [request.output, request.error])
                 return [os.path.join(request.folder, expand_name(each, names)) for each in patterns]

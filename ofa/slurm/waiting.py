@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ofa.errors import SlurmError
+from ofa.common.errors import SlurmError
 from ofa.sandbox.context import Context
 from ofa.slurm.ledger import Ledger
 from ofa.slurm.logs import deliver_late_lines

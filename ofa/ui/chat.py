@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
 import signal
 import sys
@@ -18,7 +17,7 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from ofa.agent import events
-from ofa.errors import OfaError, printable
+from ofa.common.errors import OfaError, printable, suppress
 from ofa.ui.commands import ChatCompleter, Command, find_command, help_text
 from ofa.ui.render import DIM, Printer, plan_lines
 
@@ -39,7 +38,7 @@ class ChatSession(Protocol):
 
 class _History(FileHistory):
     def store_string(self, string: str) -> None:
-        with contextlib.suppress(OSError):  # scratch is full or purged, which the journal reports
+        with suppress(OSError):  # scratch is full or purged, which the journal reports
             super().store_string(string)
 
 
@@ -64,7 +63,7 @@ class Chat:
         if isinstance(event, events.Status | events.Done):
             self._status = event.text if isinstance(event, events.Status) else ""
         if loop is not None:
-            with contextlib.suppress(RuntimeError):  # Enter has just ended the prompt, and closed its loop
+            with suppress(RuntimeError):  # Enter has just ended the prompt, and closed its loop
                 if isinstance(event, events.Status):
                     loop.call_soon_threadsafe(application.invalidate)
                 else:

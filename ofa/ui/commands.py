@@ -9,7 +9,7 @@ from typing import NamedTuple
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
-from ofa.errors import ConfigError, did_you_mean
+from ofa.common.errors import ConfigError, did_you_mean
 
 _OTHER_INPUT = {
     "$ COMMAND": "run a command in the sandbox yourself",

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from ofa.agent import events
-from ofa.errors import printable
+from ofa.common.errors import printable
 
 DIM, RED, GREEN, YELLOW, CYAN, BOLD = "2", "31", "32", "33", "36", "1"
 _MAX_LIVE_OUTPUT_CHARS = 200_000

@@ -15,9 +15,9 @@ from importlib import import_module
 from typing import TextIO
 
 from ofa.agent import events
-from ofa.errors import printable
+from ofa.common.errors import printable, suppress
+from ofa.common.ipc import in_background
 from ofa.ui.render import CYAN, DIM, YELLOW, Printer, has_colour, plan_lines, styled
-from ofa.wire import in_background
 
 _FRAME_SECONDS = 0.06
 _FIRST_OUTPUT_LINES = _LAST_OUTPUT_LINES = 8
@@ -170,7 +170,7 @@ class Screen(Printer):
         import_module("ofa.ui.markdown")  # while the model reads, so that its first word need not wait
         cost = 0.0
         while not finished.wait(max(_FRAME_SECONDS, 4 * cost)):  # a long block of code is slow to colour
-            with self._lock, contextlib.suppress(OSError):  # the terminal may be gone
+            with self._lock, suppress(OSError):  # the terminal may be gone
                 start = time.monotonic()
                 self._draw()
                 cost = time.monotonic() - start
@@ -213,5 +213,5 @@ def _echo(on: bool) -> Iterator[None]:
         termios.tcsetattr(sys.stderr, termios.TCSANOW, wanted)
         yield
     finally:
-        with contextlib.suppress(termios.error):  # the terminal may be gone
+        with suppress(termios.error):  # the terminal may be gone
             termios.tcsetattr(sys.stderr, termios.TCSANOW, before)

@@ -189,7 +189,7 @@ def test_a_killed_chat_is_resumed_with_its_mode_and_its_changes_can_be_undone(us
     chat = open_chat(user, "--hpc --approve auto")
     chat.type("the first task")
     chat.expect("42")
-    os.kill(max(pid for pid, command in user.processes().items() if "ofa.image.launched" in command), signal.SIGKILL)
+    os.kill(max(pid for pid, command in user.processes().items() if "ofa.app.main" in command), signal.SIGKILL)
     chat.finish()
 
     chat = open_chat(user, "--resume")

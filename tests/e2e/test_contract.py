@@ -9,10 +9,10 @@ from support.site import DEMO_MODEL
 
 from ofa.agent.tools.files import FileTools
 from ofa.agent.tools.reading import Reader
-from ofa.errors import ModelError
+from ofa.common.errors import ModelError
 from ofa.model.backend import ContextFullError, Message, NoToolSupportError, ToolCall, ToolSpec
-from ofa.model.endpoint_backend import EndpointBackend
-from ofa.model.ollama_backend import OllamaBackend
+from ofa.model.ollama.backend import OllamaBackend
+from ofa.model.openai.backend import EndpointBackend
 from ofa.model.schema_tools import call_schema
 
 OPTIONS = {"temperature": 0, "num_predict": 100, "num_ctx": 512, "num_thread": 1}

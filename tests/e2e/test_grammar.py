@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.site import User
 
-from ofa.errors import SlurmError
+from ofa.common.errors import SlurmError
 from ofa.slurm.grammar import Grammar, merged
 from ofa.slurm.options import VARIABLES
 

@@ -13,7 +13,7 @@ import pytest
 from support.escapes import ESCAPES, PRELUDE
 from support.site import SOURCE, User, wait_for
 
-from ofa.wire import hang_up, in_background
+from ofa.common.ipc import hang_up, in_background
 
 SECRET = "canary7f3a"
 GUARDED = (".git", ".vscode", ".envrc", "sub/.git", "own")

@@ -9,8 +9,8 @@ import pytest
 from support.site import BUILD, DEMO_MODEL, SOURCE
 
 from ofa import __version__
+from ofa.host.build.cache import BuildCache
 from ofa.host.build.definitions import image_labels
-from ofa.host.build.workshop import Workshop
 from ofa.sandbox.context import Context
 
 
@@ -25,7 +25,7 @@ def user(user):
 
 def test_the_labels_name_the_version_and_the_cpu_image_is_under_1_gb(site, tmp_path):
     context = Context({**os.environ, "OFA_APPTAINER": str(site.apptainer)}, folder=Path("/"))
-    labels = image_labels(Workshop(context, SOURCE, tmp_path), BUILD / "ofa.sif")
+    labels = image_labels(BuildCache(context, SOURCE, tmp_path), BUILD / "ofa.sif")
     assert (labels["ofa.version"], labels["ofa.gpu"]) == (__version__, "cpu")
     assert (BUILD / "ofa.sif").stat().st_size < 10**9
 

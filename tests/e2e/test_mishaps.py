@@ -58,7 +58,7 @@ def test_a_start_on_another_node_leaves_a_live_tmp_on_a_shared_file_system(user,
     """The other node is another process table, with or without another name."""
     hold = user.write(
         "hold.py",
-        "import os, sys\nfrom ofa.sandbox.context import Context\nfrom ofa.sandbox.own_files import temporary_folder\n"
+        "import os, sys\nfrom ofa.sandbox.context import Context\nfrom ofa.sandbox.workbench_files import temporary_folder\n"
         "with temporary_folder(Context(os.environ), True) as folder:\n"
         "    (folder / 'mark').touch()\n    os.system(sys.argv[1])\n",
     )
@@ -154,10 +154,10 @@ def test_a_stopped_keeper_and_a_stale_lock_hold_up_no_start(user):
     user.script_model(HELLO)
     user.configure("[scheduler]\nlinger_minutes = 5\n")
     user.output(ASK)
-    keeper = pids_of(user, "ofa.host.keeper")
+    keeper = pids_of(user, "ofa.host.model_daemon.server")
     for pid in user.processes():
         os.kill(pid, signal.SIGSTOP)
-    assert user.output(ASK) == "Hello there.\n" and pids_of(user, "ofa.host.keeper") == keeper
+    assert user.output(ASK) == "Hello there.\n" and pids_of(user, "ofa.host.model_daemon.server") == keeper
     user.output("ofa stop")
     user.assert_nothing_is_left()
     (lock,) = user.state.glob("run/*/lock")

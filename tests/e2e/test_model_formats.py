@@ -13,16 +13,16 @@ from support.bare_ollama import REAL, BareOllama
 from support.site import BUILD
 from support.tiny_model import CHATML, write_gguf
 
-from ofa.agent.text_calls import calls_in_text, looks_like_a_call
 from ofa.agent.tools.base import Arguments, Tool
+from ofa.common.errors import ImagesRefusedError
 from ofa.config.models import ModelName
-from ofa.errors import ImagesRefusedError
-from ofa.model import download, importer, store
-from ofa.model.backend import Abilities, Message, PassingModelError, ToolCall, ToolSpec
-from ofa.model.chat_format import ChatFormat, render
-from ofa.model.endpoint_backend import EndpointBackend
-from ofa.model.gguf_header import read_header
-from ofa.model.ollama_backend import OllamaBackend
+from ofa.model.backend import Abilities, Message, ToolCall, ToolSpec, TransientModelError
+from ofa.model.downloads import download, importer, store
+from ofa.model.downloads.chat_format import ChatFormat, render
+from ofa.model.downloads.gguf_header import read_header
+from ofa.model.ollama.backend import OllamaBackend
+from ofa.model.openai.backend import EndpointBackend
+from ofa.model.output_repair.text_calls import calls_in_text, looks_like_a_call
 from ofa.model.thinking_level import ThinkingChoice
 
 pytestmark = pytest.mark.usefixtures("oldest_ollama")
@@ -119,7 +119,7 @@ def test_every_part_of_a_tools_schema_reaches_gemma(models):
 
 @pytest.mark.parametrize("renderer", ["gemma4", "qwen3-coder", "qwen3.5"])
 def test_each_of_ofas_own_tools_survives_rendering(models, renderer):
-    importlib.import_module("ofa.image.parts")  # which imports every tool
+    importlib.import_module("ofa.app.build_agent")  # which imports every tool
     tools = [Tool(each.__name__, "", each, print).spec() for each in Arguments.__subclasses__()]
     model = models.add(ChatFormat(renderer=renderer, parser=renderer))
     assert len(tools) > 10
@@ -152,7 +152,7 @@ def test_gpt_oss_thinks_at_the_chosen_level_and_as_little_as_it_can_for_off(mode
 
 def test_a_call_of_gpt_oss_that_does_not_parse_is_retried_whatever_it_quotes(models):
     pieces = ["<|channel|>", "commentary to=functions.read", "<|message|>", '{"path": out of memory']
-    with pytest.raises(PassingModelError, match="does not parse"):
+    with pytest.raises(TransientModelError, match="does not parse"):
         reply(models.add(HARMONY, pieces=pieces), ASKED, [READ])
 
 

@@ -9,7 +9,7 @@ from support.site import DEMO_MODEL
 from support.tiny_model import CHATML, write_gguf
 
 from ofa.config.models import DEMO_SOURCE
-from ofa.model import download
+from ofa.model.downloads import download
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ def test_every_trusted_module_imports(python):
     parts = ("config", "sandbox", "slurm", "host")
     files = [file.relative_to(SOURCE) for part in parts for file in (SOURCE / "ofa" / part).rglob("*.py")]
     modules = ", ".join(".".join(file.with_suffix("").parts) for file in files)
-    script = f"import sys, ofa.cli, {modules}; print(sys.version)"
+    script = f"import sys, ofa.cli.main, {modules}; print(sys.version)"
     assert subprocess.check_output([python, "-BEsc", script], cwd=SOURCE, text=True).startswith("3.9.")
 
 

@@ -12,7 +12,7 @@ from support.serving import CLIENTS, SECRET, Server, add_private_note, retrieve
 
 from ofa.agent.approvals import Approvals
 from ofa.agent.tools.remote import remote_tools
-from ofa.config.site import Settings
+from ofa.config.settings import Settings
 
 PRIVATE_QUESTION = "What is the beamline alignment code word?"
 INSIDE = f"""

@@ -11,7 +11,7 @@ import pytest
 from support.documents import docx, pdf, pptx, typeset
 from support.site import BUILD, SOURCE, wait_for
 
-from ofa.knowledge.embedder import Embedder
+from ofa.knowledge.index.embedder import Embedder
 
 EMBEDDER = BUILD / "cache/embedder"
 FACT = "# Cryostat\nThe Zeta cryostat is refilled with helium on Tuesdays.\n"
@@ -251,7 +251,7 @@ def test_the_int8_export_agrees_with_sentence_transformers():
 
 
 def test_the_embedder_leaves_no_telemetry_id(tmp_path):
-    program = f"from ofa.knowledge.embedder import *; print(len(Embedder(Path({str(EMBEDDER)!r})).query('a')))"
+    program = f"from ofa.knowledge.index.embedder import *; print(len(Embedder(Path({str(EMBEDDER)!r})).query('a')))"
     output = subprocess.check_output([sys.executable, "-c", program], cwd=SOURCE, env={"HOME": str(tmp_path)})
     assert int(output) > 0 and list(tmp_path.iterdir()) == []
 

@@ -14,7 +14,7 @@ from support.file_server import FileServer
 from support.serving import CLIENTS, Server, free_port, pid_of
 from support.site import DEMO_MODEL, LMOD, SOURCE, wait_for
 
-from ofa.model.endpoint_backend import EndpointBackend
+from ofa.model.openai.backend import EndpointBackend
 
 HELLO = {"text": "Hello there."}
 SERVE = "ofa --serve --no-rag"

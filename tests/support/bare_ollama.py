@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 from support.site import BUILD, wait_for
 
-from ofa.wire import accept_forever, hang_up, in_background, listen
+from ofa.common.ipc import accept_forever, hang_up, in_background, listen
 
 REAL = [BUILD / "cache/ollama/bin/ollama", "serve"]
 SCRIPTED = [sys.executable, Path(__file__).with_name("scripted_ollama.py")]

@@ -4,10 +4,10 @@ import subprocess
 from pathlib import Path
 
 from ofa.agent.approvals import Approvals
-from ofa.agent.bench import ProjectBench
-from ofa.agent.shell import Finished
-from ofa.agent.workspace import Workspace
-from ofa.checks.choice import for_file, for_set
+from ofa.agent.workspace.check_environment import ProjectCheckEnvironment
+from ofa.agent.workspace.files import Workspace
+from ofa.agent.workspace.shell import Finished
+from ofa.checks.registry import for_file, for_set
 from ofa.config.modes import CHECKS
 
 DEBIAN_OPENFOAM = "/usr/share/openfoam"
@@ -25,7 +25,7 @@ class LocalShell:
 
 
 def bench_for(folder, shell=None, approve="auto"):
-    return ProjectBench(Workspace({folder: False}, folder), shell, Approvals(approve, None))
+    return ProjectCheckEnvironment(Workspace({folder: False}, folder), shell, Approvals(approve, None))
 
 
 def results_of(path, bench):

@@ -1,15 +1,15 @@
 """The agent's file tools on a real folder, with a person who answers as a test tells them to."""
 
 from ofa.agent.approvals import Answer, Approvals
-from ofa.agent.outputs import Outputs
 from ofa.agent.tools.files import FileTools
 from ofa.agent.tools.finding import Finder
 from ofa.agent.tools.reading import Reader
-from ofa.agent.undo import Undo
-from ofa.agent.workspace import Workspace
-from ofa.config.site import TrashSettings
-from ofa.trash.history import History
-from ofa.trash.store import Trash
+from ofa.agent.workspace.files import Workspace
+from ofa.agent.workspace.outputs import Outputs
+from ofa.agent.workspace.undo import Undo
+from ofa.config.settings import TrashSettings
+from ofa.storage.trash.history import History
+from ofa.storage.trash.store import Trash
 
 
 class Project:

@@ -5,11 +5,11 @@ import os
 import socket
 import subprocess
 
+from ofa.common.ipc import in_background
 from ofa.sandbox import seccomp
-from ofa.sandbox.file_watch import FileWatch
 from ofa.sandbox.mounts import Mount
-from ofa.sandbox.notifications import supervise
-from ofa.wire import in_background
+from ofa.sandbox.supervisor.file_watch import FileWatch
+from ofa.sandbox.supervisor.notifications import supervise
 
 
 @contextlib.contextmanager

@@ -6,9 +6,9 @@ import ast
 import re
 import shlex
 
-from ofa.agent.excerpts import typical_lines
 from ofa.agent.guided import tables
 from ofa.agent.guided.turn import GiveUpError, Steps, Turn, clipped, fenced
+from ofa.agent.workspace.excerpts import typical_lines
 from ofa.config.paths import IMAGE_ROOT
 
 _ATTEMPTS = 3

@@ -10,10 +10,10 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from ofa.agent.evidence import PROGRAM
-from ofa.agent.excerpts import DATA_FILE
 from ofa.agent.guided import commands, wording
 from ofa.agent.guided.merging import Scope, as_edit, merged, with_tabs
 from ofa.agent.guided.turn import GiveUpError, Steps, Turn, clipped, fenced
+from ofa.agent.workspace.excerpts import DATA_FILE
 
 _ATTEMPTS = 4
 _TRIAL_SECONDS = 60

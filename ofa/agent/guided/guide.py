@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from ofa.agent.briefing import Briefing
 from ofa.agent.calling import ToolChoice
 from ofa.agent.guided.procedures import carry_out
 from ofa.agent.guided.turn import GiveUpError, Request, Resources, Steps, Turn, clipped
 from ofa.agent.guided.wording import states_a_change
-from ofa.agent.intent import Goal, as_task, asks_for_slurms_state
+from ofa.agent.prompt.briefing import Briefing
+from ofa.agent.prompt.intent import Goal, as_task, asks_for_slurms_state
 from ofa.agent.tools.base import Outcome
 from ofa.model.backend import Delta, Message, ToolCall, ToolSpec
 from ofa.model.schema_tools import WithSchemaFallback

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 
 from ofa.agent.evidence import PROGRAM
-from ofa.agent.excerpts import DATA_FILE
 from ofa.agent.guided import commands, wording
 from ofa.agent.guided.computing import compute
 from ofa.agent.guided.editing import Trial, change_file, create_file, editable_files, replace_text
 from ofa.agent.guided.running import report, run_command, run_program
 from ofa.agent.guided.turn import GiveUpError, Steps, Turn, clipped, fenced
-from ofa.agent.intent import IDENTIFIER, Goal, asks_for_slurms_state
+from ofa.agent.prompt.intent import IDENTIFIER, Goal, asks_for_slurms_state
+from ofa.agent.workspace.excerpts import DATA_FILE
 
 _MAX_REPLACED_FILES = 20
 _ABOUT_FILES = (

@@ -9,7 +9,7 @@ from ofa.agent.evidence import PROGRAM, Gap
 from ofa.agent.guided import commands
 from ofa.agent.guided.editing import Trial
 from ofa.agent.guided.turn import GiveUpError, Steps, Turn, clipped, fenced
-from ofa.agent.intent import FILE_NAME, Goal
+from ofa.agent.prompt.intent import FILE_NAME, Goal
 
 _ATTEMPTS = 3
 _WAIT_MINUTES, _DEFAULT_MINUTES = 1440, 10

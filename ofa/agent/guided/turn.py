@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
-from ofa.agent.briefing import Briefing
 from ofa.agent.evidence import Evidence
+from ofa.agent.prompt.briefing import Briefing
 from ofa.agent.tools.base import Outcome
 from ofa.agent.tools.reading import Reader
-from ofa.agent.workspace import Workspace
-from ofa.errors import OfaError
+from ofa.agent.workspace.files import Workspace
+from ofa.common.errors import OfaError, suppress
 from ofa.model.backend import Delta, Message, Model, ToolCall, Usage
 
 # A procedure yields deltas. After one that holds a call, it is sent that call's outcome.
@@ -65,7 +64,7 @@ class Turn:
 
     def text_of(self, name: str, whole: bool = True) -> str | None:
         """None unless it is a text file. Without `whole`, a large file gives its start."""
-        with contextlib.suppress(OfaError):
+        with suppress(OfaError):
             path = self._workspace.resolve(name)
             with self._workspace.open(path) as file:
                 content = file.read(MAX_FILE_BYTES + 1)
@@ -117,7 +116,7 @@ class Turn:
         for delta in self._ask([*parts, question], schema={**schema, "additionalProperties": False}):
             reply += delta.text
             yield Delta(usage=delta.usage)
-        with contextlib.suppress(ValueError, LookupError, TypeError):
+        with suppress(ValueError, LookupError, TypeError):
             return choices[choices.index(json.loads(reply)["choice"])]
         return choices[0]
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pydantic
 
 from ofa.agent.approvals import Approvals, Request
-from ofa.errors import OfaError
+from ofa.common.errors import OfaError
 from ofa.model.backend import ToolSpec
 
 MAX_RESULT_CHARS = 12000

@@ -12,13 +12,13 @@ from pydantic import Field
 from ofa.agent.approvals import Action, Approvals, Request
 from ofa.agent.destructive import destruction
 from ofa.agent.events import Emit, ToolOutput
-from ofa.agent.outputs import Output, Outputs
-from ofa.agent.shell import JudgeJob, Judges, Shell
 from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, require
-from ofa.agent.undo import Undo
-from ofa.agent.workspace import Workspace
-from ofa.config.site import Settings
-from ofa.errors import SandboxError
+from ofa.agent.workspace.files import Workspace
+from ofa.agent.workspace.outputs import Output, Outputs
+from ofa.agent.workspace.shell import JudgeJob, Judges, Shell
+from ofa.agent.workspace.undo import Undo
+from ofa.common.errors import SandboxError
+from ofa.config.settings import Settings
 
 PHRASE = "destroy it"
 _DESCRIPTION = "Run a command. cd and export last; stdin is closed."

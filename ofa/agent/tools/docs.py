@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool
-from ofa.config.flags import DEFAULT_BUDGET
+from ofa.config.modes import DEFAULT_BUDGET
 
 if TYPE_CHECKING:
-    from ofa.knowledge.search import Library
+    from ofa.knowledge.search.library import Library
 
 _MAX_LINE_CHARS = 2000
 
@@ -39,7 +39,7 @@ class Documentation:
         ]
 
     def context_for(self, question: str, budget: int = DEFAULT_BUDGET, library: Library | None = None) -> str:
-        from ofa.knowledge.query import is_follow_up
+        from ofa.knowledge.search.query import is_follow_up
 
         context = self._context(question, self._topic, budget, library)
         if not self._topic or not is_follow_up(question):
@@ -73,7 +73,7 @@ class Documentation:
         return Outcome(context or "Nothing was found.", f"{len(context)} characters")
 
     def _read(self, arguments: ReadArguments) -> Outcome:
-        from ofa.knowledge.packing import fenced
+        from ofa.knowledge.search.packing import fenced
 
         source, lines = self._library().lines(arguments.source)
         shown, room, more = list[str](), MAX_RESULT_CHARS, ""

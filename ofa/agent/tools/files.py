@@ -10,12 +10,12 @@ from pathlib import Path
 from pydantic import Field
 
 from ofa.agent.approvals import Action, Approvals, Request
-from ofa.agent.changes import Version, diff_lines
 from ofa.agent.tools import spacing
 from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, require
 from ofa.agent.tools.reading import Reader
-from ofa.agent.undo import Undo
-from ofa.agent.workspace import Workspace
+from ofa.agent.workspace.changes import Version, diff_lines
+from ofa.agent.workspace.files import Workspace
+from ofa.agent.workspace.undo import Undo
 
 _UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 _MAX_QUOTED_LINES, _MAX_COMPARED_LINES = 20, 20_000

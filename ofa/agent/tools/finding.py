@@ -12,10 +12,11 @@ from typing import BinaryIO
 from pathspec import GitIgnoreSpec
 from pydantic import Field
 
-from ofa.agent.outputs import PREFIX, Outputs
 from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool, ToolError
-from ofa.agent.walk import Bounds, Walk, some_of
-from ofa.agent.workspace import Workspace
+from ofa.agent.workspace.files import Workspace
+from ofa.agent.workspace.outputs import PREFIX, Outputs
+from ofa.agent.workspace.walk import Bounds, Walk, some_of
+from ofa.common.errors import suppress
 
 SECONDS = 10.0
 _BOUNDS = Bounds(entries=200_000, entries_a_folder=50_000, seconds=SECONDS)
@@ -79,7 +80,7 @@ class Finder:
             for name, entry in walk:
                 if entry.is_file(follow_symlinks=False) and matches(name):
                     shown = self._workspace.shown(path := top / name)
-                    with contextlib.suppress(ToolError), self._workspace.open(path) as file:
+                    with suppress(ToolError), self._workspace.open(path) as file:
                         if os.fstat(file.fileno()).st_size > _MAX_UNNAMED_FILE_BYTES:
                             large.append(shown)
                         else:

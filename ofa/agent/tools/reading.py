@@ -11,11 +11,11 @@ from typing import BinaryIO, NamedTuple
 
 from pydantic import Field
 
-from ofa.agent import formats
-from ofa.agent.outputs import PREFIX, Outputs
 from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool, ToolError
-from ofa.agent.undo import MAX_EDIT_BYTES
-from ofa.agent.workspace import Workspace
+from ofa.agent.workspace import formats
+from ofa.agent.workspace.files import Workspace
+from ofa.agent.workspace.outputs import PREFIX, Outputs
+from ofa.agent.workspace.undo import MAX_EDIT_BYTES
 
 _MAX_LINE_BYTES = 2000
 _MAX_SKIPPED_BYTES = 200 << 20

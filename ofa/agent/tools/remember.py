@@ -9,8 +9,8 @@ from pydantic import Field
 
 from ofa.agent.approvals import Action, Approvals, Request
 from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, require
-from ofa.config.memory import LESSONS, PREFERENCES, Memory
 from ofa.config.paths import Paths
+from ofa.storage.memory import LESSONS, PREFERENCES, Memory
 
 _DESCRIPTION = "Keep for later chats a lasting preference, in the user's own words, or a lesson that you learned."
 _MOST_A_TURN = {"preference": 4, "lesson": 2}

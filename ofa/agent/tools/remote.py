@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from ofa.agent.approvals import Approvals
 from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool, ToolError, require
 from ofa.agent.tools.web import outgoing
-from ofa.config.site import Settings
-from ofa.errors import tell
+from ofa.common.errors import tell
+from ofa.config.settings import Settings
 
 if TYPE_CHECKING:
     from mcp import Client, types

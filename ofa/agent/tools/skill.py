@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ofa.agent.skills import Skills
+from ofa.agent.prompt.skills import Skills
 from ofa.agent.tools.base import Arguments, Outcome, Tool
 
 

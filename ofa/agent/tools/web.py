@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pydantic import Field
 
-from ofa.agent import fetching, formats
 from ofa.agent.approvals import Action, Approvals, Request
+from ofa.agent.tools import fetching
 from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, one_page, require
-from ofa.errors import KnowledgeError
-from ofa.knowledge.masking import mask_secrets
+from ofa.agent.workspace import formats
+from ofa.common.errors import KnowledgeError
+from ofa.knowledge.secrets.masking import mask_secrets
 
 _RESULTS = 6
 
@@ -65,7 +66,7 @@ class WebTools:
         ]
 
     def search(self, arguments: SearchArguments) -> Outcome:
-        from ofa.knowledge.packing import fenced
+        from ofa.knowledge.search.packing import fenced
 
         require(self._approvals, outgoing("Send this to DuckDuckGo?", arguments.query))
         hits = [
@@ -74,7 +75,7 @@ class WebTools:
         return Outcome("\n".join(hits), f"{len(hits)} results")
 
     def fetch(self, arguments: FetchArguments) -> Outcome:
-        from ofa.knowledge.packing import fenced
+        from ofa.knowledge.search.packing import fenced
 
         reads_on = (arguments.start or arguments.page > 1) and arguments.url in self._last
         if not reads_on:
@@ -89,8 +90,8 @@ class WebTools:
 
 
 def _as_text(page: fetching.Page) -> str:
-    from ofa.knowledge.decoding import decode
-    from ofa.knowledge.webpages import html_as_markdown
+    from ofa.knowledge.ingest.decoding import decode
+    from ofa.knowledge.ingest.webpages import html_as_markdown
 
     is_html = "html" in page.media_type or (not page.media_type and b"<html" in page.content[:1000].lower())
     try:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 
-from ofa.checks.bench import Bench, text_of
+from ofa.checks.environment import CheckEnvironment, text_of
 
 _STEP = re.compile(
     r"\brun(?:Application|Parallel)(?: +-(?:s|np|decomposeParDict) +\S+| +-\S+| +\$decomp\w+)* +(\S+)(.*)"
@@ -26,7 +26,7 @@ _SCRIPTS = ("Allmesh", "Allrun.pre", "Allrun")
 _SCRIPT_DEPTH = 2
 
 
-def preparations(folder: Path, solver: str, bench: Bench) -> list[str]:
+def preparations(folder: Path, solver: str, bench: CheckEnvironment) -> list[str]:
     """Besides a plain blockMesh."""
     if scripts := [name for name in _SCRIPTS if name in bench.names(folder)]:
         steps = (step for name in scripts for step in _steps(folder / name, bench, _SCRIPT_DEPTH))
@@ -55,7 +55,7 @@ def may_make(step: str, name: str) -> bool:
     return bool(re.search(target, operands.replace('"', "").split(" ", command in ("cp", "mv", "m4", "sed"))[-1]))
 
 
-def _steps(script: Path, bench: Bench, depth: int) -> Iterator[str]:
+def _steps(script: Path, bench: CheckEnvironment, depth: int) -> Iterator[str]:
     code = re.sub(r"(?m)(^|\s)#.*", "", text_of(script, bench)).replace("\\\n", " ")
     for program, options, command, operands in _STEP.findall(f"{code}\n"):
         step, rest = program or command, " ".join((options or operands).split())

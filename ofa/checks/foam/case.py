@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from ofa.checks.bench import MAX_FILE_BYTES, Bench
+from ofa.checks.environment import MAX_FILE_BYTES, CheckEnvironment
 from ofa.checks.foam.allrun import keeps_patches, preparations
 from ofa.checks.foam.dictionary import Dictionary, FoamSyntaxError, parse
 from ofa.checks.results import CannotCheckError, Finding
@@ -21,7 +21,7 @@ _BLOCK_MESHES = ("system/blockMeshDict", "constant/polyMesh/blockMeshDict")
 _MAX_FILES = 500
 
 
-def case_of(path: Path, bench: Bench) -> Path | None:
+def case_of(path: Path, bench: CheckEnvironment) -> Path | None:
     """The case that the path is, or is one of the inputs of."""
     for folder in [path, *path.parents[:4]]:
         inside = path.relative_to(folder).parts
@@ -32,7 +32,7 @@ def case_of(path: Path, bench: Bench) -> Path | None:
     return None
 
 
-def read_dictionary(path: Path, bench: Bench) -> str:
+def read_dictionary(path: Path, bench: CheckEnvironment) -> str:
     content = bench.read(path) or b""
     if path.suffix == ".gz":
         try:
@@ -45,7 +45,7 @@ def read_dictionary(path: Path, bench: Bench) -> str:
 
 
 class Case:
-    def __init__(self, folder: Path, bench: Bench) -> None:
+    def __init__(self, folder: Path, bench: CheckEnvironment) -> None:
         self.folder = folder
         self.top = bench.names(folder)
         self.paths: dict[str, Path] = {}  # by the name that OpenFOAM asks for, such as 0/U for 0.orig/U.gz
@@ -82,7 +82,7 @@ class Case:
     def _name(self, path: Path) -> str:
         return str(path.relative_to(self.folder))
 
-    def _read(self, name: str, bench: Bench) -> None:
+    def _read(self, name: str, bench: CheckEnvironment) -> None:
         path = self.paths[name]
         if name.endswith(_TEMPLATES) or re.search(r"/polyMesh/(?!boundary$|blockMeshDict$)", name):
             return
@@ -96,7 +96,7 @@ class Case:
             self.unread.append(name)
 
 
-def _files(folder: Path, bench: Bench, depth: int = 3) -> Iterator[Path]:
+def _files(folder: Path, bench: CheckEnvironment, depth: int = 3) -> Iterator[Path]:
     for name in bench.names(folder):
         if not name.endswith("/"):
             yield folder / name

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from ofa.checks.bench import Bench
+from ofa.checks.environment import CheckEnvironment
 from ofa.checks.foam.case import Case, read_dictionary
 from ofa.checks.foam.decomposition import wrong_decomposition
 from ofa.checks.foam.dictionary import FoamSyntaxError, parse
@@ -15,7 +15,7 @@ from ofa.checks.foam.trial import trial
 from ofa.checks.results import Finding, Result, attempt
 
 
-def check_dictionary(path: Path, bench: Bench) -> Iterator[Result]:
+def check_dictionary(path: Path, bench: CheckEnvironment) -> Iterator[Result]:
     def findings() -> Iterator[Finding]:
         try:
             parse(read_dictionary(path, bench))
@@ -25,7 +25,7 @@ def check_dictionary(path: Path, bench: Bench) -> Iterator[Result]:
     yield attempt("dictionary syntax", path, findings())
 
 
-def check_case(folder: Path, bench: Bench) -> Iterator[Result]:
+def check_case(folder: Path, bench: CheckEnvironment) -> Iterator[Result]:
     case = Case(folder, bench)
     unread = f"Binary, too large or out of reach: {', '.join(case.unread)}." if case.unread else ""
     results = [

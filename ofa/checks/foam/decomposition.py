@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ofa.checks.bench import Bench
+from ofa.checks.environment import CheckEnvironment
 from ofa.checks.foam.case import Case
 from ofa.checks.foam.dictionary import Token
 from ofa.checks.results import Finding
@@ -36,7 +36,7 @@ def wrong_decomposition(case: Case) -> Iterator[Finding]:
         yield Finding(path, count.line, message, is_error=False)
 
 
-def wrong_rank_count(script: Path, text: str, bench: Bench) -> Iterator[Finding]:
+def wrong_rank_count(script: Path, text: str, bench: CheckEnvironment) -> Iterator[Finding]:
     """Of a job script that lies in a decomposed case, and runs that case as it is."""
     code = re.sub(r"(?m)(^|[ \t])#.*", "", text)
     launches = list(re.finditer(r"(?m)^[ \t]*(?:srun|mpirun|mpiexec) (.*) -parallel\b", code))

@@ -13,7 +13,7 @@ from rapidfuzz.distance import OSA
 from ofa.checks.foam.case import Case
 from ofa.checks.foam.dictionary import Dictionary, Entry, Token, Value
 from ofa.checks.results import CannotCheckError, Finding
-from ofa.errors import did_you_mean
+from ofa.common.errors import did_you_mean
 
 _CONSTRAINTS = {"empty", "wedge", "symmetry", "symmetryPlane", "cyclic", "cyclicAMI"}
 _CONSTRAINT_DEFAULTS = "caseDicts/setConstraintTypes"

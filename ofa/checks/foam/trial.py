@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ofa.checks.bench import Bench, Ran, run_with
+from ofa.checks.environment import CheckEnvironment, Ran, run_with
 from ofa.checks.foam.allrun import may_write_inputs
 from ofa.checks.foam.case import PARTS, Case
 from ofa.checks.results import CannotCheckError, Finding, Result, attempt
@@ -36,7 +36,7 @@ _NOT_THE_CASES_FAULT = re.compile(r"bad_alloc|new cannot satisfy|mandatory etc e
 _PLACE = re.compile(r"/case/((?:system|constant|0)/[^\s\"]+)\"?(?:\s+(?:at|from) line (\d+))?")
 
 
-def trial(case: Case, bench: Bench) -> Iterator[Result]:
+def trial(case: Case, bench: CheckEnvironment) -> Iterator[Result]:
     has_blocks = case.blocks is not None
     has_mesh = "constant/polyMesh/boundary" in case.paths
     solver = "foamRun" if case.control["solver"].word else case.solver
@@ -70,7 +70,7 @@ def trial(case: Case, bench: Bench) -> Iterator[Result]:
         yield Result("one time step", case.folder, [], obstacle)
 
 
-def _run(case: Case, programs: list[str], bench: Bench) -> Ran:
+def _run(case: Case, programs: list[str], bench: CheckEnvironment) -> Ran:
     quoted = " ".join(re.findall(r'"[^"\n]*"', " ".join(case.texts.values())))
     tables = [name for name in case.top if name[0].isalpha() and re.search(rf'["/]{re.escape(name)}', quoted)]
     names = dict.fromkeys(name.rstrip("/") for name in case.top if name.rstrip("/") in PARTS or name in tables)

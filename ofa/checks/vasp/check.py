@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from ofa.checks.bench import Bench, text_of
+from ofa.checks.environment import CheckEnvironment, text_of
 from ofa.checks.results import CannotCheckError, Finding, Result, attempt
 from ofa.checks.vasp.incar import check_incar, settings
 from ofa.checks.vasp.structure import LayoutError, Structure, read_kpoints, read_poscar
 from ofa.checks.vasp.tags import ONE_PER_SPECIES
+from ofa.common.errors import suppress
 
 INPUTS = ("INCAR", "POSCAR", "KPOINTS")
 _TETRAHEDRA = ("-4", "-5", "-14", "-15")
 
 
-def check_input(path: Path, bench: Bench) -> Iterator[Result]:
+def check_input(path: Path, bench: CheckEnvironment) -> Iterator[Result]:
     def layout() -> Iterator[Finding]:
         try:
             (read_poscar if path.name == "POSCAR" else read_kpoints)(text_of(path, bench))
@@ -28,7 +28,7 @@ def check_input(path: Path, bench: Bench) -> Iterator[Result]:
     yield attempt("VASP input", path, check_incar(path, bench) if path.name == "INCAR" else layout())
 
 
-def check_calculation(folder: Path, bench: Bench) -> Iterator[Result]:
+def check_calculation(folder: Path, bench: CheckEnvironment) -> Iterator[Result]:
     present = bench.names(folder)
     for name in INPUTS:
         if name in present:
@@ -37,14 +37,14 @@ def check_calculation(folder: Path, bench: Bench) -> Iterator[Result]:
     yield attempt("order of species", folder, _species(folder, bench))
 
 
-def _structure(folder: Path, bench: Bench) -> Structure:
+def _structure(folder: Path, bench: CheckEnvironment) -> Structure:
     try:
         return read_poscar(text_of(folder / "POSCAR", bench))
     except LayoutError:
         raise CannotCheckError("There is no sound POSCAR.") from None
 
 
-def _agreement(folder: Path, bench: Bench) -> Iterator[Finding]:
+def _agreement(folder: Path, bench: CheckEnvironment) -> Iterator[Finding]:
     path = folder / "INCAR"
     if "INCAR" not in bench.names(folder):
         raise CannotCheckError("There is no INCAR.")
@@ -65,12 +65,12 @@ def _agreement(folder: Path, bench: Bench) -> Iterator[Finding]:
         if "KSPACING" not in incar:
             yield Finding(folder / "KPOINTS", 0, "With neither this nor KSPACING, the mesh is a coarse one.", False)
     elif (smearing := incar.get("ISMEAR")) and "".join(smearing.words[:1]) in _TETRAHEDRA:
-        with contextlib.suppress(LayoutError):  # reported with the file
+        with suppress(LayoutError):  # reported with the file
             if read_kpoints(text_of(folder / "KPOINTS", bench)) == "line":
                 yield Finding(path, smearing.line, "Tetrahedra need a mesh, and KPOINTS has lines. Set ISMEAR = 0.")
 
 
-def _species(folder: Path, bench: Bench) -> Iterator[Finding]:
+def _species(folder: Path, bench: CheckEnvironment) -> Iterator[Finding]:
     structure = _structure(folder, bench)
     if "POTCAR" not in bench.names(folder):
         raise CannotCheckError("There is no POTCAR.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import re
 from collections.abc import Iterator
@@ -11,9 +10,10 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import OSA
 
-from ofa.checks.bench import Bench, text_of
+from ofa.checks.environment import CheckEnvironment, text_of
 from ofa.checks.results import CannotCheckError, Finding
 from ofa.checks.vasp.tags import CHOICES, EVERYDAY, TYPES
+from ofa.common.errors import suppress
 
 REAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?"
 _FORMS = {"logical": r"\.?[TtFf]\S*", "integer": r"[-+]?\d+", "real": REAL, "list": rf"(\d+\*)?{REAL}"}
@@ -41,7 +41,7 @@ class Setting(NamedTuple):
         return length
 
 
-def settings(path: Path, bench: Bench) -> Iterator[Setting]:
+def settings(path: Path, bench: CheckEnvironment) -> Iterator[Setting]:
     text = re.sub(r'=\s*"[^"]*"', lambda match: '= ""' + "\n" * match[0].count("\n"), text_of(path, bench))
     joined, start = "", 1
     for number, line in enumerate(text.split("\n"), 1):
@@ -57,7 +57,7 @@ def settings(path: Path, bench: Bench) -> Iterator[Setting]:
         joined, start = "", number + 1
 
 
-def check_incar(path: Path, bench: Bench) -> Iterator[Finding]:
+def check_incar(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
     first: dict[str, Setting] = {}
     for setting in settings(path, bench):
         tag, line, words = setting
@@ -81,8 +81,8 @@ def check_incar(path: Path, bench: Bench) -> Iterator[Finding]:
                 yield Finding(path, line, f"{tag} is not among the tags that ofa knows. Look it up.", False)
 
 
-def _pymatgens_tags(bench: Bench) -> list[str]:
-    with contextlib.suppress(CannotCheckError):
+def _pymatgens_tags(bench: CheckEnvironment) -> list[str]:
+    with suppress(CannotCheckError):
         ran = bench.run(_PYMATGENS_TAGS)
         return [] if ran.status else ran.output.split()
     return []

@@ -7,14 +7,14 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from ofa.errors import tell
+from ofa.common.errors import tell
+from ofa.host.build.cache import BuildCache, BuildError
 from ofa.host.build.definitions import build_definition
-from ofa.host.build.workshop import BuildError, Workshop
 
 _DOCUMENTED_APPTAINER = "1.4.5"
 
 
-def build_base(workshop: Workshop, base_uri: str, folder: Path) -> None:
+def build_base(workshop: BuildCache, base_uri: str, folder: Path) -> None:
     scratch = workshop.scratch()
     _lend_files(workshop, scratch)
     if not _pulled(workshop, base_uri, scratch / "root"):
@@ -30,7 +30,7 @@ def build_base(workshop: Workshop, base_uri: str, folder: Path) -> None:
     shutil.rmtree(scratch)
 
 
-def _pulled(workshop: Workshop, uri: str, root: Path) -> bool:
+def _pulled(workshop: BuildCache, uri: str, root: Path) -> bool:
     """False if a registry cannot be reached. A bad local image is an error: the user named it."""
     try:
         build_definition(workshop, _absolute(uri), root, {}, ["--sandbox", "--fix-perms"])
@@ -48,7 +48,7 @@ def _absolute(uri: str) -> str:
     return f"{kind}{colon}{os.path.abspath(path)}" if "://" not in uri and os.path.exists(path) else uri
 
 
-def _lend_files(workshop: Workshop, scratch: Path) -> None:
+def _lend_files(workshop: BuildCache, scratch: Path) -> None:
     """Files that base.def uses and then removes."""
     lent = scratch / "lent"
     workshop.conda_create(scratch / "manual", "--no-deps", f"apptainer={_DOCUMENTED_APPTAINER}")

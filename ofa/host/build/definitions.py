@@ -12,11 +12,11 @@ from typing import Any
 
 from spython.main import get_client
 
-from ofa.host.build.workshop import Workshop
+from ofa.host.build.cache import BuildCache
 
 
 @contextlib.contextmanager
-def _client(workshop: Workshop, wrapper: Sequence[str] = ()) -> Iterator[Any]:
+def _client(workshop: BuildCache, wrapper: Sequence[str] = ()) -> Iterator[Any]:
     """spython calls whatever `singularity` is on PATH, so for now that is the Apptainer we chose."""
     apptainer = workshop.context.apptainer()
     shim = workshop.cache / "shim/singularity"
@@ -40,7 +40,7 @@ def _client(workshop: Workshop, wrapper: Sequence[str] = ()) -> Iterator[Any]:
 
 
 def build_definition(
-    workshop: Workshop, recipe: Path | str, target: Path, arguments: Mapping[str, str], options: Sequence[str]
+    workshop: BuildCache, recipe: Path | str, target: Path, arguments: Mapping[str, str], options: Sequence[str]
 ) -> None:
     """Everyone builds as one mapped user id, which takes neither root nor a subuid range."""
     options = [
@@ -62,6 +62,6 @@ def build_definition(
                 raise workshop.failure("apptainer build") from None
 
 
-def image_labels(workshop: Workshop, image: Path) -> dict[str, str]:
+def image_labels(workshop: BuildCache, image: Path) -> dict[str, str]:
     with _client(workshop) as client:
         return dict(client.inspect(str(image)).get("attributes", {}).get("labels", {}))

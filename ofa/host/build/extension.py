@@ -6,13 +6,13 @@ import os
 import shutil
 from pathlib import Path
 
-from ofa.host.build.workshop import Workshop
+from ofa.host.build.cache import BuildCache
 
 _NODE = "nodejs=22"
 _SOURCES = ("src", "test", ".npmrc", "README.md", "biome.json", "package.json", "package-lock.json", "tsconfig.json")
 
 
-def build_extension(workshop: Workshop) -> Path:
+def build_extension(workshop: BuildCache) -> Path:
     node = workshop.stage("node", "Installing Node.js", [_NODE], lambda folder: workshop.conda_create(folder, _NODE))
     sources = [workshop.source / "vscode" / name for name in _SOURCES]
 

@@ -10,21 +10,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ofa import __version__
-from ofa.config.checkouts import fetch_git_sources
+from ofa.common.errors import tell
 from ofa.config.collections import Collections
 from ofa.config.paths import IMAGE_ROOT
-from ofa.errors import tell
 from ofa.host.build import ollama
 from ofa.host.build.base import build_base
+from ofa.host.build.cache import BuildCache, BuildError, digest
 from ofa.host.build.definitions import build_definition, image_labels
 from ofa.host.build.extension import build_extension
 from ofa.host.build.sources import Sources, checked_weights, checkout_from_package, gather, is_checkout
-from ofa.host.build.workshop import BuildError, Workshop, digest
 from ofa.host.hardware import cluster_gpu, local_gpu
-from ofa.host.install import add_version, make_default
+from ofa.host.install.versions import add_version, make_default
 from ofa.sandbox.apptainer import exec_command
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
+from ofa.storage.git_sources import fetch_git_sources
 
 _PYTHON = "3.12"
 _PACKAGES = f"lib/python{_PYTHON}/site-packages"
@@ -55,7 +55,7 @@ def build(arguments: argparse.Namespace) -> int:
     weights = arguments.weights and checked_weights(arguments.weights)
     if not is_checkout(source):
         source = checkout_from_package(output / "cache/source")
-    workshop = Workshop(context, source, output / "cache")
+    workshop = BuildCache(context, source, output / "cache")
     with (workshop.cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         extension = build_extension(workshop)
@@ -85,7 +85,7 @@ def _chosen_gpu(context: Context, asked: str) -> str:
     return guess or "cpu"
 
 
-def _make_stages(workshop: Workshop, sources: Sources, gpu: str, base_uri: str) -> None:
+def _make_stages(workshop: BuildCache, sources: Sources, gpu: str, base_uri: str) -> None:
     source, keys, stage = workshop.source, workshop.keys, workshop.stage
     recipes = source / "container"
     embedder = sources.embedder
@@ -138,7 +138,7 @@ def _make_stages(workshop: Workshop, sources: Sources, gpu: str, base_uri: str) 
     )
 
 
-def _install_python(workshop: Workshop, lock: Path, folder: Path) -> None:
+def _install_python(workshop: BuildCache, lock: Path, folder: Path) -> None:
     workshop.conda_create(folder, "--always-copy", f"--relocate-prefix={IMAGE_ROOT}/python", f"python={_PYTHON}", "pip")
     python = folder / "bin/python3"
     workshop.run(python, "-I", "-m", "pip", "install", "--no-compile", "--no-deps", "--require-hashes", "-r", lock)
@@ -154,7 +154,7 @@ def _install_python(workshop: Workshop, lock: Path, folder: Path) -> None:
     (folder / _PACKAGES / "ofa").mkdir()
 
 
-def _index(workshop: Workshop, listings: Sequence[Collections], folder: Path) -> None:
+def _index(workshop: BuildCache, listings: Sequence[Collections], folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     visible = [path for each in listings for path in (each.file, *(source.path for source in each.all_sources()))]
     for stale in folder.iterdir():
@@ -175,7 +175,9 @@ def _index(workshop: Workshop, listings: Sequence[Collections], folder: Path) ->
         workshop.run("env", *variables, *command, "-m", "ofa", "index", *places)
 
 
-def _make_image(workshop: Workshop, tree: Path, weights: Path | None, gpu: str, compression: str, image: Path) -> None:
+def _make_image(
+    workshop: BuildCache, tree: Path, weights: Path | None, gpu: str, compression: str, image: Path
+) -> None:
     definition = workshop.source / "container/ofa.def"
     key = digest([definition, tree, *workshop.keys.values(), compression, weights / "manifests" if weights else ""])
     if image.exists() and image_labels(workshop, image).get("ofa.inputs") == key:

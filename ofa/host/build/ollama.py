@@ -11,7 +11,7 @@ import urllib.request
 from pathlib import Path
 
 from ofa.config.models import version_numbers
-from ofa.host.build.workshop import BuildError, Workshop
+from ofa.host.build.cache import BuildCache, BuildError
 
 VERSION = "0.24.0"  # conda-forge's newest, for a CPU
 GPU_VERSION = "0.32.15"
@@ -57,7 +57,7 @@ def published_checksums() -> dict[str, str]:
     return {os.path.basename(line[1]): line[0] for line in lines if len(line) == 2}
 
 
-def fetch_ollama(workshop: Workshop, gpu: str, folder: Path) -> None:
+def fetch_ollama(workshop: BuildCache, gpu: str, folder: Path) -> None:
     if gpu == "cpu":
         workshop.conda_create(folder, f"ollama={VERSION}=cpu*")
     else:
@@ -65,7 +65,7 @@ def fetch_ollama(workshop: Workshop, gpu: str, folder: Path) -> None:
     (folder / "VERSION").write_text(f"{version(gpu)}\n")
 
 
-def _unpack_release(workshop: Workshop, gpu: str, folder: Path) -> None:
+def _unpack_release(workshop: BuildCache, gpu: str, folder: Path) -> None:
     scratch = workshop.scratch()
     folder.mkdir()
     for name in release_archives(gpu, platform.machine()):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ofa.config.collections import Collections, load_collections
 from ofa.config.models import installed_models
-from ofa.host.build.workshop import BuildError, Workshop
+from ofa.host.build.cache import BuildCache, BuildError
 
 _PACKAGE = Path(__file__).parents[2]
 _BAKED = ("ofa", "container", "docs", "prompts", "modulefiles", "client", "AGENTS.md", "site.toml", "collections.toml")
@@ -38,7 +38,7 @@ def checkout_from_package(folder: Path) -> Path:
     return folder
 
 
-def gather(workshop: Workshop, site_config: Path | None) -> Sources:
+def gather(workshop: BuildCache, site_config: Path | None) -> Sources:
     tree, checkouts = workshop.cache / "tree", workshop.cache / "checkouts"
     site = load_collections(site_config.expanduser().resolve(), checkouts) if site_config else None
     shutil.rmtree(tree, ignore_errors=True)

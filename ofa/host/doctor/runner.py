@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ofa.host.doctor.failure import Failed
-from ofa.host.rehearsal import OFA, Ran, run, throwaway_project
+from ofa.host.trial_project import OFA, Ran, run, throwaway_project
 from ofa.sandbox.apptainer import apptainer_environment, exec_command, explain_failure
 from ofa.sandbox.context import Context
 

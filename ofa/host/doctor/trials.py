@@ -10,14 +10,14 @@ import tempfile
 from pathlib import Path
 
 from ofa import __version__
+from ofa.common.errors import tell
 from ofa.config.models import choose_model
-from ofa.errors import tell
 from ofa.host.doctor.canaries import try_canaries
 from ofa.host.doctor.failure import Failed
 from ofa.host.doctor.runner import BUSY, QUEUE_SECONDS, Runner
 from ofa.host.hardware import local_gpu
-from ofa.host.plan import allocation_options, uses_slurm
-from ofa.host.rehearsal import OFA
+from ofa.host.model_daemon.plan import allocation_options, uses_slurm
+from ofa.host.trial_project import OFA
 from ofa.sandbox.apptainer import has_network_namespaces, is_setuid
 from ofa.sandbox.context import Context
 

@@ -10,14 +10,14 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ofa.errors import ConfigError, ModelError
+from ofa.common.errors import ConfigError, ModelError
 from ofa.host.evaluation.scores import Score
 from ofa.host.evaluation.suite import Task
-from ofa.host.rehearsal import OFA, Ran, empty_project, run
+from ofa.host.trial_project import OFA, Ran, empty_project, run
 from ofa.sandbox.context import Context
-from ofa.sandbox.view import BIND_VARIABLES
+from ofa.sandbox.policy import BIND_VARIABLES
+from ofa.slurm.commands import Slurm
 from ofa.slurm.ledger import Ledger
-from ofa.slurm.programs import Slurm
 from ofa.slurm.waiting import wait_for_job
 
 # A judge fails at its first failing command. A leading ! would not count, hence `never`.

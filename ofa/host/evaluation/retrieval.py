@@ -8,9 +8,9 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from ofa.config.tables import read_text
-from ofa.errors import ConfigError, KnowledgeError
-from ofa.host.rehearsal import OFA, run
+from ofa.common.errors import ConfigError, KnowledgeError
+from ofa.config.toml_files import read_text
+from ofa.host.trial_project import OFA, run
 from ofa.sandbox.context import Context
 
 _MAX_SECONDS = 3600

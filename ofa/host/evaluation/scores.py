@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ofa.config.flags import LEVELS
+from ofa.host.evaluation.suite import LEVELS
 
 _ROW = "{:30} {:7} {:>4} {:>6} {:>10} {:>10} {:>8}  {}"
 HEADER = _ROW.format("TASK", "RESULT", "EXIT", "STEPS", "TOKENS IN", "TOKENS OUT", "SECONDS", "").rstrip()

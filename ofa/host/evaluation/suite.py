@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from ofa.config.flags import LEVELS
-from ofa.config.tables import checked, read_toml
-from ofa.errors import ConfigError, did_you_mean
+from ofa.common.errors import ConfigError, did_you_mean
+from ofa.config.toml_files import checked, read_toml
 
+LEVELS = ("easy", "medium", "hard")
 SHIPPED = Path(__file__).with_name("tasks")
 
 

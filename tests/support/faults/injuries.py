@@ -13,10 +13,10 @@ from support.faults.machine import as_administrator, controller_down, fill
 from support.site import wait_for
 
 LAUNCHER = r"^\S+python\S* -I -m ofa "
-AGENT = r"^/ofa/python\S+ -I -m ofa.image.launched"
+AGENT = r"^/ofa/python\S+ -I -m ofa.app.main"
 WORKBENCH = r"^/ofa/python\S+ -I -m ofa.sandbox.(init|shell)"
 JOB_BROKER = r"^\S+python\S* -I -m ofa.slurm.job"
-KEEPER = r"^\S+python\S* -I -m ofa.host.keeper"
+KEEPER = r"^\S+python\S* -I -m ofa.host.model_daemon.server"
 OLLAMA = r"/ofa/ollama/bin/ollama (serve|runner)"
 
 

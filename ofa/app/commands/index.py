@@ -1,0 +1,88 @@
+"""ofa index, in the image."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+from ofa.common.cores import polite_cores
+from ofa.common.errors import ConfigError, KnowledgeError, printable, tell
+from ofa.config.collections import Collections, file_with, load_collections
+from ofa.config.paths import IMAGE_ROOT, Paths
+from ofa.knowledge.index.embedder import embedder_name
+from ofa.knowledge.index.generations import only_writer, published, read_manifest
+from ofa.knowledge.index.refresh import Refresh
+from ofa.knowledge.index.survey import Options
+from ofa.storage.git_sources import fetch_git_sources
+
+
+def indexing_options() -> Options:
+    cores = polite_cores(os.environ)
+    os.environ.update(OPENBLAS_NUM_THREADS="1", TOKIO_WORKER_THREADS=str(cores), RAYON_NUM_THREADS=str(cores))
+    return Options(IMAGE_ROOT / "embedder", cores)
+
+
+def index(arguments: argparse.Namespace) -> int:
+    paths = Paths.find(os.environ)
+    if arguments.slurm:
+        raise ConfigError("--slurm needs the launcher, on the host. `unpack PREFIX` writes it.")
+    config = paths.collections_toml(arguments.config)
+    if not arguments.config:
+        config = file_with(arguments.collection, config, IMAGE_ROOT / "collections.toml")
+    if arguments.list and not arguments.config and not config.exists():
+        config = IMAGE_ROOT / "collections.toml"
+    collections = load_collections(config, arguments.checkouts or paths.state / "checkouts")
+    if arguments.list:
+        return _list(collections, paths)
+    collections = collections.only(arguments.collection)
+    options = indexing_options()._replace(
+        force=arguments.force, clear=arguments.clear, incremental=arguments.incremental
+    )
+    if collections.embedder != (baked := embedder_name(options.embedder)):
+        raise ConfigError(f"{config} asks for {collections.embedder}, but the image has {baked}. Run `ofa build`.")
+    if not arguments.checkouts and any(source.git for source in collections.all_sources()):
+        paths.state_folder("checkouts")
+        fetch_git_sources(collections.all_sources(), os.environ)
+    refreshes = (Refresh(paths.vectordb / name, each, options) for name, each in collections.sources.items())
+    if arguments.dry_run:
+        for refresh in refreshes:
+            changes = refresh.preview()
+            print(printable("\n".join([f"{refresh.link.name}: {len(changes)} files to change", *changes])))
+        return 0
+    paths.vectordb.mkdir(parents=True, exist_ok=True)
+    if arguments.share:
+        from ofa.knowledge.index.indexer import Indexer
+
+        for refresh in (refresh for refresh in refreshes if refresh.is_needed):
+            tell(f"{refresh.link.name}: {Indexer(refresh).embed_share(*arguments.share)} passages embedded.")
+        return 0
+    status = 0
+    with only_writer(paths.vectordb):
+        for refresh in refreshes:
+            try:
+                refresh.run()
+            except KnowledgeError as error:
+                tell(str(error))
+                status = 1
+    return status
+
+
+def _list(collections: Collections, paths: Paths) -> int:
+    baked, site = published(IMAGE_ROOT / "vectordb"), published(paths.vectordb)
+    for name in sorted({*collections.sources, *baked, *site}):
+        state = "not indexed"
+        if name in site or name in baked:
+            state = summary(site[name]) if name in site else f"{summary(baked[name])}, in the image"
+        lines = [f"{name}: {state}", *filter(None, [collections.descriptions.get(name)])]
+        for source in collections.sources.get(name, ()):
+            lines.append(str(source))
+        print(printable("\n    ".join(lines)))
+    return 0
+
+
+def summary(link: Path) -> str:
+    try:
+        return read_manifest(link).summary()
+    except KnowledgeError as error:
+        return str(error)

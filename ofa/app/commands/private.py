@@ -1,0 +1,110 @@
+"""--add-private, --list-private and --forget-private, in the image."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import re
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+
+from ofa.app.commands.index import indexing_options, summary
+from ofa.app.library import tell_if_sent
+from ofa.common.errors import ConfigError, KnowledgeError, cause, did_you_mean, printable, suppress, tell
+from ofa.config.collections import COLLECTION_NAME, Source
+from ofa.config.paths import Paths
+from ofa.config.settings import load_settings
+from ofa.knowledge.index.generations import drop, only_writer, published, read_manifest, traces
+from ofa.knowledge.index.refresh import Refresh
+from ofa.storage.conversations import ChatStore, all_stores
+
+
+def private(arguments: argparse.Namespace) -> int:
+    paths = Paths.find(os.environ)
+    store = paths.private_store()
+    if arguments.list_private:
+        origins = _origins(store)
+        for name, origin in origins.items():
+            print(printable(f"{name}: {summary(store / name)}\n    {origin}"))
+        if not origins:
+            tell("You have no private collection. Add one with `ofa --add-private DIR`.")
+        return 0
+    with only_writer(store):
+        if arguments.add_private:
+            _add(store, arguments)
+            tell_if_sent(paths, load_settings(paths, os.environ).model.endpoint)
+        else:
+            _forget(store, arguments.forget_private, all_stores(paths))
+    return 0
+
+
+def _origins(store: Path) -> dict[str, str]:
+    origins = dict.fromkeys(published(store), "")
+    for name in origins:
+        with suppress(KnowledgeError):
+            origins[name] = read_manifest(store / name).origins[0]
+    return origins
+
+
+def _add(store: Path, arguments: argparse.Namespace) -> None:
+    folder = arguments.add_private.resolve(strict=True)
+    name = _name(folder, arguments.private_name, _origins(store))
+    options = indexing_options()._replace(private=True, ocr=arguments.private_ocr or "auto")
+    if session := getattr(arguments, "session", None):
+        from ofa.app.page_reader import PageReader
+
+        options = options._replace(vision=PageReader(session).read)
+    Refresh(store / name, [Source(folder)], options).run()
+
+
+def _name(folder: Path, asked: str | None, origins: dict[str, str]) -> str:
+    if asked is not None:
+        if not COLLECTION_NAME.fullmatch(asked) or asked == "all":
+            raise ConfigError(f"{asked!r} cannot name a collection. Use letters, digits, _ and -, but not all.")
+        if origins.get(asked) not in (None, "", str(folder)):
+            raise ConfigError(
+                f"{asked} already holds {origins[asked]}. Choose another name, or `--forget-private {asked}`."
+            )
+        return asked
+    known = [name for name, origin in origins.items() if origin == str(folder)]
+    stem = re.sub(r"[^\w-]+", "-", folder.name).strip("-")[:50] or "data"
+    candidates = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    return known[0] if known else next(name for name in candidates if name != "all" and not origins.get(name))
+
+
+def _forget(store: Path, asked: str, chats: list[ChatStore]) -> None:
+    from ofa.agent.history.forgetting import forget, quoted_collections
+    from ofa.knowledge.index.dense import remove_stale_copies
+
+    known = sorted({*traces(store), *quoted_collections(chats)})
+    if asked != "all" and asked not in known:
+        hint = did_you_mean(asked, known) if known else "You have none."
+        raise ConfigError(f"There is no private collection {asked}. {hint}")
+    names = known if asked == "all" else [asked]
+    try:
+        changed = forget(chats, names, (text for name in names for text in _documents(store / name)))
+    except OSError as error:
+        raise KnowledgeError(
+            f"A saved conversation cannot be rewritten: {cause(error)}. Mend that or delete it, and run this again."
+        ) from None
+    for name in names:
+        drop(store / name)
+        if left := list(store.glob(f".{name}.*")):
+            raise KnowledgeError(f"{left[0]} cannot be removed yet. Close your chats, then delete that folder.")
+        tell(f"Forgot {name}. Your own files are untouched.")
+    remove_stale_copies(store.resolve())
+    if changed:
+        tell(f"Passages, and the model's lines that drew on them, are gone from {changed} of your conversations.")
+
+
+def _documents(link: Path) -> Iterator[str]:
+    from ofa.knowledge.index.store import StoredFiles
+
+    with suppress(sqlite3.Error, zlib.error):  # the index is gone, or damaged
+        files = StoredFiles(link)
+        with contextlib.closing(files):
+            yield from (part.text for name in files.stamps() for part in files.get(name).parts)

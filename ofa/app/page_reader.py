@@ -1,0 +1,55 @@
+"""Having the local model read the image of a page. It is started only when a page needs it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ofa.app.launcher_client import from_launcher
+from ofa.common.errors import ModelError, tell
+from ofa.common.progress import describe
+from ofa.config.modes import layered_text
+from ofa.config.paths import IMAGE_ROOT
+
+_PAGE_SECONDS = 900
+_OPTIONS = {"temperature": 0, "repeat_penalty": 1.0, "num_ctx": 16384, "num_predict": 8192}
+
+
+class PageReader:
+    def __init__(self, session: Mapping[str, Any]) -> None:
+        self._outside = from_launcher(session)
+        self._usable = True
+
+    def read(self, png: bytes) -> str | None:
+        import httpx
+        import ollama
+
+        if self._usable:
+            transport = httpx.HTTPTransport(uds=self._outside.model_socket)
+            client = ollama.Client("http://localhost", transport=transport, trust_env=False, timeout=_PAGE_SECONDS)
+            try:
+                with transport:
+                    return self._ask(client, png)
+            except (ModelError, ollama.ResponseError, httpx.TransportError, ConnectionError) as error:
+                self._usable = False
+                tell(f"{str(error).rstrip('.')}. Tesseract reads the pages instead, without formulas.")
+        return None
+
+    def _ask(self, client: Any, png: bytes) -> str | None:
+        model = self._outside.model
+        for status in self._outside.model_states():
+            if status["state"] == "ready":
+                break
+            tell(describe(status))
+        else:
+            raise ModelError("The launcher has gone")
+        if "vision" not in (client.show(model).capabilities or ()):
+            raise ModelError(f"{model} does not see images")
+        message = {"role": "user", "content": layered_text("prompts/ocr.md", [IMAGE_ROOT]), "images": [png]}
+        options = {**_OPTIONS, "num_thread": status["cores"]}
+        parts = list(client.chat(model, [message], think=False, options=options, stream=True))
+        if not parts or parts[-1].done_reason != "stop":  # it ran in circles, or broke off
+            return None
+        text = "".join(part.message.content or "" for part in parts).strip()
+        return re.sub(r"(?s)\A```(?:markdown|md)\n(.*)\n```\Z", r"\1", text)

@@ -1,0 +1,36 @@
+"""What is settled about a chat before it starts."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ofa.agent.history.journal import Saved
+from ofa.agent.prompt.skills import Skills
+from ofa.app.launcher_client import Surroundings
+from ofa.config.modes import Mode
+from ofa.config.paths import IMAGE_ROOT, Paths
+from ofa.config.settings import Settings
+from ofa.model.thinking_level import ThinkingChoice
+from ofa.storage.conversations import ChatStore
+
+
+class Setup(NamedTuple):
+    mode: Mode
+    retrieves: bool
+    paths: Paths
+    settings: Settings
+    surroundings: Surroundings
+    state: Path  # this project's
+    conversations: ChatStore
+    start: Saved
+    thinking: ThinkingChoice
+    is_checked: bool = True
+    is_fast: bool = False
+    save_to: Path | None = None
+
+    @property
+    def skills(self) -> Skills:
+        return Skills(
+            [IMAGE_ROOT / "prompts/skills", self.paths.root / "prompts/skills", self.paths.user_config / "skills"]
+        )

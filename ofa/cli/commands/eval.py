@@ -1,0 +1,87 @@
+"""ofa eval."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import json
+import os
+from collections.abc import Sequence
+
+from ofa.common.errors import ConfigError, printable, tell
+from ofa.config.models import choose_model
+from ofa.host.evaluation.attempt import fresh_attempt
+from ofa.host.evaluation.retrieval import score_retrieval
+from ofa.host.evaluation.scores import HEADER, Score, as_json, as_row, totals_as_text
+from ofa.host.evaluation.suite import Task, load_tasks
+from ofa.host.model_daemon.plan import uses_slurm
+from ofa.host.trial_project import throwaway_project
+from ofa.sandbox.context import Context
+
+
+def evaluate(arguments: argparse.Namespace) -> int:
+    context = Context(os.environ)
+    if arguments.retrieval:
+        found = score_retrieval(context, arguments)
+        lines = [f"Missed: {question}" for question in found["missed"]]
+        lines.append(
+            f"{found['answered']} of {found['questions']} answered within {found['budget']} characters; "
+            f"a query took {found['median_ms']:.1f} ms (median)."
+        )
+        print(json.dumps(found) if arguments.json else printable("\n".join(lines)))
+        return 0
+    tasks = _chosen(load_tasks(arguments.suite or (), arguments.tasks), arguments)
+    if arguments.list:
+        rows = (f"{task.name:30} {task.level:7}{task.mode:18} {task.prompt.splitlines()[0][:60]}" for task in tasks)
+        print(printable("\n".join(rows)))
+        return 0
+    if not uses_slurm(context) and (left_out := [task.name for task in tasks if task.slurm]):
+        tasks = [task for task in tasks if not task.slurm]
+        if not tasks:
+            raise ConfigError("These tasks need Slurm, and there is none here. Choose others.")
+        tell(f"There is no Slurm here, so these tasks are left out: {', '.join(left_out)}.")
+    _score_tasks(context, tasks, arguments)
+    return 0
+
+
+def _chosen(tasks: Sequence[Task], arguments: argparse.Namespace) -> list[Task]:
+    if arguments.agent and (arguments.control or arguments.no_checks or arguments.local):
+        raise ConfigError("--agent does not go with --control, --no-checks or --local. Leave those out.")
+    chosen = [
+        task
+        for task in tasks
+        if arguments.level in (None, task.level)
+        and arguments.split in (None, "held-out" if task.held_out else "tuning")
+    ]
+    if not chosen:
+        raise ConfigError("No task has that level and split. `ofa eval --list` shows the tasks.")
+    return chosen
+
+
+def _score_tasks(context: Context, tasks: Sequence[Task], arguments: argparse.Namespace) -> None:
+    solver = arguments.control or choose_model(arguments.model, context.settings.model, context.paths.models)
+    options = [f"--model={solver}", *["--no-checks"] * arguments.no_checks, *["--local"] * arguments.local]
+    show = tell if arguments.json else lambda text: print(printable(text), flush=True)
+    if arguments.transcripts:
+        arguments.transcripts.mkdir(parents=True, exist_ok=True)
+    scores: list[Score] = []
+    if not arguments.json:
+        show(HEADER)
+    with throwaway_project(context) as project:
+        for number, task in itertools.product(range(1, arguments.repeat + 1), tasks):
+            with fresh_attempt(context, task, project, arguments.minutes * 60) as attempt:
+                if arguments.control:
+                    scores.append(attempt.by_script(task.solution if arguments.control == "reference" else ""))
+                elif arguments.agent:
+                    scores.append(attempt.by_agent(arguments.agent, solver))
+                else:
+                    scores.append(attempt.by_model(options))
+            if arguments.transcripts:
+                name = f"{task.name.replace('/', '-')}.{number}.txt"
+                (arguments.transcripts / name).write_text(attempt.transcript, encoding="utf-8")
+            show(as_row(scores[-1]))
+    if arguments.json:
+        about = {"model": solver, "agent": arguments.agent or "ofa", "checks": not arguments.no_checks}
+        print(json.dumps({**about, **as_json(scores)}))
+    else:
+        show(totals_as_text(scores, solver + ", checks off" * arguments.no_checks))

@@ -1,0 +1,216 @@
+"""The site's settings, with the user's and the environment's laid over them."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ofa.common import walltime
+from ofa.common.errors import ConfigError, did_you_mean
+from ofa.config.paths import Paths
+from ofa.config.toml_files import checked, read_toml
+
+
+class Site(NamedTuple):
+    name: str = ""
+    org: str = ""
+    long_name: str = ""
+    description: str = ""
+    login_host: str = ""
+    protected_roots: tuple[str, ...] = ()
+    locked: tuple[str, ...] = ()  # keys, or whole tables
+
+
+class Scheduler(NamedTuple):
+    kind: str = ""  # unset: Slurm if this machine has one
+    partition: str = ""
+    gres: str = "gpu:1"
+    mem: str = ""
+    ntasks_per_node: int = 0
+    walltime: str = "00:30:00"
+    account_discovery: str = ""
+    extra_args: tuple[str, ...] = ()
+    idle_minutes: float = 30.0
+    linger_minutes: float = 2.0
+    plugin_options: tuple[str, ...] = ()
+
+
+class Modules(NamedTuple):
+    load: tuple[str, ...] = ()
+    cuda_rhel8: str = ""
+    cuda_rhel9: str = ""
+
+
+class Sandbox(NamedTuple):
+    software: str = "image"
+    read_only: tuple[str, ...] = ()
+    network: str = "none"
+    pass_env: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    step_folders: tuple[str, ...] = ()
+    allow_unguarded_pmix: bool = False
+
+
+class Limits(NamedTuple):
+    partitions: tuple[str, ...] = ()  # empty: any
+    max_nodes: int = 16
+    max_time: str = "24:00:00"
+    max_gpus: int = 16
+    max_active_jobs: int = 200
+    max_node_hours_per_day: float = 1000.0
+    max_jobs_per_day: int = 2000
+
+    @property
+    def max_minutes(self) -> float:
+        return walltime.minutes(self.max_time) or math.inf
+
+
+class Model(NamedTuple):
+    default: str = ""
+    endpoint: str = ""
+    endpoint_timeout: int = 120  # in seconds
+    allow_shared_port: bool = False
+    tested: tuple[str, ...] = ()
+
+
+class Web(NamedTuple):
+    enabled: bool = True
+
+
+class TrashSettings(NamedTuple):
+    days: float = 14.0
+    max_gb: float = 20.0  # for each project
+    max_copy_gb: float = 1.0
+    ask_if_unavailable: bool = True
+
+
+class Settings(NamedTuple):
+    site: Site = Site()
+    scheduler: Scheduler = Scheduler()
+    modules: Modules = Modules()
+    sandbox: Sandbox = Sandbox()
+    limits: Limits = Limits()
+    model: Model = Model()
+    web: Web = Web()
+    trash: TrashSettings = TrashSettings()
+    mcp: Mapping[str, str] = {}  # each remote server's URL
+
+
+_CHOICES = {
+    "scheduler.kind": ("slurm", "none"),
+    "sandbox.software": ("image", "host"),
+    "sandbox.network": ("none", "host"),
+}
+_TIMES = ("scheduler.walltime", "limits.max_time")
+_ABSOLUTE_PATHS = ("site.protected_roots", "sandbox.read_only", "sandbox.devices")
+_OVERRIDES = {
+    "OFA_PARTITION": ("scheduler", "partition"),
+    "OFA_WALLTIME": ("scheduler", "walltime"),
+    "OFA_GRES": ("scheduler", "gres"),
+    "OFA_MODEL": ("model", "default"),
+    "OFA_ENDPOINT": ("model", "endpoint"),
+}
+
+
+def load_settings(paths: Paths, environ: Mapping[str, str]) -> Settings:
+    site = Settings()
+    if environ.get("OFA_SITE_TOML") or paths.site_toml.exists():
+        site = overlaid(site, read_toml(paths.site_toml), paths.site_toml)
+    settings = site
+    user_file = paths.user_config / "settings.toml"
+    if user_file.exists():
+        settings = overlaid(settings, read_toml(user_file), user_file)
+        _keep_locks(site, settings, user_file, "Remove it from that file")
+    for variable, (table, key) in _OVERRIDES.items():
+        if environ.get(variable):
+            settings = overlaid(settings, {table: {key: environ[variable]}}, variable)
+            _keep_locks(site, settings, variable, "Unset that variable")
+    prefixes = environ.get("OFA_PROTECTED_PREFIXES", "").replace(",", ":").split(":")
+    protected = (*site.site.protected_roots, *settings.site.protected_roots, *filter(None, prefixes))
+    return settings._replace(
+        site=settings.site._replace(protected_roots=tuple(dict.fromkeys(protected))),
+        limits=_narrowed(site.limits, settings.limits, user_file),
+        model=settings.model._replace(allow_shared_port=site.model.allow_shared_port),
+        scheduler=settings.scheduler._replace(plugin_options=site.scheduler.plugin_options),
+        web=Web(site.web.enabled and settings.web.enabled),
+    )
+
+
+def overlaid(settings: Settings, tables: dict[str, Any], origin: object) -> Settings:
+    tables = checked(tables, {name: {} for name in Settings._fields}, origin)
+    changed = settings._asdict()
+    servers = {**changed.pop("mcp"), **_mcp_servers(tables.get("mcp", {}), origin)}
+    for name, current in changed.items():
+        entries = checked(tables.get(name, {}), current._field_defaults, origin, name)
+        for key, value in entries.items():
+            if problem := _problem(f"{name}.{key}", value):
+                raise ConfigError(f"{origin}: {name}.{key} = {value!r} {problem}{'.' * (problem[-1] != '?')}")
+        changed[name] = current._replace(**entries)
+    return Settings(**changed, mcp=servers)
+
+
+def _flattened(settings: Settings) -> dict[str, object]:
+    tables = {name: table if name == "mcp" else table._asdict() for name, table in settings._asdict().items()}
+    return {f"{name}.{key}": value for name, table in tables.items() for key, value in table.items()}
+
+
+def _keep_locks(site: Settings, settings: Settings, origin: object, fix: str) -> None:
+    """An error, since going on could send the user's text to an endpoint that they did not choose."""
+    fixed, locks = _flattened(site), ("site.locked", *site.site.locked)
+    for key, value in _flattened(settings).items():
+        if value != fixed.get(key) and {key, key.partition(".")[0], f"{key}.url"}.intersection(locks):
+            held = f" as {json.dumps(fixed[key])}" if key in fixed else ""
+            raise ConfigError(f"{origin} changes {key}, which the site has locked{held} (site.locked). {fix}.")
+
+
+def _mcp_servers(tables: dict[str, Any], origin: object) -> dict[str, str]:
+    servers = {}
+    for name, table in checked(tables, {name: {} for name in tables}, origin, "mcp").items():
+        servers[name] = checked(table, {"url": ""}, origin, f"mcp.{name}").get("url", "")
+        if not servers[name].startswith(("http://", "https://")):
+            raise ConfigError(f'{origin}: [mcp.{name}] needs url = "https://HOST/mcp".')
+    return servers
+
+
+def _problem(key: str, value: Any) -> str | None:
+    if key in _CHOICES and value not in _CHOICES[key]:
+        return f"is not valid. Use {' or '.join(map(repr, _CHOICES[key]))}"
+    if key == "site.locked":
+        known = [*Settings._fields, *_flattened(Settings())]
+        for name in (name for name in value if name not in known and not name.startswith("mcp.")):
+            return f"names {name}, which is no setting. {did_you_mean(name, known).rstrip('.')}"
+    if key in _TIMES and walltime.minutes(value) is None:
+        return f"is not a time. Use {walltime.FORMS}"
+    if key == "scheduler.mem" and not re.fullmatch(r"(?i)(\d+([KMGTP]i?B?)?)?", value.strip()):
+        return 'is not a size. Use a whole number and a unit, such as "80G"'
+    if key in _ABSOLUTE_PATHS and not all(map(os.path.isabs, value)):
+        return "has a relative path. Start each with /"
+    if key == "scheduler.plugin_options" and not all(re.fullmatch(r"--\w[\w-]*=?", name) for name in value):
+        return 'is not valid. Write each as "--flag", or as "--name=" if it takes a value'
+    if key == "model.endpoint_timeout" and not 0 < value <= 86400:
+        return "is not valid. Give seconds, from 1 to 86400"
+    if key == "model.endpoint" and value and not value.startswith(("http://", "https://")):
+        return "is not a URL. Use the form http://HOST:PORT/v1"
+    return None
+
+
+def _narrowed(site: Limits, user: Limits, user_file: Path) -> Limits:
+    partitions = user.partitions or site.partitions
+    if site.partitions:
+        partitions = tuple(name for name in partitions if name in site.partitions)
+        if not partitions:
+            raise ConfigError(f"{user_file}: limits.partitions must be among the site's: {', '.join(site.partitions)}.")
+    return Limits(
+        partitions=partitions,
+        max_nodes=min(site.max_nodes, user.max_nodes),
+        max_time=min(site, user, key=lambda limits: limits.max_minutes).max_time,
+        max_gpus=min(site.max_gpus, user.max_gpus),
+        max_active_jobs=min(site.max_active_jobs, user.max_active_jobs),
+        max_node_hours_per_day=min(site.max_node_hours_per_day, user.max_node_hours_per_day),
+        max_jobs_per_day=min(site.max_jobs_per_day, user.max_jobs_per_day),
+    )

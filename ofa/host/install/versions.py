@@ -1,0 +1,95 @@
+"""ofa install: one more version in a prefix, which then becomes the default.
+
+Each version keeps its own Python and image in PREFIX/versions, so running chats and queued jobs outlive an upgrade.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from ofa.common.atomic_write import atomic_symlink
+from ofa.common.errors import ConfigError, SandboxError, tell
+from ofa.host.install.proposals import survey
+from ofa.host.install.wizard import confirmed, filled_in
+from ofa.sandbox.apptainer import apptainer_environment, exec_command, explain_failure
+from ofa.sandbox.context import Context
+from ofa.sandbox.mounts import Mount
+
+
+def install(arguments: argparse.Namespace) -> int:
+    context = Context(os.environ, folder=Path("/"))  # the current folder may well be the prefix
+    prefix = arguments.prefix.expanduser().resolve()
+    image = arguments.image.resolve() if arguments.image else context.image()
+    if not image.is_file():
+        raise ConfigError(f"There is no image at {image}. Name one with --image.")
+    nearest = next(folder for folder in (prefix, *prefix.parents) if os.path.exists(folder))
+    if not os.access(nearest, os.W_OK):  # found now, or the wizard's answers would be lost
+        raise ConfigError(f"You cannot write to {nearest}. Have {prefix} made for you, or choose another prefix.")
+    site_file = prefix / "site.toml"
+    proposals = [] if site_file.exists() else survey(context)
+    if proposals and not arguments.non_interactive and sys.stdin.isatty():
+        proposals = confirmed(proposals)
+    version = add_version(context, image, prefix, shutil.copyfile)
+    if site_file.exists():
+        tell(f"{site_file} is kept as it is.")
+    else:
+        site_file.write_text(filled_in((version / "site.toml").read_text(), proposals), encoding="utf-8")
+        tell("".join([f"Wrote {site_file}.", *(f"\n  {each.key} = {each.value}" for each in proposals)]))
+    make_default(version)
+    _link(prefix / "ofa.sif", version / "ofa.sif")
+    tell(
+        f"Installed {version.name}. Next:\n"
+        f"  {prefix}/bin/ofa models setup    # or copy weights into {prefix}/models\n"
+        f"  {prefix}/bin/ofa doctor\n"
+        f"Users type: module use {prefix}/modulefiles && module load assistant && ofa"
+    )
+    if closed := [each for each in (prefix, *prefix.parents) if not each.stat().st_mode & 0o011]:
+        tell(f"Other users cannot enter {closed[-1]}. Open it with chmod, or install elsewhere.")
+    return 0
+
+
+def add_version(context: Context, image: Path, prefix: Path, copy: Callable[[Path, Path], object]) -> Path:
+    os.umask(0o022)  # for all of the site's users
+    prefix.mkdir(parents=True, exist_ok=True)
+    apptainer = context.apptainer()
+    command = exec_command(apptainer, image, [Mount.in_place(prefix, writable=True)], network=True)
+    result = subprocess.run(
+        [*command, "-m", "ofa", "unpack", str(prefix)],
+        env=apptainer_environment(apptainer, context.environ),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if result.returncode:
+        raise SandboxError(f"Could not unpack {image}: {explain_failure(result.stderr)}")
+    version = Path(result.stdout.strip())
+    _link(version / "libexec/apptainer", apptainer)
+    if not (version / "ofa.sif").exists():
+        partial = version / ".ofa.sif.partial"
+        partial.unlink(missing_ok=True)
+        copy(image, partial)
+        partial.chmod(0o555)
+        partial.replace(version / "ofa.sif")
+    return version
+
+
+def make_default(version: Path) -> None:
+    prefix = version.parents[1]
+    modules = prefix / "modulefiles/assistant"
+    for suffix, name in ((".lua", "assistant.lua"), ("", "assistant.tcl")):
+        _link(modules / f"{version.name}{suffix}", version / "modulefiles" / name)
+    # Lmod and Environment Modules both read this form.
+    (modules / ".version").write_text(f'#%Module\nset ModulesVersion "{version.name}"\n')
+    _link(prefix / "current", version)
+    _link(prefix / "bin/ofa", version / "bin/ofa")
+
+
+def _link(link: Path, target: Path) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
+    atomic_symlink(link, target)  # users may be starting ofa meanwhile

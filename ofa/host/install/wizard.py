@@ -1,0 +1,50 @@
+"""A new site.toml: the shipped one, with the proposals that the administrator takes or changes."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+
+from ofa.common.errors import ConfigError, did_you_mean, printable, tell
+from ofa.config.settings import Settings, overlaid
+from ofa.host.install.proposals import Proposal
+
+
+def confirmed(proposals: Sequence[Proposal]) -> list[Proposal]:
+    tell("Press Enter to take a proposal, or type another value, or - to leave the setting out.")
+    return [answer for proposal in proposals if (answer := _ask(proposal))]
+
+
+def _ask(proposal: Proposal) -> Proposal | None:
+    table, name = proposal.key.split(".")
+    shown = shlex.join(proposal.value) if isinstance(proposal.value, list) else proposal.value
+    while True:
+        print(printable(f"{proposal.question} [{shown}]: "), end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.readline()):
+            raise ConfigError("The input ended, so nothing was installed. --non-interactive takes every proposal.")
+        if (typed := line.strip()) in ("", "-"):
+            return None if typed else proposal
+        try:
+            value: str | int | list[str] = typed
+            if isinstance(proposal.value, list):
+                value = [word.rstrip(",") for word in shlex.split(typed)]
+            elif isinstance(proposal.value, int) and typed.isdecimal():
+                value = int(typed)
+            overlaid(Settings(), {table: {name: value}}, "That will not do")
+            for unknown in set(typed.split(",")).difference(proposal.choices) if proposal.choices else ():
+                raise ConfigError(f"Slurm lists no {name} {unknown}. {did_you_mean(unknown, proposal.choices)}")
+            return proposal._replace(value=value)
+        except (ConfigError, ValueError) as error:
+            tell(str(error))
+
+
+def filled_in(template: str, proposals: Sequence[Proposal]) -> str:
+    """Each setting takes the place of its commented example."""
+    for proposal in proposals:
+        name = proposal.key.partition(".")[2]
+        before, after = re.split(rf"(?m)^# {name} = .*$", template, maxsplit=1)
+        template = f"{before}{name} = {json.dumps(proposal.value, ensure_ascii=False)}{after}"
+    return template

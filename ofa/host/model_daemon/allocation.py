@@ -1,0 +1,162 @@
+"""One life of the model: queued, starting, ready, ended."""
+
+from __future__ import annotations
+
+import collections
+import os
+import re
+import signal
+import subprocess
+import threading
+import time
+from typing import Any
+
+from ofa.common.errors import suppress
+from ofa.common.ipc import in_background
+from ofa.common.tunnel import Tunnel, read_greeting
+from ofa.host.model_daemon.plan import Plan
+from ofa.sandbox.apptainer import explain_failure
+from ofa.slurm.cancel_guard import Guard, ask_slurm
+
+_JOB_LINE = re.compile(r"salloc: (Pending|Granted) job allocation ([0-9]+)")
+_CHATTER = re.compile(
+    r"salloc: (job [0-9]+|Relinq|Waiting|Nodes .* ready|Job allocation .* revoked)|srun: error: .*: task 0"
+)
+_CANCEL_SECONDS = 5
+_TIMED_OUT = re.compile("has exceeded its time limit|DUE TO TIME LIMIT")
+_NO_CONTROLLER = re.compile("contact slurm controller|Socket timed out|Zero Bytes", re.IGNORECASE)
+_ALLOCATION_FIX = (
+    "Set OFA_PARTITION, OFA_ACCOUNT, OFA_GRES (none for no GPU) or OFA_WALLTIME, or [scheduler] in "
+    "site.toml, to what `sinfo -o '%P %G %l'` offers. Or use --local to run the model here."
+)
+
+
+class Allocation:
+    """`changed` guards the state, and is notified when it moves on."""
+
+    def __init__(self, plan: Plan, changed: threading.Condition) -> None:
+        self.plan = plan
+        self.state = "queued" if plan.allocates else "starting"
+        self.details: dict[str, Any] = {}
+        self.failure = ""
+        self.was_lost = False  # it was ready, and ofa did not end it
+        self._changed = changed
+        self._guard = Guard(plan.environment) if plan.allocates else None
+        self._job = "" if plan.allocates else plan.environment.get("SLURM_JOB_ID", "")
+        self._granted = not plan.allocates
+        self._timed_out = False
+        self._messages: collections.deque[str] = collections.deque(maxlen=5)
+        self._process = subprocess.Popen(
+            plan.command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd="/",
+            env=plan.environment,
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout
+        self.tunnel = Tunnel(self._process.stdout, self._process.stdin)
+        self._life = in_background(self._live)
+
+    def status(self) -> dict[str, Any]:
+        return {"state": self.state, "job": self._job or None, **self.details}
+
+    def release(self, reason: str) -> None:
+        assert self._process.stdin
+        self.failure = self.failure or reason
+        ready = self.state == "ready"
+        self._update("ending")
+        with suppress(OSError):
+            self._process.stdin.close()  # all that a running worker needs
+        for number in ([None] if ready else []) + [signal.SIGTERM, signal.SIGKILL]:
+            if number and self._process.poll() is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(self._process.pid, number)
+            self._life.join(timeout=5)
+        self._life.join()
+
+    def _update(self, state: str | None = None, **details: object) -> None:
+        with self._changed:
+            if state and (self.state not in ("ending", "ended") or state == "ended"):
+                self.state = state
+            self.details.update(details)
+            self._changed.notify_all()
+
+    def _live(self) -> None:
+        assert self._process.stdout
+        listener = in_background(self._read_messages)
+        ending = in_background(self._end_with_process, listener)
+        if greeting := read_greeting(self._process.stdout):
+            self._update("ready", **greeting)
+            in_background(self._ask_slurm)
+            self.tunnel.run()
+            self._update("ending")
+        ending.join()
+        listener.join(timeout=2)
+        self.was_lost = bool(greeting) and not self.failure
+        self.failure = self.failure or self._explain(was_ready=bool(greeting))
+        self._update("ended")
+
+    def _end_with_process(self, listener: threading.Thread) -> None:
+        # If salloc is killed, srun lives on and the allocation with it.
+        self._process.wait()
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+        listener.join(timeout=1)  # the job's id may be unread
+        with self._changed:
+            guard, self._guard = self._guard, None
+        if guard:
+            guard.close(wait_seconds=_CANCEL_SECONDS)
+
+    def _read_messages(self) -> None:
+        assert self._process.stderr
+        for raw in self._process.stderr:
+            line = raw.decode(errors="replace").strip()
+            if match := _JOB_LINE.match(line):
+                self._job = match[2]
+                with self._changed:
+                    if self._guard:
+                        self._guard.watch(self._job)
+                self._granted = match[1] == "Granted"
+                if self._granted:
+                    self._update("starting", reason=None, start=None)
+                else:
+                    in_background(self._watch_queue)
+            elif line and not _CHATTER.match(line):
+                self._messages.append(line)
+                self._timed_out |= bool(_TIMED_OUT.search(line))  # later lines can push this one out
+
+    def _watch_queue(self) -> None:
+        pause = 0.5
+        while self.state == "queued":
+            self._ask_slurm()
+            time.sleep(pause)
+            pause = min(pause * 1.5, 30)
+
+    def _ask_slurm(self) -> None:
+        if not self._job:
+            return
+        arguments = [f"--jobs={self._job}", "--noheader", "--format=%T|%S|%e|%r"]
+        fields = (ask_slurm("squeue", arguments, self.plan.environment) or "").strip().split("|", 3)
+        if len(fields) == 4:
+            start, end = (int(field) if field.isdecimal() else None for field in fields[1:3])
+            if fields[0] == "PENDING" and self.state == "queued":
+                self._update(reason=None if fields[3] == "None" else fields[3], start=start)
+            elif fields[0] == "RUNNING":
+                self._update(end=end)
+
+    def _explain(self, was_ready: bool) -> str:
+        said = [line.removeprefix("salloc: error: ").removeprefix("ofa: ") for line in self._messages]
+        if self._timed_out:
+            return f"The model's job {self._job} reached its time limit, which OFA_WALLTIME sets."
+        if was_ready:
+            return f"The model stopped: {' '.join(said[-2:]) or 'its job or process was ended'}"
+        if any(map(_NO_CONTROLLER.search, said)):
+            return "Slurm's controller does not answer. Ask again once `sinfo` works, or use --local."
+        if self._granted:
+            return "The model did not start: " + explain_failure("\n".join(said))
+        if self._job and not said:
+            return f"Job {self._job} was cancelled while it waited."
+        return f"Slurm refused the model's allocation: {'; '.join(said).rstrip('.')}. {_ALLOCATION_FIX}"

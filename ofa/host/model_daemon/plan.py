@@ -1,0 +1,122 @@
+"""How the model is to be started for this run: in a new allocation, in the user's, or in place."""
+
+from __future__ import annotations
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from ofa.common.errors import ConfigError, SlurmError
+from ofa.listener.registry import run_folder
+from ofa.sandbox.context import Context
+from ofa.slurm.commands import Slurm
+
+_STEP_OPTIONS = ("--nodes=1", "--ntasks=1", "--mpi=none", "--cpu-bind=none", "--export=ALL", "--chdir=/")
+_SMALL_WEIGHTS_MB, _MAX_CONTEXT_MB = 400, 8192
+
+
+class Plan(NamedTuple):
+    command: list[str]
+    environment: dict[str, str]
+    allocates: bool
+    identity: str  # runs that agree on this can share a model
+    idle_minutes: float
+    linger_minutes: float
+
+
+def daemon_folder(context: Context) -> Path:
+    return run_folder(context.paths, context.environ)
+
+
+def uses_slurm(context: Context) -> bool:
+    kind = context.settings.scheduler.kind
+    return kind == "slurm" or (not kind and Slurm(context).is_configured())
+
+
+def model_plan(context: Context, local: bool) -> Plan:
+    environ, scheduler = context.environ, context.settings.scheduler
+    places = {"apptainer": context.apptainer(), "image": context.image(), "weights": context.paths.models}
+    step = [sys.executable, "-I", "-m", "ofa.host.model_daemon.node", json.dumps(places, default=str)]
+    if context.settings.model.allow_shared_port:
+        step.append("--may-share-network")
+    allocates = False
+    if not local and "SLURMD_NODENAME" not in environ and uses_slurm(context):
+        slurm = Slurm(context)
+        if "SLURM_JOB_ID" in environ:  # the shell of the user's own salloc, still on the login node
+            step = [slurm.path("srun"), "--overlap", *_STEP_OPTIONS, *step]
+        else:
+            allocates = True
+            step += ["--may-share-network"] * ("--exclusive" in scheduler.extra_args)
+            options = [*_memory_option(context, slurm), *allocation_options(context)]
+            step = [slurm.path("salloc"), *options, slurm.path("srun"), *_STEP_OPTIONS, *step]
+    identity = f"the image {places['image']} and the weights in {places['weights']}"
+    return Plan(step, dict(environ), allocates, identity, scheduler.idle_minutes, scheduler.linger_minutes)
+
+
+def allocation_options(context: Context) -> list[str]:
+    scheduler = context.settings.scheduler
+    values = {
+        "job-name": context.environ.get("OFA_JOB_NAME") or "ofa",
+        "nodes": 1,
+        "account": context.environ.get("OFA_ACCOUNT") or _discovered_account(context),
+        "partition": scheduler.partition,
+        "gres": "" if scheduler.gres == "none" else scheduler.gres,
+        "mem": scheduler.mem,
+        "ntasks-per-node": scheduler.ntasks_per_node,
+        "time": scheduler.walltime,
+    }
+    for argument in scheduler.extra_args:
+        if not argument.startswith("-") and argument == scheduler.extra_args[0]:
+            raise ConfigError(f'scheduler.extra_args starts with {argument!r}. Write options, such as "--qos=high".')
+    return [*scheduler.extra_args, *(f"--{name}={value}" for name, value in values.items() if value), "--no-bell"]
+
+
+def _memory_option(context: Context, slurm: Slurm) -> list[str]:
+    """Where the site has not said, Slurm's default of a GB or two would get a real model killed."""
+    scheduler = context.settings.scheduler
+    weights = max((blob.stat().st_size >> 20 for blob in context.paths.models.glob("blobs/*")), default=0)
+    if scheduler.mem or weights < _SMALL_WEIGHTS_MB or any(each.startswith("--mem") for each in scheduler.extra_args):
+        return []
+    try:
+        partitions = slurm.output("scontrol", ["--oneliner", "show", "partition"]).splitlines()
+        mark = f"PartitionName={scheduler.partition} " if scheduler.partition else " Default=YES "
+        partition = "".join(line for line in partitions if mark in line)
+        settings = f"{partition}\n{slurm.output('scontrol', ['show', 'config'])}"
+        name = partition.partition(" ")[0].removeprefix("PartitionName=")
+        nodes = slurm.output("sinfo", ["--noheader", "--exact", "--noconvert", "--format=%m", f"--partition={name}"])
+    except SlurmError:  # salloc will say what is wrong
+        return []
+    default = re.search(r"DefMemPer(CPU|Node) *= *(\d+)", settings)
+    if not default or "DefMemPerGPU" in settings:
+        return []
+    largest_node = max(map(int, re.findall(r"\d+", nodes)), default=0)
+    wanted = min(weights + min(2 * weights, _MAX_CONTEXT_MB), largest_node)
+    tasks = max(scheduler.ntasks_per_node, 1) if default[1] == "CPU" else 1
+    return [f"--mem={wanted}M"] if wanted > int(default[2]) * tasks else []
+
+
+def _discovered_account(context: Context) -> str:
+    command = context.settings.scheduler.account_discovery
+    if not command:
+        return ""
+    fix = "Correct scheduler.account_discovery, or set OFA_ACCOUNT."
+    try:
+        result = subprocess.run(
+            ["/bin/sh", "-c", command],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            cwd="/",
+            env=context.environ,
+            timeout=30,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise ConfigError(f"`{command}` gave no account in 30 s. {fix}") from None
+    if result.returncode:
+        raise ConfigError(f"`{command}` failed: {result.stderr.strip() or f'status {result.returncode}'}. {fix}")
+    return "".join(result.stdout.split()[:1])

@@ -1,0 +1,83 @@
+"""Bringing a collection up to date, and reporting what was done."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from ofa.common.errors import PURGED, KnowledgeError, tell
+from ofa.knowledge.index.damage import explain, require_whole
+from ofa.knowledge.index.generations import FORMAT, Manifest, discard_drafts, drop, publish, sweep
+from ofa.knowledge.index.survey import Survey
+from ofa.knowledge.ingest.document import MASKED
+
+_MAX_NAMES_SHOWN = 50
+
+
+class Refresh(Survey):
+    def run(self) -> None:
+        name, afresh = self.link.name, "--forget-private" if self.options.private else "--clear"
+        for notice in self.scan.notices:
+            tell(notice)
+        if self.has_lost_files:
+            loss = f"{self.link} has lost files, as when {PURGED}"
+            if self.options.incremental or self.scan.kept:
+                raise KnowledgeError(f"{loss}, and may hold more than its sources. Start afresh with {afresh}.")
+            tell(f"{loss}, so it is made again.")
+        if self.previous and not self.is_needed:
+            self._report(self.previous.notes)
+            tell(f"{name}: {self.previous.summary()}, unchanged.")
+            return
+        try:
+            self._rebuild()
+        except Exception as error:  # SQLite, NumPy and Chroma each report a lost file or a full disk in their own way
+            explanation = explain(error, self.link.parent, afresh)
+            discard_drafts(self.link)
+            if explanation is None:
+                raise
+            raise KnowledgeError(f"{name} is not refreshed: {explanation}") from None
+
+    def _rebuild(self) -> None:
+        from ofa.knowledge.index.indexer import Indexer
+
+        name = self.link.name
+        built = Indexer(self).build()
+        self._report(built.notes)
+        if built.passages:
+            counts = (built.files, built.passages, built.notes)
+            manifest = Manifest(FORMAT, self.embedder, self.signature, self.origins, *counts)
+            publish(self.link, built.folder, manifest, require_whole)
+            tell(f"{name}: {manifest.summary()}, {built.embedded} embedded now.")
+        elif self.previous or (self.options.clear and self.link.exists()):
+            drop(self.link)
+            tell(f"{name}: its sources hold no text any more, so it is removed.")
+        else:
+            sweep(self.link)
+            raise KnowledgeError(f"The sources of {name} hold no text. Check their path and extensions.")
+
+    def preview(self) -> list[str]:
+        """A line for each file that `run` would add, read again or remove."""
+        from ofa.knowledge.index.store import StoredFiles
+
+        for notice in self.scan.notices:
+            tell(notice)
+        self._report({})
+        stored = StoredFiles(self.link).stamps() if self.previous else {}
+        lines = [f"remove  {name}" for name in stored if name not in self.scan.files and not self.keeps(name)]
+        for name, file in self.scan.files.items():
+            if self.options.force or stored.get(name) != self.stamp(file):
+                lines.append(f"{'update' if name in stored else 'add':8}{name}")
+        return lines
+
+    def _report(self, notes: Mapping[str, list[str]]) -> None:
+        left_out = defaultdict(list, self.scan.left_out)
+        for name, lines in notes.items():
+            for line in lines:
+                if line.startswith("page "):
+                    tell(f"{name}, {line}.")
+                else:
+                    left_out[line] = [*left_out[line], name]
+        for cause, names in left_out.items():
+            more = f" and {len(names) - _MAX_NAMES_SHOWN} more" if len(names) > _MAX_NAMES_SHOWN else ""
+            listed = f"{', '.join(names[:_MAX_NAMES_SHOWN])}{more}"
+            tell(f"Masked what looks like a secret in {listed}." if cause == MASKED else f"Left out {listed}: {cause}.")

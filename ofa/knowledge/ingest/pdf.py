@@ -1,0 +1,104 @@
+"""PDF pages as text. Those whose text layer is missing or garbled are read from their image."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ofa.common.errors import KnowledgeError
+from ofa.knowledge.ingest.document import Part
+from ofa.knowledge.ingest.pdf_text import page_text
+from ofa.knowledge.secrets.masking import mask_secrets
+
+VisionModel = Callable[[bytes], str | None]  # a PNG as Markdown; None if no model can read it
+_TESSDATA = "/usr/share/tesseract-ocr/5/tessdata"
+_VISION_PIXELS, _TESSERACT_PIXELS = 1600, 3300  # along the longer side
+_STAMP_CHARS = 200  # a scan often has this much real text: a page number, or a library's stamp
+
+
+class PdfReader:
+    def __init__(self, ocr: str, work: Path, vision: VisionModel | None = None) -> None:
+        self._ocr = ocr
+        self._work = work
+        self._vision = vision
+
+    def read(self, content: bytes, pages: tuple[int, int], notes: list[str]) -> list[Part]:
+        """`notes` gets a line for the pages that were read from an image, and for those not read."""
+        import pymupdf
+
+        library: Any = pymupdf
+        library.TOOLS.mupdf_display_errors(False)
+        failures = (RuntimeError, ValueError, pymupdf.mupdf.FzErrorBase)
+        try:
+            document = library.open(stream=content, filetype="pdf")
+            if document.needs_pass:
+                raise KnowledgeError("it is encrypted. Save a copy without the password")
+            if not document.is_pdf or not len(document):
+                raise ValueError("no pages")
+            contents = document.get_toc()
+        except failures as error:
+            raise KnowledgeError(f"it is not a readable PDF ({error}). Save it again") from None
+        parts, outcomes = [], dict[str, list[str]]()
+        with document:
+            if pages[0] > len(document):
+                raise KnowledgeError(f"it ends at page {len(document)}. Correct its page_ranges")
+            for number in range(pages[0], min(pages[1], len(document)) + 1):
+                try:
+                    part, outcome = self._page(library, document[number - 1])
+                except failures as error:
+                    part, outcome = Part("", "prose"), f"cannot be read ({error})"
+                section = [title for _, title, start in contents if 0 < start <= number][-1:]
+                parts.append(part._replace(page=number, title="".join(section)))
+                outcomes.setdefault(outcome, []).append(str(number))
+        notes += [f"page {', '.join(numbers)}: {outcome}" for outcome, numbers in outcomes.items() if outcome]
+        return parts
+
+    def _page(self, library: Any, page: Any) -> tuple[Part, str]:
+        text = page_text(page)
+        if self._ocr != "force" and not is_garbled(text) and not _is_picture(page, text):
+            return Part(text, "prose"), ""
+        layer = Part("" if is_garbled(text) else text, "prose")
+        if self._ocr == "off":
+            return layer, "its text layer is missing or garbled, and OCR is off"
+        if self._vision and (markdown := self._seen(self._vision, _image(library, page, _VISION_PIXELS))):
+            return Part(markdown, "markdown"), "read by the vision model"
+        recognised = _image(library, page, _TESSERACT_PIXELS).pdfocr_tobytes(tessdata=_TESSDATA)
+        with library.open(stream=recognised, filetype="pdf") as copy:
+            text = page_text(copy[0])
+        return (Part(text, "prose"), "read by Tesseract") if text else (layer, "OCR found no text")
+
+    def _seen(self, vision: VisionModel, image: Any) -> str | None:
+        """Kept until the index is published, so that a killed run does not ask again."""
+        png = image.tobytes("png")
+        saved = self._work / f"{hashlib.sha256(png).hexdigest()}.md"
+        if not saved.exists() and (markdown := vision(png)):
+            saved.with_suffix(".new").write_text(mask_secrets(markdown), "utf-8", "replace")
+            saved.with_suffix(".new").replace(saved)
+        return saved.read_text("utf-8") if saved.exists() else None
+
+
+def _image(library: Any, page: Any, pixels: int) -> Any:
+    zoom = pixels / max(page.rect.width, page.rect.height)
+    image = page.get_pixmap(matrix=library.Matrix(zoom, zoom))
+    image.set_dpi(300, 300)
+    return image
+
+
+def _is_picture(page: Any, text: str) -> bool:
+    if len(text) > _STAMP_CHARS:
+        return False
+    covered = sum(abs(page.rect & image["bbox"]) for image in page.get_image_info())
+    return bool(covered > abs(page.rect) / 2 or (len(text) < 10 and (covered or page.get_cdrawings())))
+
+
+def is_garbled(text: str) -> bool:
+    """A font with no map to Unicode gives undefined characters, or letters that make no words."""
+    signs = "".join(text.split())
+    undefined = sum(sign == "\ufffd" or unicodedata.category(sign) in ("Cc", "Co", "Cn") for sign in signs)
+    long_words = re.findall(r"[A-Za-z]{4,}", text)
+    unspeakable = sum(not re.search("[aeiouy]", word, re.IGNORECASE) for word in long_words)
+    return undefined > len(signs) / 10 or unspeakable > max(10, len(long_words) / 4)

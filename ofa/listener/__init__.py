@@ -1,0 +1,1 @@
+"""A server's port, API key and registration. Runs on the host, and under `apptainer run`."""

@@ -1,0 +1,1 @@
+"""Downloading, converting and importing models. Runs in the agent's container."""

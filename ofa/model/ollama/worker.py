@@ -1,0 +1,88 @@
+"""The model's container: Ollama at the far end of a tunnel on stdin and stdout. EOF ends it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Mapping
+
+from ofa.common.cores import physical_cores
+from ofa.common.errors import ModelError, exit_status
+from ofa.common.ipc import in_background
+from ofa.common.tunnel import Tunnel, send_greeting
+from ofa.model.ollama.server import OllamaServer, enter_private_network
+
+_MAX_RESTARTS, _WITHIN_SECONDS = 3, 300
+
+
+class _Supervisor:
+    """Starts Ollama again when it dies, which spares a new wait in Slurm's queue."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._variables = variables
+        self._server = OllamaServer(variables)
+        self._restarts: list[float] = []
+        self._restarting = threading.Lock()
+
+    def revive(self) -> OllamaServer:
+        with self._restarting:
+            if self._server.process.poll() is not None:
+                now = time.monotonic()
+                self._restarts = [then for then in self._restarts if now - then < _WITHIN_SECONDS]
+                if len(self._restarts) >= _MAX_RESTARTS:
+                    raise ModelError(self._server.last_words())
+                self._restarts.append(now)
+                self._server.close()
+                self._server = OllamaServer(self._variables)
+            return self._server
+
+    def dial(self) -> socket.socket:
+        try:
+            return self.revive().dial()
+        except ModelError as error:
+            raise ConnectionError from error
+
+    def close(self) -> None:
+        self._server.close()
+
+
+def _end(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it comes from Slurm, and again from Apptainer
+    raise SystemExit(128 + signal.SIGTERM)
+
+
+def main() -> int:
+    variables = json.loads(sys.argv[1])
+    if "--private-network" in sys.argv:  # under `apptainer run`, which has the host's
+        enter_private_network()
+    signal.signal(signal.SIGTERM, _end)
+    with contextlib.closing(_Supervisor(variables)) as ollama:
+        gpus = [value for name, value in variables.items() if name.endswith("_VISIBLE_DEVICES")]
+        send_greeting(
+            sys.stdout.buffer,
+            node=variables.get("SLURMD_NODENAME") or socket.gethostname(),
+            cores=physical_cores(variables),
+            gpus=gpus[0] if gpus else None,
+            gpu_bytes=ollama.revive().gpu_bytes,
+        )
+        tunnel = Tunnel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), ollama.dial)
+        carrying = in_background(tunnel.run)
+        while carrying.is_alive():
+            ollama.revive()
+            carrying.join(timeout=0.5)
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        status = exit_status(main)
+    except SystemExit:
+        status = 128 + signal.SIGTERM
+    # An orderly shutdown crashes in the threads that still read, and its noise would pass for the cause.
+    os._exit(status)

@@ -1,0 +1,1 @@
+"""The back end for an OpenAI-compatible endpoint. Runs in the agent's container."""

@@ -1,0 +1,83 @@
+"""Reading the streamed reply of an OpenAI-compatible service. Servers differ in what they leave out or set to null."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from ofa.common.tunnel import lines
+from ofa.model.backend import Delta, ToolCall, TransientModelError, Usage
+from ofa.model.server_errors import server_error
+
+THINKING_FIELDS = ("reasoning", "reasoning_content")  # vLLM's and Ollama's; llama.cpp's, SGLang's and DeepSeek's
+
+
+@dataclass
+class _PartialCall:
+    index: object
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+
+
+def reason_in(body: bytes) -> str:
+    """The message of an error in OpenAI's form, or in an older vLLM's. A gateway in front may answer in any other."""
+    try:
+        given = json.loads(body)
+        error = given.get("error") or given
+        return str(error if isinstance(error, str) else error["message"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return " ".join(body.decode(errors="replace").split())[:500] or "no reason given"
+
+
+def read_reply(stream: Iterable[bytes], timeout: float, has_images: bool) -> Iterator[Delta]:
+    calls: list[_PartialCall] = []
+    finish_reason, usage = None, None
+    for event in _events(stream, timeout, has_images):
+        if counts := event.get("usage"):
+            usage = Usage(counts.get("prompt_tokens") or 0, counts.get("completion_tokens") or 0)
+        for choice in event.get("choices") or ():
+            delta, finish_reason = choice.get("delta") or {}, choice.get("finish_reason") or finish_reason
+            thinking = next(filter(None, map(delta.get, THINKING_FIELDS)), "")
+            yield Delta(delta.get("content") or "", thinking, cut_short=finish_reason == "length")
+            for piece in delta.get("tool_calls") or ():
+                _add(piece, calls)
+    if finish_reason in (None, "error", "abort"):
+        raise TransientModelError("The model's reply broke off.")
+    for call in calls if finish_reason != "length" else ():
+        yield Delta(call=ToolCall(call.name, dict(json.loads(call.arguments or "{}") or {}), call.id))
+    if usage:
+        yield Delta(usage=usage)
+
+
+def _events(stream: Iterable[bytes], timeout: float, has_images: bool) -> Iterator[Mapping[str, Any]]:
+    deadline = time.monotonic() + timeout
+    for line in lines(stream):
+        if line.startswith(b"data:") and (data := line[5:].strip()):
+            if data == b"[DONE]":
+                return
+            event = json.loads(data)
+            if event.get("error") or event.get("object") == "error":
+                raise server_error(500, reason_in(data), has_images)
+            yield event
+            if any(any((choice.get("delta") or {}).values()) for choice in event.get("choices") or ()):
+                deadline = time.monotonic() + timeout
+        if time.monotonic() > deadline:  # a gateway goes on pinging when the server behind it has hung
+            raise httpx.ReadTimeout("only pings")
+
+
+def _add(piece: Mapping[str, Any], calls: list[_PartialCall]) -> None:
+    """Some servers repeat the id and the name in each piece. Others give every call the same index, or none."""
+    index, identity, function = piece.get("index"), piece.get("id") or "", piece.get("function") or {}
+    call = next((each for each in reversed(calls) if each.index == index), None)
+    if call is None or (function.get("name") and call.name and identity not in ("", call.id)):
+        calls.append(call := _PartialCall(index))
+    name, arguments = function.get("name") or "", function.get("arguments") or ""
+    call.id = call.id or identity
+    call.name += name * (name != call.name)
+    call.arguments += arguments if isinstance(arguments, str) else json.dumps(arguments)

@@ -1,0 +1,68 @@
+"""Process 1 of a workbench. When it exits, the kernel ends everything else in there."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+
+from ofa.common.ipc import Channel, in_background
+from ofa.sandbox import syscalls
+from ofa.sandbox.guest.handshake import handshake
+
+NAMESPACES = ("user", "ipc", "uts", "net", "pid", "mnt")  # in the order to join them
+
+
+def main() -> None:
+    lifeline, setup = handshake()
+    with socket.socket(fileno=setup["broker"]) as broker:
+        broker.bind(setup["broker_path"])
+        broker.listen(1024)
+    to_host = socket.socket(fileno=setup["to_host"])
+    if setup["for_job"]:
+        with contextlib.suppress(ConnectionError):
+            _send_namespace_fds(to_host)
+    syscalls.forbid_inspection()  # we have none of the commands' filters, so they must not take us over
+    # Signals come over the lifeline. With no handler, process 1 ignores the copies that Apptainer sends.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with contextlib.suppress(ConnectionError):  # the host has ended meanwhile, so no command comes below
+        lifeline.send(ready=True)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # for the orphans of commands that join from outside
+    command = (lifeline.receive() or {}).get("command")
+    if command is None:
+        os._exit(0)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    from ofa.sandbox.guest.exec_command import exec_command
+
+    child = os.fork()
+    if child == 0:
+        if not command["own_terminal"]:
+            os.setsid()
+        exec_command(command, to_host)
+    to_host.close()
+    in_background(_obey, lifeline, child)
+    while True:
+        ended, status = os.wait()
+        if ended == child:
+            code = os.waitstatus_to_exitcode(status)
+            os._exit(code if code >= 0 else 128 - code)
+
+
+def _send_namespace_fds(to_host: socket.socket) -> None:
+    """Our root and our namespaces. No command has run yet, so they are true."""
+    opened = [os.open("/", os.O_PATH), *(os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in NAMESPACES)]
+    socket.send_fds(to_host, [b"ways in"], opened)
+    for descriptor in opened:
+        os.close(descriptor)
+
+
+def _obey(lifeline: Channel, child: int) -> None:
+    for message in lifeline:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child, message["signal"])
+    os._exit(128 + signal.SIGHUP)
+
+
+if __name__ == "__main__":
+    main()

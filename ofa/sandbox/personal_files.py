@@ -1,0 +1,90 @@
+"""The user's start-up files, settings and keys, which no bind may make writable or show."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from ofa.common.errors import suppress
+from ofa.config.paths import Paths, within
+
+# Variables that move such files out of the home folder.
+SETTINGS_VARIABLES = ("ZDOTDIR", "GIT_CONFIG_GLOBAL", "PYTHONSTARTUP", "CONDARC", "R_PROFILE_USER")
+KEY_VARIABLES = ("GNUPGHOME", "KUBECONFIG", "AWS_SHARED_CREDENTIALS_FILE", "X509_USER_PROXY")
+_KEYS = (
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".globus", ".pki", ".password-store", ".Xauthority"),
+    *(".netrc", ".git-credentials", ".pgpass", ".pypirc", ".s3cfg", ".vault-token", ".local/share/keyrings"),
+    *(".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".huggingface", ".cargo/credentials.toml"),
+)
+_KEYS_IN_CONFIG = ("gh", "gcloud", "rclone", "git/credentials")
+_START_UP_FILES = (".bashrc", ".bash_profile", ".bash_aliases", ".profile", ".zshrc", ".zshenv", ".cshrc", ".tcshrc")
+_SOURCED = re.compile(r"""(?m)^[^#\n]*?(?<!\S)(?:source|\.)[ \t]+["']?(~|\$HOME|\$\{HOME\}|)"?(/[^\s"';]+)""")
+_MAX_START_UP_BYTES = 1 << 18
+_PLAIN_FOLDERS = (".cache", ".julia/dev")  # hidden, but the folders in them hold data and projects
+
+
+class PersonalFiles(NamedTuple):
+    """All with links resolved."""
+
+    settings: list[Path]
+    keys: list[Path]
+    plain: list[Path]
+
+    def holds_settings(self, path: Path) -> bool:
+        holders = [each for each in self.settings if within(path, each)]
+        return any(
+            not any(within(path, plain) and path != plain and within(plain, holder) for plain in self.plain)
+            for holder in holders
+        )
+
+
+def personal_files(paths: Paths, environ: Mapping[str, str], folder: Path) -> PersonalFiles:
+    """Whatever is hidden in the home folder counts as settings, since no list could name every tool."""
+    home, config = paths.home, paths.user_config.parent
+    hidden = [path for path in _entries(home) if path.name.startswith(".")]
+    links = [path for path in (*hidden, *_entries(config)) if os.path.islink(path)]
+    # A link such as ~/.work may lead to a whole file system of projects.
+    linked = [target for target in map(_real, links) if target not in folder.parents]
+    present = {path.name for path in hidden}  # which spares each of a job's tasks many a look-up
+    start_up_files = [home / name for name in _START_UP_FILES if name in present]
+    named = [
+        home / "bin",
+        home / ".local",
+        config,
+        *_sourced(start_up_files, home),
+        *_named(SETTINGS_VARIABLES, environ),
+    ]
+    settings = [*(path for path in hidden if path not in links), *linked, *map(_real, named)]
+    keys = [home / name for name in _KEYS if name.partition("/")[0] in present]
+    keys += [config / name for name in _KEYS_IN_CONFIG]
+    keys = [_real(path) for path in (*keys, *_named(KEY_VARIABLES, environ)) if os.path.exists(path)]
+    return PersonalFiles(
+        [path for path in settings if not within(home, path)],
+        [path for path in keys if not within(home, path) and not path.is_char_device()],
+        [paths.scratch, *(_real(home / name) for name in _PLAIN_FOLDERS)],
+    )
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _entries(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return list(folder.iterdir())
+    return []
+
+
+def _named(variables: tuple[str, ...], environ: Mapping[str, str]) -> list[Path]:
+    return [Path(environ[name]) for name in variables if environ.get(name, "").startswith("/")]
+
+
+def _sourced(start_up_files: list[Path], home: Path) -> Iterator[Path]:
+    """The files that the shell's start-up files run, which may well be in a project."""
+    for path in filter(os.path.isfile, start_up_files):
+        with suppress(OSError), path.open("rb") as file:
+            for start, rest in _SOURCED.findall(os.fsdecode(file.read(_MAX_START_UP_BYTES).replace(b"\0", b""))):
+                yield Path(f"{home if start else ''}{rest}")

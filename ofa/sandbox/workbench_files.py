@@ -1,0 +1,73 @@
+"""The files and folders that the host makes for a workbench."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from ofa.common.atomic_write import atomic_write
+from ofa.common.errors import suppress
+from ofa.sandbox.context import Context
+from ofa.sandbox.mounts import Mount
+
+
+def generated_file(context: Context, target: str, content: str) -> Mount:
+    folder = context.paths.state_folder("generated")
+    path = folder / hashlib.sha256(content.encode()).hexdigest()[:16]
+    if path.exists() and path.read_bytes() != content.encode():  # a node's crash can leave it empty
+        path.unlink(missing_ok=True)
+    if not path.exists():
+        with suppress(FileExistsError):  # never replaced, since another start may be binding it
+            atomic_write(path, content.encode(), overwrite=False)
+    return Mount(path, Path(target))
+
+
+def hosts_file(context: Context) -> Mount:
+    """With only a loopback, the node's own name must lead there, as MPI launchers expect it to."""
+    name = socket.gethostname()
+    return generated_file(context, "/etc/hosts", f"127.0.0.1 localhost {name} {name.partition('.')[0]}\n")
+
+
+@contextlib.contextmanager
+def temporary_folder(context: Context, on_this_node: bool) -> Iterator[Path]:
+    """On disk, since Apptainer's own /tmp holds 64 MB. Also clears what killed runs left."""
+    if on_this_node:
+        parent = Path(context.environ.get("TMPDIR") or "/tmp").resolve()
+    else:
+        parent = context.paths.state_folder("tmp", socket.gethostname())
+    prefix = f"ofa-tmp-{os.getuid()}-{_process_table()}-"
+    for leftover in parent.glob(f"{prefix}*"):
+        with suppress(FileNotFoundError):
+            ours = leftover.lstat().st_uid == os.getuid() and not leftover.is_symlink()
+            if ours and not os.path.exists(f"/proc/{leftover.name.removeprefix(prefix).partition('-')[0]}"):
+                _remove(leftover)
+    # The outer folder keeps other users out, whatever mode a command gives the inner one.
+    folder = Path(tempfile.mkdtemp(prefix=f"{prefix}{os.getpid()}-", dir=parent))
+    try:
+        (folder / "tmp").mkdir()
+        yield folder / "tmp"
+    finally:
+        _remove(folder)
+
+
+def _process_table() -> str:
+    """Names the one in which our process ids hold. $TMPDIR may be shared with other nodes, whose folders stay."""
+    table = f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    return hashlib.sha256(table.encode()).hexdigest()[:12]
+
+
+def _remove(folder: Path) -> None:
+    with suppress(OSError):
+        (folder / "tmp").rmdir()
+    # Neither program follows links; chmod opens up folders that a command locked.
+    for program in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+        with suppress(OSError):
+            return folder.rmdir()
+        subprocess.run([*program, folder], env={"PATH": os.defpath}, capture_output=True, check=False)
+    return None

@@ -1,0 +1,117 @@
+"""The broker's end of one call from a workbench. Nothing that arrives here is trusted."""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+import signal
+import socket
+import time
+from collections.abc import Sequence
+
+from ofa.common.errors import SlurmError
+from ofa.sandbox.guest import slurm_client
+
+REQUEST_SECONDS = 3
+_STDIN_SECONDS = 3600
+_MAX_REQUEST_BYTES = 4 << 20  # twice what Linux allows a command line and its environment
+_MAX_WORDS = 100_000
+_SIGNALS = {getattr(signal, name) for name in slurm_client.FORWARDED_SIGNALS}
+
+
+class Caller:
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self.command = "slurm"
+        self.arguments: list[str] = []
+        self.folder = "/"
+        self.environment: dict[str, str] = {}
+        self.umask = 0o022
+        self.stack_limit = -1
+        self.job_id: str | None = None  # of the job that the call made
+        self._descriptors: list[int] = []
+
+    def read_request(self) -> None:
+        fields = os.fsdecode(self._receive(slurm_client.REQUEST, _MAX_REQUEST_BYTES, REQUEST_SECONDS)).split("\0")
+        numbers = re.fullmatch(r"([0-9]{1,9}) ([0-9]{1,3}) (-1|[0-9]{1,18})", "".join(fields[1:2]))
+        if not numbers or not 0 < int(numbers[1]) <= len(fields) - 2 or not fields[0].startswith("/"):
+            raise SlurmError("the request is malformed.")
+        count, self.umask, self.stack_limit = map(int, numbers.groups())
+        if len(fields) > _MAX_WORDS:
+            raise SlurmError(f"the request has over {_MAX_WORDS} words and variables. Put them in a file.")
+        self.folder = fields[0]
+        self.command, *self.arguments = fields[2 : 2 + count]
+        entries = (entry.partition("=") for entry in fields[2 + count :])
+        self.environment = {name: value for name, _, value in entries if name}
+
+    def read_file(self, path: str | None) -> str:
+        """The caller opens it, inside the workbench; None is its standard input."""
+        self._send(slurm_client.READ_FILE, path or "")
+        content = self._receive(slurm_client.CONTENT, slurm_client.MAX_FILE_BYTES + 1, _STDIN_SECONDS)
+        if len(content) > slurm_client.MAX_FILE_BYTES:
+            raise SlurmError("the script is over 4 MB. Move its data to a file.")
+        if b"\0" in content:
+            raise SlurmError("the script holds NUL bytes. Save it as UTF-8 text, or use --wrap to run a program.")
+        return os.fsdecode(content)
+
+    def open_streams(self, files: Sequence[str], append: bool) -> list[int]:
+        """Its standard streams, or in their place the named files, which it opens. Valid until `close`."""
+        self._send(slurm_client.OPEN_STREAMS, "\0".join([*files, "append" * append]))
+        self._receive(slurm_client.STREAMS, 0, _STDIN_SECONDS)
+        if len(self._descriptors) != 3:
+            raise SlurmError("the request is malformed.")
+        return self._descriptors
+
+    def next_signal(self) -> int | None:
+        """None once the caller has gone."""
+        try:
+            (number,) = self._receive(slurm_client.SIGNAL, 1, None)
+        except (SlurmError, OSError, ValueError):
+            return None
+        return number if number in _SIGNALS else None
+
+    def write(self, stdout: str = "", stderr: str = "") -> None:
+        for kind, text in ((slurm_client.STDOUT, stdout), (slurm_client.STDERR, stderr)):
+            if text:
+                self._send(kind, text)
+
+    def has_left(self, wait_seconds: float | None) -> bool:
+        """Also true if it has sent anything, which nothing has asked it to."""
+        waiting = select.poll()
+        waiting.register(self.connection, select.POLLIN)
+        return bool(waiting.poll(None if wait_seconds is None else max(0, wait_seconds) * 1000))
+
+    def finish(self, status: int) -> None:
+        self._send(slurm_client.STATUS, str(status if status >= 0 else 128 - status))
+
+    def close(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+        self.connection.close()
+
+    def _send(self, kind: bytes, text: str) -> None:
+        self.connection.sendall(slurm_client.frame(kind, os.fsencode(text)))
+
+    def _receive(self, expected: bytes, limit: int, seconds: float | None) -> bytes:
+        deadline = None if seconds is None else time.monotonic() + seconds
+        header = self._exactly(5, deadline)
+        kind, length = header[:1], int.from_bytes(header[1:], "big")
+        if kind == slurm_client.FAILURE and length < 10_000:
+            raise SlurmError(os.fsdecode(self._exactly(length, deadline)))
+        if kind != expected or length > limit:
+            raise SlurmError("the request is malformed, or over 4 MB.")
+        return self._exactly(length, deadline)
+
+    def _exactly(self, count: int, deadline: float | None) -> bytes:
+        data = bytearray()
+        while len(data) < count:
+            if not self.has_left(None if deadline is None else deadline - time.monotonic()):
+                raise SlurmError("the request stalled.")
+            room = 3 - len(self._descriptors)
+            more, descriptors, _, _ = socket.recv_fds(self.connection, count - len(data), room)
+            self._descriptors += descriptors
+            if not more:
+                raise SlurmError("the request was cut short.")
+            data += more
+        return bytes(data)

@@ -1,0 +1,125 @@
+"""Answering a workbench's Slurm commands. Each is parsed, judged and written anew."""
+
+from __future__ import annotations
+
+import contextlib
+import resource
+import socket
+import threading
+
+from ofa.common.errors import OfaError, SlurmError, explained, suppress
+from ofa.common.ipc import accept_forever, hang_up
+from ofa.sandbox.context import Context
+from ofa.slurm.broker.audit import Audit
+from ofa.slurm.broker.caller import Caller
+from ofa.slurm.broker.context import BrokerContext, Chat
+from ofa.slurm.broker.control import jobs_to_cancel, scontrol_words
+from ofa.slurm.broker.queries import Queries, RateLimiter
+from ofa.slurm.broker.sbatch import sbatch
+from ofa.slurm.broker.srun import srun
+from ofa.slurm.grammar import Grammar, merged
+from ofa.slurm.options import OPTIONS
+
+_MAX_CALLS = 1000  # a script may start an srun for each core of its job
+_MAX_UNREAD = 200
+_DESCRIPTORS_A_CALL = 8
+
+
+class Broker:
+    def __init__(self, context: Context, chat: Chat | None = None, may_give_network: bool = True) -> None:
+        self._context = context
+        self._desk = BrokerContext(context, chat or Chat(), may_give_network)
+        self._queries = Queries(self._desk)
+        self._pace_of_changes = RateLimiter()
+        self._audit = Audit(context)
+        self._places = threading.Semaphore(_MAX_CALLS)
+        self._unread: dict[socket.socket, None] = {}  # oldest first
+        self._arriving = threading.Lock()
+
+    def serve(self, listener: socket.socket) -> None:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_CALLS * _DESCRIPTORS_A_CALL)), hard))
+        accept_forever(listener, self.answer)
+
+    def answer(self, connection: socket.socket) -> None:
+        with contextlib.closing(Caller(connection)) as caller, suppress(OSError):
+            try:
+                self._read_request(caller)
+                status = self._run_in_turn(caller)
+            except (OfaError, OSError) as error:
+                status = 1
+                self._record_end(caller, "refused", reason=explained(error)[:1000])
+                caller.write(stderr=f"{caller.command[:20]}: error: {explained(error)}\n")
+            else:
+                self._record_end(caller, "done", status=status, job=caller.job_id)
+            caller.finish(status)
+
+    def _record_end(self, caller: Caller, verdict: str, **details: object) -> None:
+        """The caller must hear the outcome even so, or it would submit again what has been submitted."""
+        try:
+            self._audit.record(caller, verdict, **details)
+        except (OfaError, OSError) as error:
+            caller.write(stderr=f"{caller.command[:20]}: ofa: This is not in the audit log. {explained(error)}\n")
+
+    def _read_request(self, caller: Caller) -> None:
+        """Callers that stall make way for new ones."""
+        with self._arriving:
+            self._unread[caller.connection] = None
+            if len(self._unread) > _MAX_UNREAD:
+                oldest = next(iter(self._unread))
+                del self._unread[oldest]
+                hang_up(oldest)
+        try:
+            caller.read_request()
+        finally:
+            with self._arriving:
+                self._unread.pop(caller.connection, None)
+
+    def _run_in_turn(self, caller: Caller) -> int:
+        if not self._places.acquire(blocking=False):
+            raise SlurmError(f"{_MAX_CALLS} Slurm commands are running already. Wait for some to end.")
+        try:
+            return self._run(caller)
+        finally:
+            self._places.release()
+
+    def _run(self, caller: Caller) -> int:
+        command, scheduler = caller.command, self._context.settings.scheduler
+        if command not in OPTIONS:
+            raise SlurmError(
+                f"not available in ofa's sandbox, which has {', '.join(OPTIONS)}. Run work with sbatch or srun."
+            )
+        if scheduler.kind == "none":
+            raise SlurmError('the site file says that there is no Slurm here (scheduler.kind = "none").')
+        grammar = Grammar(command, scheduler.plugin_options)
+        options, operands = grammar.parse(caller.arguments)
+        if options.keys() & {"help", "usage"}:
+            names = " ".join(f"--{name}" for name in grammar.options)
+            caller.write(f"In ofa's sandbox, {command} takes these options, and their short forms:\n{names}\n")
+            return 0
+        if "version" in options or options.get("mpi") == "list":
+            return self._queries.answer(caller, ["--version" if "version" in options else "--mpi=list"])
+        if command in ("sbatch", "srun"):
+            self._before_a_change(caller)
+            return (sbatch if command == "sbatch" else srun)(self._desk, caller, grammar, options, operands)
+        arguments = grammar.command_line(merged(grammar.variables(caller.environment), options))
+        if command == "scancel":
+            self._before_a_change(caller)
+            job_ids = jobs_to_cancel(self._desk, options, operands)
+            return self._desk.relay(caller, command, [*arguments, *job_ids]) if job_ids else 0
+        if command == "scontrol":
+            words, only_reads = scontrol_words(self._desk, caller, operands)
+            arguments += words
+            if not only_reads:
+                self._before_a_change(caller)
+                return self._desk.relay(caller, command, arguments)
+        elif operands:
+            raise SlurmError(f"unexpected word {operands[0][:60]!r}. Give job ids with --jobs.")
+        return self._queries.answer(caller, arguments)
+
+    def _before_a_change(self, caller: Caller) -> None:
+        if self._context.read_only:
+            raise SlurmError("this chat is read-only. Start ofa with another --approve to run or change jobs.")
+        self._audit.record(caller, "received")  # these can take long, or outlive us
+        if caller.command != "srun" or "SLURM_JOB_ID" not in self._context.environ:
+            self._pace_of_changes.wait_turn(caller)

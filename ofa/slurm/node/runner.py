@@ -1,0 +1,176 @@
+"""On a compute node: a workbench for a batch script or for a step's tasks, and a command run in it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import resource
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from ofa.common.errors import SandboxError, SlurmError, exit_status, suppress
+from ofa.common.ipc import in_background
+from ofa.config.paths import Paths
+from ofa.sandbox.apptainer import is_setuid
+from ofa.sandbox.context import Context
+from ofa.sandbox.guest.exec_command import JOB_SIGNALS
+from ofa.sandbox.join import Joined
+from ofa.sandbox.mounts import Mount
+from ofa.sandbox.supervisor import connect_filter
+from ofa.sandbox.workbench import Command, Workbench, confined, workbench
+from ofa.slurm.commands import from_slurm
+from ofa.slurm.ledger import job_nodes
+from ofa.slurm.node import pmi
+from ofa.slurm.spool import ADMITTED, Request, check_spool, expand_name
+
+_ADMISSION_SECONDS = 120
+# The workbench opens the job's files, so a link among them leads nowhere outside it.
+_REDIRECT = """
+for log in "$2" "$3"; do [[ $log != */* || -d ${log%/*}/ ]] || /bin/mkdir -p -- "${log%/*}"; done
+[[ $4 || -z $2 ]] || : >"$2" || exit 1
+[[ $4 || -z $3 ]] || : >"$3" || exit 1
+[[ -z $1 ]] || exec <"$1" || exit 1
+[[ -z $2 ]] || exec >>"$2" || exit 1
+[[ -z $3 ]] || exec 2>>"$3" || exit 1
+[[ $BASH_ENV_ ]] && export BASH_ENV=$BASH_ENV_; unset BASH_ENV_
+exec -- "${@:5}"
+"""
+
+
+class Runner:
+    def __init__(self) -> None:
+        # A job that 0.1.0 queued names no spool, and Slurm starts it there, or in /tmp if it is gone.
+        self.spool = Path(sys.argv[1]) if sys.argv[1:] else Path.cwd()
+        check_spool(self.spool, Paths.find(os.environ))
+        self.request = Request.load(self.spool)
+        if self.request.is_job:
+            _wait_for_admission(self.spool)
+        self.context = Context(os.environ, folder=Path(self.request.project))
+        if self.context.view.project != Path(self.request.project):
+            raise SandboxError(" ".join(self.context.view.notices))
+        self.can_join = not is_setuid(self.context.apptainer())
+        self.has_network = self.request.may_have_network and job_nodes(os.environ) > 1
+        self._pmix_port = pmi.pmix_port(os.environ)
+        if self._pmix_port and not (
+            connect_filter.is_supported() or self.context.settings.sandbox.allow_unguarded_pmix
+        ):
+            raise SandboxError(
+                "Before Linux 5.6, a task could have Slurm's PMIx server delete files outside the sandbox. "
+                "Use --mpi=pmi2, or accept that with sandbox.allow_unguarded_pmix."
+            )
+        self._services: list[Callable[[], object]] = []
+        self._bench: Workbench | None = None
+        self._pmi2: tuple[socket.socket, socket.socket] | None = None
+        if "PMI_FD" in os.environ:
+            self._pmi2 = socket.socketpair()
+
+    def files(self) -> list[str]:
+        request = self.request
+        return [expand_name(name, os.environ) for name in (request.input, request.output, request.error)]
+
+    def step_folders(self) -> list[Path]:
+        names = self.context.settings.sandbox.step_folders
+        return [Path(os.environ[name]) for name in names if os.environ.get(name)]
+
+    @contextlib.contextmanager
+    def open_workbench(self, extra_mounts: Sequence[Mount] = ()) -> Iterator[list[int]]:
+        """Yields its ways in."""
+        mounts = [*extra_mounts, *(Mount(path.resolve(), path, writable=True) for path in self.step_folders())]
+        node = {"%n": os.environ["SLURMD_NODENAME"], "%h": socket.gethostname().partition(".")[0]}
+        temporary = re.sub("%[nh]", lambda match: node[match[0]], self.request.slurm_temporary_folder)
+        with workbench(
+            self.context,
+            (0, 1, 2),
+            extra_mounts=mounts,
+            network=self.has_network,
+            for_job=True,
+            temporary_at=[temporary],
+            descriptors=[self._pmi2[0].fileno()] if self._pmi2 and not self.can_join else [],
+        ) as bench:
+            self._bench = bench
+            self.add_service(lambda: self._serve_slurm(bench.broker))
+            yield socket.recv_fds(bench.from_inside, 16, 16)[1]
+
+    def add_service(self, service: Callable[[], object]) -> None:
+        """Threads must wait until the command has been forked."""
+        self._services.append(service)
+
+    def start_services(self) -> None:
+        while self._services:
+            in_background(self._services.pop())
+
+    def run(self, namespace_fds: Sequence[int], words: Sequence[str], append: bool) -> int:
+        """The status; negative for a signal."""
+        command = self._command(words, append)
+        relay = functools.partial(pmi.relay_pmix, port=self._pmix_port) if self._pmix_port else None
+        if self._pmi2:
+            server = socket.socket(fileno=int(os.environ["PMI_FD"]))
+            self.add_service(functools.partial(pmi.relay_pmi2, self._pmi2[1], server))
+        if self.can_join:
+            joined = Joined(namespace_fds, command, relay)
+            send, wait = joined.signal, joined.wait
+        else:
+            assert self._bench
+            self._bench.start(command._replace(own_terminal=False), relay)
+            send, wait = self._bench.container.signal, self._bench.container.wait
+        for number in JOB_SIGNALS:
+            signal.signal(number, lambda received, _: send(received))
+        self.start_services()
+        return wait()
+
+    def _command(self, words: Sequence[str], append: bool) -> Command:
+        request = self.request
+        environment = {**request.environment, **from_slurm(os.environ), "SLURM_SUBMIT_DIR": request.submit_folder}
+        descriptors = [self._pmi2[0].fileno()] if self._pmi2 else []
+        if descriptors:
+            environment["PMI_FD"] = str(descriptors[0])
+        environment.update(pmi.PMIX_SETTINGS if self._pmix_port else {})
+        environment["BASH_ENV_"] = environment.pop("BASH_ENV", "")  # for the user's bash, not for ours
+        command = Command(
+            ["/bin/bash", "--norc", "-c", _REDIRECT, "ofa", *self.files(), "append" * append, *words],
+            environment,
+            request.folder,
+            own_terminal=os.isatty(0),
+            descriptors=descriptors,
+            relayed=pmi.address_variables(os.environ),
+            umask=request.umask,
+            soft_limits=[(resource.RLIMIT_STACK, request.stack_limit)],
+        )
+        return confined(self.context, command, self.has_network)
+
+    def _serve_slurm(self, listener: socket.socket) -> None:
+        from ofa.slurm.broker.server import Broker
+
+        Broker(self.context, may_give_network=self.request.may_have_network).serve(listener)
+
+
+def join_socket(context: Context) -> Path:
+    """Where the batch script's workbench can be joined, on the node that runs it."""
+    return context.project_state("doors") / f"{os.environ['SLURM_JOB_ID']}-{os.environ['SLURMD_NODENAME']}"
+
+
+def _wait_for_admission(spool: Path) -> None:
+    deadline = time.monotonic() + _ADMISSION_SECONDS
+    while ADMITTED not in os.listdir(spool):  # NFS remembers for a while that a name was missing
+        if time.monotonic() > deadline:
+            raise SlurmError("This job started without ofa having checked it. Submit it again.")
+        time.sleep(0.02)
+
+
+def exit_as(program: Callable[[], int]) -> NoReturn:
+    """By the same signal as the command, if one ended it, so that Slurm reports that."""
+    status = exit_status(program)
+    sys.stderr.flush()
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    os._exit(abs(status))

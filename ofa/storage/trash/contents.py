@@ -1,0 +1,99 @@
+"""`ofa trash` and /trash: listing what is kept, and getting it back."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ofa.common.errors import ConfigError
+from ofa.storage.trash.files import is_inside, status_of
+from ofa.storage.trash.journal import CONTENT, Header, Journal, Record
+from ofa.storage.trash.recorder import Recorder
+from ofa.storage.trash.report import report, shown_at_most
+from ofa.storage.trash.revert import Reverter
+from ofa.storage.trash.store import Trash, amount
+
+Shown = Callable[[str], str]
+
+
+class Item(NamedTuple):
+    record: Record
+    journal: Journal
+    version: int  # of its path; 1 is the newest
+
+    @property
+    def time(self) -> float:
+        return max(self.record.step, int(self.journal.turn)) / 1e9
+
+    def as_json(self) -> dict[str, object]:
+        record = self.record
+        return {
+            "path": record.path,
+            "version": self.version,
+            "bytes": record.before.size if record.before else 0,
+            "time": self.time,
+            "how": "replaced" if record.after or record.scope == CONTENT else "deleted",
+            "turn": self.journal.header.title,
+        }
+
+
+def items(trash: Trash) -> list[Item]:
+    """Newest first."""
+    found, versions = [], Counter[str]()
+    for journal in reversed(trash.journals()):
+        for record in reversed(journal.records()):
+            if record.kept and not (record.is_unchanged and record.scope != CONTENT) and status_of(record.kept):
+                versions[record.path] += 1
+                found.append(Item(record, journal, versions[record.path]))
+    return found
+
+
+def listing(trash: Trash, shown: Shown, limit: int | None = None) -> str:
+    found = items(trash)
+    if not found:
+        return "The trash is empty. Each folder in which ofa is started has its own."
+    lines = []
+    for item in found:
+        about = item.as_json()
+        when = time.strftime("%b %d %H:%M", time.localtime(item.time))
+        version = f" (version {item.version})" * (item.version > 1)
+        size = amount(item.record.before.size if item.record.before else 0)
+        lines.append(f"{when}  {about['how']:8}  {size:>8}  {shown(item.record.path)}{version}  by {about['turn']}")
+    total = f"{len(found):,} kept, {amount(sum(item.record.disk_bytes for item in found))} in all."
+    return "\n".join([*shown_at_most(lines, limit), f"{total} `ofa trash restore PATH` brings one back."])
+
+
+def absolute(name: str, folder: str) -> str:
+    """With links resolved, except for the last part, which may be the link that is wanted back."""
+    above, last = os.path.split(os.path.normpath(os.path.join(folder, os.path.expanduser(name))))
+    return os.path.join(os.path.realpath(above), last)
+
+
+def restore(trash: Trash, path: str, shown: Shown, version: int | None = None) -> tuple[str, bool]:
+    """Put back a file, or a folder's files, as before the last turn that took any. Also returns whether all is back."""
+    below = [item for item in items(trash) if is_inside(item.record.path, path)]
+    chosen = [item for item in below if version is None or (item.version == version and item.record.path == path)]
+    if not chosen:
+        raise ConfigError(f"The trash has no {f'version {version} of ' * bool(version)}{shown(path)}. See `ofa trash`.")
+    journal = chosen[0].journal
+    records = {item.record.path: item.record for item in chosen if item.journal is journal}  # the earliest wins
+    for record in journal.records() if version is None else ():
+        is_folder = record.before and record.before.kind == "folder" and not record.moved_to
+        if is_folder and not record.after and is_inside(record.path, path) and not status_of(record.path):
+            records.setdefault(record.path, record)
+    recorder = Recorder(trash, trash.start_turn(Header(f"restoring {os.path.basename(path)}")))
+    reverter = Reverter(trash, recorder)
+    reverter.revert([record._replace(step=0, is_open=True, is_unchanged=False) for record in records.values()])
+    lines = report(reverter, shown)
+    if any(record.kept for record in recorder.journal.records()):
+        lines.append("What was there is now in the trash.")
+    return "\n".join(lines), not reverter.refused
+
+
+def empty(trash: Trash) -> str:
+    found = items(trash)
+    trash.empty()
+    return f"Deleted for good: {len(found):,} kept, {amount(sum(item.record.disk_bytes for item in found))} in all."

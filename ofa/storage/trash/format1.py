@@ -1,0 +1,46 @@
+"""Taking in the undo records of format 1, which held the text of each file before and after."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import time
+from pathlib import Path
+
+from ofa.common.errors import ConfigError, cause
+from ofa.storage.trash.files import State, digest
+from ofa.storage.trash.journal import CONTENT, Header, Record
+from ofa.storage.trash.store import Trash
+
+
+def take_in(trash: Trash, folder: Path, conversation: str) -> None:
+    """`folder` has a folder for each turn. Each is removed once the trash has all of it."""
+    for turn in sorted({file.parent for file in folder.glob("[0-9]*/*.json")}):
+        try:
+            stored = [json.loads(file.read_text()) for file in sorted(turn.glob("*.json"))]
+            if any(each["format"] != 1 for each in stored):
+                raise ValueError("another version of ofa wrote it")
+            gaps = " ".join(stored[-1]["gaps"])
+            title = time.strftime("the turn of %b %d %H:%M", time.localtime(int(turn.name) / 1e9))
+            journal = trash.journal(turn.name, Header(title, conversation, note=gaps and f"Not covered. {gaps}"))
+            records = []
+            for step, each in enumerate(stored):
+                for change in each["changes"]:
+                    (old, before), (_, after) = _side(change["before"]), _side(change["after"])
+                    kept = trash.add(turn.name, old) if before else ""
+                    records.append(Record(step, change["path"], before, after, CONTENT, kept, len(old)))
+            journal.write(records, durable=True)
+        except OSError as error:
+            raise ConfigError(f"{turn} cannot be moved to the trash: {cause(error)}. Make room.") from None
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise ConfigError(
+                f"The record {turn} cannot be used ({error}). Restore its files by hand, and remove it."
+            ) from None
+        shutil.rmtree(turn)
+
+
+def _side(stored: tuple[str, int] | None) -> tuple[bytes, State | None]:
+    if stored is None:
+        return b"", None
+    content = stored[0].encode(errors="surrogateescape")
+    return content, State("file", stored[1], len(content), time.time_ns(), 0, digest(content))

@@ -1,0 +1,100 @@
+"""Where conversations are kept, within their limit, and deleting them."""
+
+import os
+import shutil
+
+import pytest
+
+from ofa.agent.history import journal
+from ofa.agent.history.conversation import Conversation
+from ofa.common.errors import ConfigError
+from ofa.config.paths import Paths
+from ofa.storage.conversations import ChatStore, project_store, settle
+
+
+@pytest.fixture
+def paths(tmp_path):
+    return Paths.find({"HOME": str(tmp_path), "OFA_SCRATCH": str(tmp_path / "scratch")})
+
+
+def talk(store, question, age=0, warn=pytest.fail):
+    saved = journal.Journal(store, journal.new_conversation("code"), warn)
+    Conversation("", saved).ask(question)
+    for file in store.find(saved.id).files:
+        os.utime(file, (0, file.stat().st_mtime - age))
+    return saved
+
+
+def titles(store):
+    return [(chat.describe()["title"][:3], chat.describe()["lasts"]) for chat in store.chats()]
+
+
+def test_those_in_scratch_move_home_in_their_order_and_leave_their_undo_records(paths):
+    one, two = project_store(paths, "one"), project_store(paths, "two")
+    talk(ChatStore(one.scratch), "new", age=10)
+    undo = talk(ChatStore(one.scratch), "old", age=20).folder / "undo"
+    talk(ChatStore(two.scratch), "two")
+    undo.mkdir()
+    settle(paths, pytest.fail)
+    assert undo.is_dir() and not list(paths.scratch.rglob("*.jsonl"))
+    shutil.rmtree(paths.scratch)
+    assert (titles(one), titles(two)) == ([("new", True), ("old", True)], [("two", True)])
+
+
+def test_past_the_limit_the_oldest_go_to_scratch_and_come_back_when_there_is_room(paths):
+    store, warnings = project_store(paths, "one"), []
+    new, old = (talk(store, name + "x" * 1000, age) for name, age in (("new", 10), ("old", 20)))
+    for _ in range(2):
+        settle(paths, warnings.append, limit=2000)
+    assert titles(store) == [("new", True), ("old", False)] and len(warnings) == 1
+    assert journal.load(store, old.id).entries[0].essence == "old" + "x" * 1000
+    store.delete(new.id, in_use="")
+    settle(paths, pytest.fail, limit=2000)
+    assert titles(store) == [("old", True)]
+
+
+def test_a_home_that_takes_nothing_loses_nothing(paths):
+    store, warnings = project_store(paths, "one"), []
+    paths.conversations.mkdir(parents=True)
+    store.lasting.touch()
+    talk(store, "one", warn=warnings.append)
+    settle(paths, pytest.fail)
+    assert titles(store) == [("one", False)] and "saved in scratch" in warnings[0]
+
+
+def test_deleting_takes_the_undo_records_too_and_spares_the_open_chat(paths):
+    store = project_store(paths, "one")
+    other, current = talk(store, "old"), talk(store, "new")
+    (other.folder / "undo").mkdir(parents=True)
+    for wanted, words in ((current.id, "/clear"), ("../one", "not the id"), ("-", "not the id")):
+        with pytest.raises(ConfigError, match=words):
+            store.delete(wanted, in_use=current.id)
+    assert [chat.id for chat in store.delete("all", in_use=current.id)] == [other.id]
+    assert titles(store) == [("new", True)] and not other.folder.exists()
+
+
+def test_a_file_that_a_crash_left_empty_hides_nothing(paths):
+    store = project_store(paths, "one")
+    (store.lasting / talk(store, "one").id / "9.jsonl").touch()
+    assert journal.load(store, "").title == "one"
+
+
+def test_a_file_that_nfs_renamed_in_place_of_removing_it_is_written_again(paths):
+    store = project_store(paths, "one")
+    conversation = Conversation("", journal.Journal(store, journal.new_conversation("code"), pytest.fail))
+    conversation.ask("One.")
+    (file,) = store.find("").files
+    file.rename(file.with_name(".nfs0001"))
+    conversation.ask("Two.")
+    assert journal.load(store, "").entries == conversation.entries
+
+
+@pytest.mark.parametrize("damage", [b"\0" * 50 + b"\n", b"[]\n", b'{"entry": 1}\n', b"\xff\xfe\n", b"null\n"])
+def test_damage_costs_only_the_rest_of_its_own_file(paths, capsys, damage):
+    store = project_store(paths, "one")
+    talk(store, "one")
+    (file,) = store.find("").files
+    file.write_bytes(file.read_bytes() + damage)
+    file.with_name("9.jsonl").write_bytes(damage)
+    assert [entry.essence for entry in journal.load(store, "").entries] == ["one"]
+    assert "is damaged" in capsys.readouterr().err
