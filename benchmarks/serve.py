@@ -16,7 +16,7 @@ from support.bare_ollama import REAL, BareOllama
 from support.serving import Server, pid_of
 from support.site import DEMO_MODEL, SOURCE, deployed_user
 
-from ofa.agent.prompt.system import served_prompt
+from ofa.agent.prompt.system import server_system_prompt
 from ofa.config.models import model_parameters
 from ofa.config.modes import load_mode
 from ofa.config.settings import Settings
@@ -58,7 +58,7 @@ def through_ofa(server, messages, tokens):
 
 
 def directly(ollama, messages, tokens, threads):
-    persona = Persona(served_prompt(load_mode("code", [SOURCE]), [SOURCE], Settings()), str, None)
+    persona = Persona(server_system_prompt(load_mode("code", [SOURCE]), [SOURCE], Settings()), str, None)
     (prompt,) = persona.prompts([Message(**message) for message in messages], WINDOW)
     options = {"temperature": 0, "num_predict": tokens, "num_ctx": WINDOW, "num_thread": threads}
     body = {

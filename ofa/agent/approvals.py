@@ -24,7 +24,7 @@ class Request(NamedTuple):
     phrase: str = ""  # what the person must type, in every mode
 
     @property
-    def always_covers(self) -> str:
+    def always_scope(self) -> str:
         """What an answer of "always" would allow; empty where each time is asked."""
         return "" if self.phrase else _ALWAYS_COVERS.get(self.action, "")
 
@@ -57,12 +57,12 @@ class Approvals:
         self.mode = mode
         self._ask = ask
         self._always: set[Request] = set()
-        self.refusals = 0  # how many requests have been declined
+        self.refusal_count = 0  # how many requests have been declined
 
     def refusal(self, request: Request) -> str | None:
         """None for yes; otherwise what the model is told."""
         refusal = self._decide(request)
-        self.refusals += refusal is not None
+        self.refusal_count += refusal is not None
         return refusal
 
     def _decide(self, request: Request) -> str | None:
@@ -76,6 +76,6 @@ class Approvals:
             way_out = f"The user can pass --approve {enough[0]}." if enough else "Leave it to the user."
             return f"it needs approval and there is no terminal to ask on. {way_out}"
         answer = self._ask(request)
-        if answer.always and request.always_covers:
+        if answer.always and request.always_scope:
             self._always.add(key)
         return None if answer.allowed else f"the user said no{f': {answer.reason}' if answer.reason else '.'}"

@@ -36,7 +36,7 @@ _GIT = {
 _GIT_HISTORY = ("branch", "push", "stash")  # these lose commits, which undo does not bring back
 
 
-def destruction(script: str, is_kept: bool = False, nesting: int = 0) -> str | None:
+def find_destructive_action(script: str, has_trash: bool = False, nesting: int = 0) -> str | None:
     """What the first destructive command in a script does, in words. `is_kept`: the trash gets its files."""
     if nesting > _MAX_NESTING:
         return "nests shells too deeply to be checked"
@@ -45,7 +45,7 @@ def destruction(script: str, is_kept: bool = False, nesting: int = 0) -> str | N
         parts = [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
         for redirect in _descendants(_statement(command), "file_redirect"):  # which swallows the words after it
             parts += redirect.children_by_field_name("destination")[1:]
-        if found := _in_words([_unquoted(part) for part in parts], _fed_text(command), is_kept, nesting):
+        if found := _in_words([_unquoted(part) for part in parts], _fed_text(command), has_trash, nesting):
             return found
     return None
 
@@ -81,21 +81,21 @@ def _fed_text(command: Node) -> list[str]:
     return [_text(node) if node.type == "heredoc_body" else _unquoted(node.children[-1]) for node in fed]
 
 
-def _in_words(words: Sequence[str], fed: Sequence[str], is_kept: bool, nesting: int) -> str | None:
+def _in_words(words: Sequence[str], fed: Sequence[str], has_trash: bool, nesting: int) -> str | None:
     if not words:
         return None
     wrapped = posixpath.basename(words[0]) in (*_WRAPPERS, *_FEEDERS)
     on_many = False
     for start in range(len(words) if wrapped else 1):
         name = posixpath.basename(words[start])
-        is_kept = is_kept and name not in _JOB_STARTERS
-        if on_many and not is_kept and name in ("rm", "unlink"):
+        has_trash = has_trash and name not in _JOB_STARTERS
+        if on_many and not has_trash and name in ("rm", "unlink"):
             return "deletes every file that it is handed"
         on_many = on_many or name in _FEEDERS
-        if found := _harm(name, words, start + 1, is_kept):
+        if found := _harm(name, words, start + 1, has_trash):
             return found
         for script in _scripts(name, words, start + 1, fed):
-            if found := destruction(script, is_kept, nesting + 1):
+            if found := find_destructive_action(script, has_trash, nesting + 1):
                 return found
     return None
 
@@ -108,21 +108,21 @@ def _scripts(name: str, words: Sequence[str], first: int, fed: Sequence[str]) ->
     return []
 
 
-def _harm(name: str, words: Sequence[str], first: int, is_kept: bool) -> str | None:
+def _harm(name: str, words: Sequence[str], first: int, has_trash: bool) -> str | None:
     arguments = words[first:]
 
     def has(pattern: str) -> bool:
         return any(re.fullmatch(pattern, argument) for argument in arguments)
 
     match name:
-        case "chmod" | "chown" | "chgrp" if has("-[a-z]*R[a-z]*|--recursive") and not (is_kept and name == "chmod"):
+        case "chmod" | "chown" | "chgrp" if has("-[a-z]*R[a-z]*|--recursive") and not (has_trash and name == "chmod"):
             return "changes who may use a whole tree"
         case "git" if not has("--staged|--cached") or has("--worktree"):
             for index, word in enumerate(arguments):
-                is_risky = word in (_GIT_HISTORY if is_kept else _GIT)
+                is_risky = word in (_GIT_HISTORY if has_trash else _GIT)
                 if is_risky and any(re.fullmatch(_GIT[word], later) for later in arguments[index + 1 :]):
                     return "discards work that git cannot bring back"
-        case _ if is_kept:
+        case _ if has_trash:
             return None
         case "rm":
             precious = [each for each in arguments if not each.startswith("-") and not _is_expendable(each)]

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from ofa.agent import events
-from ofa.agent.calling import Caller, ToolChoice
 from ofa.agent.evidence import Evidence
 from ofa.agent.history.context_window import ContextWindow
 from ofa.agent.history.conversation import NO_PLAN, Conversation
-from ofa.agent.tools.base import Outcome
+from ofa.agent.reply_strategy import ReplyStrategy, ToolChoice
+from ofa.agent.tools.base import ToolResult
 from ofa.agent.tools.toolbox import Toolbox
 from ofa.common.errors import ImagesRefusedError, ModelError, OfaError, suppress
 from ofa.model.backend import ContextFullError, Message, ToolCall, TransientModelError, Usage
@@ -29,7 +29,7 @@ class Supervisor(Protocol):
 
     is_satisfied: bool
 
-    def after_call(self, call: ToolCall, outcome: Outcome, /) -> str: ...
+    def after_call(self, call: ToolCall, outcome: ToolResult, /) -> str: ...
     def after_reply(self, reply: str, /) -> str: ...
 
 
@@ -37,10 +37,10 @@ class _CutShortError(Exception):
     """A reply reached a token limit."""
 
 
-class Agent:
+class AgentLoop:
     def __init__(
         self,
-        caller: Callable[[], Caller],
+        caller: Callable[[], ReplyStrategy],
         context: ContextWindow,
         conversation: Conversation,
         toolbox: Toolbox,
@@ -58,16 +58,16 @@ class Agent:
         self._supervisors = supervisors
         self._sends_images = True
 
-    def prime(self) -> None:
+    def warm_cache(self) -> None:
         """Have the server read the rules, the tools and the conversation so far while the person types."""
         with suppress(ModelError):  # the first question meets it again
             self.context.measure()
             messages = [*self.conversation.messages(), Message("user", "Say OK.")]
-            for delta in self._caller().prime(messages, self._toolbox.specs):
+            for delta in self._caller().warm_cache(messages, self._toolbox.specs):
                 if delta.text or delta.thinking or delta.call:
                     return
 
-    def turn(
+    def run_turn(
         self,
         question: str,
         look: Callable[[], str] = str,
@@ -80,7 +80,7 @@ class Agent:
             plan = self.conversation.plan
             if plan.steps and plan.done == len(plan.steps):
                 self.conversation.set_plan(NO_PLAN)
-            self.conversation.ask(question, look(), images)
+            self.conversation.add_question(question, look(), images)
             with suppress(_CutShortError):
                 ok = self._work()
             has_answer = True
@@ -103,20 +103,20 @@ class Agent:
                 setbacks = 0 if self._run_calls(reply.calls, attempts) else setbacks + 1
             elif looks_like_a_call(reply.content, self._toolbox.knows):
                 self._emit(events.Notice("The model wrote a call as text. Asking again."))
-                self.conversation.note("That call came as text, so nothing ran. Make it again, as a tool call.")
+                self.conversation.add_note("That call came as text, so nothing ran. Make it again, as a tool call.")
                 setbacks, choice = setbacks + 1, ToolChoice.REQUIRED
             else:
                 demand, choice = self._demand(reply.content)
-                if not (demand and self._caller().takes_demands):
+                if not (demand and self._caller().accepts_feedback):
                     is_supported = not demand and self._evidence.is_satisfied
                     return is_supported and all(each.is_satisfied for each in self._supervisors)
                 self._emit(events.Text("\n\n"))
-                self.conversation.note(demand)
+                self.conversation.add_note(demand)
             if setbacks >= MAX_SETBACKS:
                 break
         cause = f"{setbacks} replies in a row that got nowhere" if setbacks >= MAX_SETBACKS else f"{MAX_STEPS} steps"
         self._emit(events.Notice(f"Stopping after {cause}."))
-        self.conversation.note("Use no more tools for now. Answer as far as you can, and say what is not done.")
+        self.conversation.add_note("Use no more tools for now. Answer as far as you can, and say what is not done.")
         self._reply(ToolChoice.NONE)
         return False
 
@@ -140,7 +140,7 @@ class Agent:
                 is_repeated = attempt in attempts
                 attempts.add(attempt)
                 images += outcome.images
-                self._emit(events.ToolFinished(call.name, outcome.ok, outcome.for_person))
+                self._emit(events.ToolFinished(call.name, outcome.ok, outcome.for_user))
                 result = outcome.for_model + _REPEATED * (is_repeated and not outcome.ok)
                 try:
                     result += "".join(each.after_call(call, outcome) for each in self._supervisors)
@@ -151,7 +151,7 @@ class Agent:
             for call in calls[len(progress) :]:  # every call needs its result, or the server rejects the next request
                 self._answer(call, "The user interrupted this call.")
         if images:  # OpenAI's protocol has none in a tool's result
-            self.conversation.note("The images that you read.", "[Images were dropped to make room.]", images)
+            self.conversation.add_note("The images that you read.", "[Images were dropped to make room.]", images)
         return any(progress)
 
     def _answer(self, call: ToolCall, text: str) -> None:
@@ -180,7 +180,7 @@ class Agent:
                 # The conversation keeps them, for a model that can see.
                 self._sends_images = False
                 self._emit(events.Notice(f"{str(error).rstrip('.')}. Asking again without the images."))
-                self.conversation.note("The images could not be given to you. Say so, and do not guess at them.")
+                self.conversation.add_note("The images could not be given to you. Say so, and do not guess at them.")
 
     def _stream(self, choice: ToolChoice) -> Message:
         """Get one reply, and add it to the conversation."""
@@ -208,7 +208,7 @@ class Agent:
             text, dropped, calls = text or "[I was stopped here.]", bool(calls), []
         elif not calls:
             text, calls = calls_in_text(text, self._toolbox.knows)
-        reply = Message("assistant", text, tuple(map(self._toolbox.understood, calls)), thinking=thinking)
+        reply = Message("assistant", text, tuple(map(self._toolbox.normalize_call, calls)), thinking=thinking)
         self.conversation.add(reply)
         if cut_short:
             unused = " Its calls were not run." * dropped

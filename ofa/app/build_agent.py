@@ -8,41 +8,39 @@ from typing import TYPE_CHECKING
 
 from ofa.agent import events
 from ofa.agent.approvals import Approvals
-from ofa.agent.calling import FreeCaller
+from ofa.agent.auto_checks import AutoChecker
 from ofa.agent.evidence import Evidence
 from ofa.agent.guided.guide import Guide
 from ofa.agent.guided.turn import Resources
 from ofa.agent.history import journal
 from ofa.agent.history.context_window import ContextWindow
 from ofa.agent.history.conversation import Conversation
-from ofa.agent.loop import Agent
+from ofa.agent.loop import AgentLoop
 from ofa.agent.openfoam.writer import CaseWriter, Options
-from ofa.agent.prompt.briefing import Briefer, Briefing
+from ofa.agent.prompt.briefing import Briefing, BriefingBuilder
 from ofa.agent.prompt.intent import Goal, Intent
-from ofa.agent.prompt.memory import remembered
-from ofa.agent.prompt.need_for_docs import Need, need_for_docs
-from ofa.agent.prompt.project_notes import project_notes
-from ofa.agent.prompt.system import system_prompt
-from ofa.agent.review import Review
+from ofa.agent.prompt.need_for_docs import DocsNeed, need_for_docs
+from ofa.agent.prompt.system import memory_prompt, project_instructions, system_prompt
+from ofa.agent.reply_strategy import NativeToolCalling
 from ofa.agent.tools.bash import BashTool
-from ofa.agent.tools.circuit import circuit_tool
-from ofa.agent.tools.docs import Documentation
-from ofa.agent.tools.files import FileTools
-from ofa.agent.tools.finding import Finder
+from ofa.agent.tools.docs import DocumentationSearch
+from ofa.agent.tools.edit import FileEditor
 from ofa.agent.tools.jobs import jobs_tool
+from ofa.agent.tools.mcp_client import mcp_tools
+from ofa.agent.tools.optional.circuit import circuit_tool
 from ofa.agent.tools.plan import plan_tool
-from ofa.agent.tools.reading import Reader
+from ofa.agent.tools.read import FileReader
 from ofa.agent.tools.remember import Remember
-from ofa.agent.tools.remote import remote_tools
+from ofa.agent.tools.search_files import FileSearcher
 from ofa.agent.tools.skill import skill_tool
 from ofa.agent.tools.toolbox import Toolbox
 from ofa.agent.tools.web import WebTools
 from ofa.agent.workspace.check_environment import ProjectCheckEnvironment
 from ofa.agent.workspace.files import Workspace
-from ofa.agent.workspace.outputs import Outputs
+from ofa.agent.workspace.outputs import OutputStore
 from ofa.agent.workspace.saving import save_files
 from ofa.agent.workspace.shell import Shell
-from ofa.agent.workspace.undo import Undo
+from ofa.agent.workspace.undo import UndoClient
 from ofa.app.library import open_library
 from ofa.app.managed_backend import ManagedBackend
 from ofa.app.own_history import own_history
@@ -82,12 +80,12 @@ class Parts:
             lambda text: emit(events.Notice(text)),
         )
         self.workspace = Workspace(outside.folders, outside.project or Path("/"))
-        self._outputs = Outputs(setup.state)
-        self.reader = Reader(self.workspace, self._outputs, source.sees_images)
+        self._outputs = OutputStore(setup.state)
+        self.reader = FileReader(self.workspace, self._outputs, source.sees_images)
         history = outside.call_history or own_history(setup.paths, setup.settings, outside, setup.state).call
-        self.undo = Undo(self.workspace, history, lambda: self.journal.id, emit, outside.covers_commands)
+        self.undo = UndoClient(self.workspace, history, lambda: self.journal.id, emit, outside.covers_commands)
         self.remember = Remember(setup.paths, approvals)
-        self.documentation = Documentation(library) if library else None
+        self.documentation = DocumentationSearch(library) if library else None
         self._strict_library = once(self._open_strict_library)
         self.bash = shell = None
         if outside.open_workbench:
@@ -96,16 +94,18 @@ class Parts:
         bench = ProjectCheckEnvironment(self.workspace, shell, approvals)
         kinds = setup.mode.checks if setup.is_checked else ()
         self.evidence = Evidence(
-            self.undo.take_changed,
-            self.workspace.shown,
+            self.undo.take_changed_paths,
+            self.workspace.display_path,
             lambda path: is_job_script(path, _text_or_nothing(path, bench)),
             can_run=shell is not None,
-            refusals=lambda: approvals.refusals,
+            refusals=lambda: approvals.refusal_count,
         )
-        self.review = Review(bench, kinds, lambda: self.evidence.last_changed, self.workspace.shown, self._report)
+        self.review = AutoChecker(
+            bench, kinds, lambda: self.evidence.last_changed, self.workspace.display_path, self._report
+        )
         options = Options(setup.is_fast, setup.is_checked, self._save_case if setup.save_to else None)
         self.cases = CaseWriter(bench, library, options, emit, self._report)
-        self._briefer = Briefer(self.workspace, self.reader, outside.describe_jobs)
+        self._briefer = BriefingBuilder(self.workspace, self.reader, outside.describe_jobs)
         self._toolbox = self._tools(approvals)
         self._model = WithFoldedThinking(source)
         resources = Resources(
@@ -118,8 +118,8 @@ class Parts:
         )
         self._guide = Guide(resources, self.cases.is_writing)
         self._is_guided = once(lambda: source.abilities().is_small)
-        free = FreeCaller(self._model)
-        self.agent = Agent(
+        free = NativeToolCalling(self._model)
+        self.agent = AgentLoop(
             lambda: self._guide if self._is_guided() else free,
             ContextWindow(self._model, lambda: self._toolbox.specs, source.window, emit),
             self._conversation(setup.start),
@@ -135,7 +135,7 @@ class Parts:
             from ofa.agent.prompt.attachments import attachments
 
             attached, images = attachments(typed, self.workspace, self.reader, self._emit)
-        briefing = self._briefer.brief(typed)
+        briefing = self._briefer.build(typed)
         if is_a_case or (piped and not briefing.is_about_files):  # then the result is in the reply
             briefing = briefing._replace(
                 intent=Intent(Goal.QUESTION if briefing.intent.goal is not Goal.RUN else Goal.OPEN)
@@ -156,7 +156,7 @@ class Parts:
             self._toolbox.offer_for(typed, passages)
             return "\n\n".join(filter(None, [passages, "\n".join(unseen), attached, case]))
 
-        return self.agent.turn(
+        return self.agent.run_turn(
             question, look, images, self.documentation.take_citations if self.documentation else list
         )
 
@@ -165,11 +165,11 @@ class Parts:
             return ""
         need = need_for_docs(question, briefing, self._setup.mode.name, self.documentation.has_topic)
         # A small model's procedures use no passages.
-        if need is Need.NONE or (briefing.intent.is_task and self._is_guided()):
+        if need is DocsNeed.NONE or (briefing.intent.is_task and self._is_guided()):
             return ""
         budget = _SMALL_MODELS_BUDGET if self._is_guided() else DEFAULT_BUDGET
-        return self.documentation.context_for(
-            question, budget, self._strict_library() if need is Need.CLOSE_MATCH else None
+        return self.documentation.passages_for(
+            question, budget, self._strict_library() if need is DocsNeed.CLOSE_MATCH else None
         )
 
     def _open_strict_library(self) -> Library:
@@ -195,26 +195,26 @@ class Parts:
         layers = [IMAGE_ROOT, setup.paths.root]
         others = {path: writable for path, writable in outside.folders.items() if path != outside.project}
         rules = system_prompt(setup.mode, layers, setup.settings, others, self.bash is not None)
-        notes = project_notes(self.workspace, outside.project, self._emit) if outside.project else ""
-        self._notes = "\n\n".join(filter(None, [notes, remembered(setup.paths)]))
+        notes = project_instructions(self.workspace, outside.project, self._emit) if outside.project else ""
+        self._notes = "\n\n".join(filter(None, [notes, memory_prompt(setup.paths)]))
         return "\n\n".join(filter(None, [rules, self._notes]))
 
-    def _conversation(self, start: journal.Saved) -> Conversation:
+    def _conversation(self, start: journal.SavedConversation) -> Conversation:
         store, rescue = self._setup.conversations, self._setup.surroundings.create_in_state
         self.journal = journal.Journal(store, start, lambda text: self._emit(events.Notice(text)), rescue)
         return Conversation(self.system(), self.journal, start.entries, start.plan)
 
     def _tools(self, approvals: Approvals) -> Toolbox:
-        setup, files = self._setup, FileTools(self.workspace, self.reader, self.undo, approvals)
+        setup, files = self._setup, FileEditor(self.workspace, self.reader, self.undo, approvals)
         listed = [
             self.reader.tool(),
             *files.tools(),
-            *Finder(self.workspace, self._outputs).tools(),
+            *FileSearcher(self.workspace, self._outputs).tools(),
             *([self.bash.tool()] if self.bash else []),
             *([jobs_tool(setup.surroundings.describe_jobs)] if setup.surroundings.describe_jobs else []),
             *(self.documentation.tools() if self.documentation else []),
             *(WebTools(approvals).tools() if setup.settings.web.enabled else []),
-            *remote_tools(setup.settings, approvals, lambda text: self._emit(events.Notice(text))),
+            *mcp_tools(setup.settings, approvals, lambda text: self._emit(events.Notice(text))),
             *(tool for tool in (self.cases.tool(), circuit_tool()) if tool.name in setup.mode.tools),
             plan_tool(self._on_plan),
             skill_tool(setup.skills),
@@ -226,7 +226,7 @@ class Parts:
         self._emit(events.Checked(**result.as_json(shown), text=result.as_text(shown)))
 
     def _save_case(self, files: Mapping[str, str]) -> str:
-        folder = self.workspace.first_folder / (self._setup.save_to or "")
+        folder = self.workspace.start_folder / (self._setup.save_to or "")
         return save_files(files, str(folder), self.workspace, self.undo)
 
     def _on_plan(self, plan: events.Plan) -> None:

@@ -58,7 +58,7 @@ class Session:
         parts = self.parts()
         parts.follow_saved_conversation()
         while self._ended_jobs:
-            parts.agent.conversation.note(f"Meanwhile: {self._ended_jobs.pop(0)}")
+            parts.agent.conversation.add_note(f"Meanwhile: {self._ended_jobs.pop(0)}")
         self._held_notices = []
         try:
             return parts.turn(typed, piped, is_a_case)
@@ -74,10 +74,10 @@ class Session:
         parts = self.parts()
         if parts.bash is None:
             raise SandboxError("Commands need the launcher, which makes their sandbox. Start with `ofa`.")
-        outcome = parts.bash.for_person(command)
-        self.emit(events.ToolFinished("bash", outcome.ok, outcome.for_person))
+        outcome = parts.bash.for_user(command)
+        self.emit(events.ToolFinished("bash", outcome.ok, outcome.for_user))
         ran = f"I ran `{command}`"
-        parts.agent.conversation.note(f"{ran}:\n{outcome.for_model}", spare=f"{ran}: {outcome.for_person}")
+        parts.agent.conversation.add_note(f"{ran}:\n{outcome.for_model}", spare=f"{ran}: {outcome.for_user}")
 
     def facts(self) -> list[str]:
         """For the toolbar, which waits for nothing slow."""
@@ -96,7 +96,7 @@ class Session:
     def paths_in(self, folder: str) -> Sequence[str]:
         """For completion. A folder's name ends in a slash."""
         workspace = self.parts().workspace
-        with suppress(OfaError), workspace.entries(workspace.resolve(folder), _MAX_COMPLETIONS) as entries:
+        with suppress(OfaError), workspace.list_folder(workspace.resolve(folder), _MAX_COMPLETIONS) as entries:
             return [entry.name + "/" * entry.is_dir() for entry in entries]
         return []
 
@@ -130,7 +130,7 @@ class Session:
                 self._library()
             agent = self.parts().agent
             if interactive and self._model and self._model.has_loaded() and not self._asked:
-                agent.prime()
+                agent.warm_cache()
                 self.emit(events.Status(""))  # the toolbar has more to show now
 
     def _open_library(self) -> Library:

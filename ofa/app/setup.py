@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.agent.history.journal import Saved
+from ofa.agent.history.journal import SavedConversation
 from ofa.agent.prompt.skills import Skills
 from ofa.app.launcher_client import Surroundings
 from ofa.config.modes import Mode
@@ -23,7 +23,7 @@ class Setup(NamedTuple):
     surroundings: Surroundings
     state: Path  # this project's
     conversations: ChatStore
-    start: Saved
+    start: SavedConversation
     thinking: ThinkingChoice
     is_checked: bool = True
     is_fast: bool = False

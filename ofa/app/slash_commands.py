@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from ofa.agent.history.conversation import Conversation, Kind
+from ofa.agent.history.conversation import Conversation, EntryKind
 from ofa.app.session import Session
 from ofa.common.errors import ConfigError, SlurmError
 from ofa.config.models import THINKING_LEVELS, describe_models
@@ -43,7 +43,7 @@ class Commands:
             ),
             Command("/models", "list the models", self._models),
             Command("/think", "show or set how much the model thinks", self._think, "[LEVEL]", lambda: THINKING_LEVELS),
-            Command("/cwd", "show the shell's folder", lambda _: str(self._session.parts().workspace.folder)),
+            Command("/cwd", "show the shell's folder", lambda _: str(self._session.parts().workspace.cwd)),
             Command("/sandbox", "show what the assistant sees and may do", self._sandbox),
             Command("save", "write the last reply's files, or else its text", self._save, "DIR"),
         ]
@@ -72,14 +72,14 @@ class Commands:
 
     def _tell_model(self, what: str, report: str, has_changed: bool) -> str:
         if has_changed:
-            self._conversation.note(f"{what}:\n{report}")
+            self._conversation.add_note(f"{what}:\n{report}")
         return report
 
     def _retry(self, _: str) -> str:
         question = self._conversation.drop_last_turn()
         if question is None:
             raise ConfigError("Nothing has been asked yet.")
-        self._session.ask(question.essence)
+        self._session.ask(question.core_text)
         return ""
 
     def _jobs(self, job_id: str) -> str:
@@ -119,7 +119,7 @@ class Commands:
     def _remember(self, text: str) -> str:
         if not Memory(self._setup.paths, LESSONS).add(text):
             return "That was known."
-        self._conversation.note(f"Keep this lesson in mind: {text}")
+        self._conversation.add_note(f"Keep this lesson in mind: {text}")
         return "Kept."
 
     def _forget(self, which: str) -> str:
@@ -147,7 +147,7 @@ class Commands:
         if not ending:
             raise ConfigError("No such skill is on. /skills marks those that are.")
         conversation.rewrite(
-            [each for each in conversation.entries if each.kind is not Kind.SKILL or each.label not in ending]
+            [each for each in conversation.entries if each.kind is not EntryKind.SKILL or each.label not in ending]
         )
         return f"Turned off {', '.join(ending)}."
 
@@ -185,9 +185,11 @@ class Commands:
         if parts.cases.latest:
             saved = save_files(parts.cases.latest, os.path.expanduser(folder), parts.workspace, parts.undo)
             parts.cases.forget()
-            self._conversation.note(saved)
+            self._conversation.add_note(saved)
             return saved
-        replies = [each.essence for each in self._conversation.entries if each.kind is Kind.REPLY and each.essence]
+        replies = [
+            each.core_text for each in self._conversation.entries if each.kind is EntryKind.REPLY and each.core_text
+        ]
         if not replies:
             raise ConfigError("There is no reply to save yet.")
         return save_reply(replies[-1], os.path.expanduser(folder), parts.workspace, parts.undo)

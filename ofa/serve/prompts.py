@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from ofa.agent.tools.docs import Documentation
+from ofa.agent.tools.docs import DocumentationSearch
 from ofa.model.backend import Message
 
 if TYPE_CHECKING:
@@ -53,8 +53,8 @@ class Persona(NamedTuple):
             return []
         questions = [index for index, message in enumerate(messages) if message.role == "user" and message.content]
         first = max(0, len(questions) // _SEARCHED_QUESTIONS - 1) * _SEARCHED_QUESTIONS
-        documentation = Documentation(self.library)
-        found = [(index, documentation.context_for(messages[index].content)) for index in questions[first:]]
+        documentation = DocumentationSearch(self.library)
+        found = [(index, documentation.passages_for(messages[index].content)) for index in questions[first:]]
         return [(index, context) for index, context in found if context]
 
 

@@ -39,7 +39,7 @@ def ask_person(printer: Printer, request: Request) -> Answer:
 def answer_to(request: Request, typed: str) -> Answer:
     always = typed.lower() in ("a", "always")
     if always or typed.lower() in ("y", "yes"):
-        return Answer(allowed=not request.phrase, always=always and bool(request.always_covers))
+        return Answer(allowed=not request.phrase, always=always and bool(request.always_scope))
     if request.phrase and typed == request.phrase:
         return Answer(allowed=True)
     word, _, rest = typed.partition(" ")
@@ -49,7 +49,7 @@ def answer_to(request: Request, typed: str) -> Answer:
 def _choices(request: Request) -> str:
     if request.phrase:
         return f'Type "{request.phrase}" to go ahead; anything else is a no: '
-    always = f" [a]lways for {request.always_covers}," if request.always_covers else ""
+    always = f" [a]lways for {request.always_scope}," if request.always_scope else ""
     return f"[y]es,{always} or [n]o with a reason if you like: "
 
 

@@ -7,8 +7,8 @@ import pytest
 from support.bare_ollama import REAL, SCRIPTED, BareOllama
 from support.site import DEMO_MODEL
 
-from ofa.agent.tools.files import FileTools
-from ofa.agent.tools.reading import Reader
+from ofa.agent.tools.edit import FileEditor
+from ofa.agent.tools.read import FileReader
 from ofa.common.errors import ModelError
 from ofa.model.backend import ContextFullError, Message, NoToolSupportError, ToolCall, ToolSpec
 from ofa.model.ollama.backend import OllamaBackend
@@ -149,7 +149,7 @@ def test_an_unknown_model_is_a_404(server):
 
 
 def test_the_real_model_makes_a_well_formed_call_under_the_schema(real):
-    tools = {tool.name: tool for tool in [Reader(None, None).tool(), *FileTools(None, None, None, None).tools()]}
+    tools = {tool.name: tool for tool in [FileReader(None, None).tool(), *FileEditor(None, None, None, None).tools()]}
     schema = call_schema([tool.spec() for tool in tools.values()])
     deltas = backend(real).chat([Message("user", "Read the file a.c.")], schema=schema)
     call = json.loads("".join(delta.text for delta in deltas))

@@ -11,7 +11,7 @@ from mcp import StdioServerParameters
 from support.serving import CLIENTS, SECRET, Server, add_private_note, retrieve
 
 from ofa.agent.approvals import Approvals
-from ofa.agent.tools.remote import remote_tools
+from ofa.agent.tools.mcp_client import mcp_tools
 from ofa.config.settings import Settings
 
 PRIVATE_QUESTION = "What is the beamline alignment code word?"
@@ -42,7 +42,7 @@ def test_mcp_needs_no_model_and_keeps_private_passages_from_the_public(user):
     for command in ("ofa", bare):
         public = Server(user, f"{command} mcp --http --public")
         assert SECRET not in str(public.retrieve(PRIVATE_QUESTION, k=50))
-        (tool,) = remote_tools(Settings(mcp={"site": f"{public.url}/mcp"}), Approvals("all", None))
+        (tool,) = mcp_tools(Settings(mcp={"site": f"{public.url}/mcp"}), Approvals("all", None))
         assert "--array" in tool.run({"query": "sbatch job arrays"}).for_model
     assert user.queue() == []
 

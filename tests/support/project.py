@@ -1,12 +1,12 @@
 """The agent's file tools on a real folder, with a person who answers as a test tells them to."""
 
 from ofa.agent.approvals import Answer, Approvals
-from ofa.agent.tools.files import FileTools
-from ofa.agent.tools.finding import Finder
-from ofa.agent.tools.reading import Reader
+from ofa.agent.tools.edit import FileEditor
+from ofa.agent.tools.read import FileReader
+from ofa.agent.tools.search_files import FileSearcher
 from ofa.agent.workspace.files import Workspace
-from ofa.agent.workspace.outputs import Outputs
-from ofa.agent.workspace.undo import Undo
+from ofa.agent.workspace.outputs import OutputStore
+from ofa.agent.workspace.undo import UndoClient
 from ofa.config.settings import TrashSettings
 from ofa.storage.trash.history import History
 from ofa.storage.trash.store import Trash
@@ -24,17 +24,17 @@ class Project:
         self.answer = Answer(allowed=True)
         self.approvals = Approvals("ask", self._ask)
         self.workspace = Workspace({self.folder: True, self.data: False}, self.folder)
-        self.outputs = Outputs(self.state)
-        self.reader = Reader(self.workspace, self.outputs)
+        self.outputs = OutputStore(self.state)
+        self.reader = FileReader(self.workspace, self.outputs)
         self.places = [self.state / "home", self.state / "scratch"]
         self.settings = TrashSettings(**settings)
         self.trash = Trash(self.places, "key", [self.folder], self.settings, [self.data])
         self.history = History(self.trash, {}, self.state / "conversations")
-        self.undo = Undo(self.workspace, self.history.call, lambda: "chat", self.events.append)
+        self.undo = UndoClient(self.workspace, self.history.call, lambda: "chat", self.events.append)
         self.tools = [
             self.reader.tool(),
-            *FileTools(self.workspace, self.reader, self.undo, self.approvals).tools(),
-            *Finder(self.workspace, self.outputs).tools(),
+            *FileEditor(self.workspace, self.reader, self.undo, self.approvals).tools(),
+            *FileSearcher(self.workspace, self.outputs).tools(),
         ]
 
     def _ask(self, request):

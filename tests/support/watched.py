@@ -24,7 +24,7 @@ def started(project, command, may_lose=False):
         socket.send_fds(theirs, [b"calls"], [seccomp.notify_host(connections=False, files=True)])
 
     ours, theirs = socket.socketpair()
-    with project.undo.watching() as mark, ours, theirs:
+    with project.undo.recording_command() as mark, ours, theirs:
         process = subprocess.Popen(
             ["bash", "-c", f"ulimit -Sx {mark}; {command}"],
             cwd=project.folder,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import PurePath
 from typing import NamedTuple
 
-from ofa.agent.evidence import PROGRAM
+from ofa.agent.evidence import SOURCE_FILE
 from ofa.agent.guided import commands, wording
 from ofa.agent.guided.merging import Scope, as_edit, merged, with_tabs
 from ofa.agent.guided.turn import GiveUpError, Steps, Turn, clipped, fenced
@@ -49,7 +49,12 @@ class Trial(NamedTuple):
 def editable_files(turn: Turn) -> list[str]:
     """The files that the request may be about, the likeliest first."""
     briefing = turn.briefing
-    found = [*briefing.named, *(() if briefing.named else turn.earlier_files), *briefing.whole, *briefing.partial]
+    found = [
+        *briefing.named_files,
+        *(() if briefing.named_files else turn.earlier_files),
+        *briefing.whole_files,
+        *briefing.partial_files,
+    ]
     names = [name for name in dict.fromkeys(found) if turn.text_of(name) and not wording.protects(turn.message, name)]
     names = [name for name in names if not DATA_FILE.search(name)] or names
     if wording.reports_a_fault(turn.message) and not turn.says(r"(?:fix|update|correct) the test"):
@@ -121,7 +126,7 @@ def create_file(turn: Turn, name: str) -> Steps[str]:
 def replace_text(turn: Turn, names: list[str], replace: Callable[[str], str]) -> Steps[str]:
     originals = {name: turn.text_of(name) or "" for name in names}
     yield from _put(turn, {name: replace(text) for name, text in originals.items()})
-    programs = [name for name in names if PROGRAM.search(name)]
+    programs = [name for name in names if SOURCE_FILE.search(name)]
     trial = yield from _tried(turn, programs, runs=False, all_of_them=True)
     if not trial.ok:
         raise GiveUpError(f"{_changes(turn, originals)}\nBut it does not pass its check. {trial.as_text()}")
@@ -136,7 +141,7 @@ def _target(turn: Turn, names: list[str], error: Trial, attempt: int) -> Steps[s
     if places:
         # A traceback ends with the place of the error, and a compiler starts with it.
         return (max if "Traceback" in error.output else min)(places, key=lambda name: places[name].start())
-    named = [name for name in names if name in turn.briefing.named and not wording.only_runs(turn.message, name)]
+    named = [name for name in names if name in turn.briefing.named_files and not wording.only_runs(turn.message, name)]
     return (yield from turn.choose([turn.briefing.text, turn.request, "Which file must change?"], named or names))
 
 
@@ -151,9 +156,9 @@ def _new_version(turn: Turn, name: str, text: str, error: Trial | None, attempt:
     part, is_whole = "\n".join(lines[start:end]), end - start >= len(lines)
     others = [
         fenced(other, each)
-        for each in turn.briefing.whole
+        for each in turn.briefing.whole_files
         if each != name and error and (other := turn.text_of(each)) and len(other) < _CONTEXT_CHARS
-        if not DATA_FILE.search(each) and (each in turn.briefing.named or PurePath(each).name in error.output)
+        if not DATA_FILE.search(each) and (each in turn.briefing.named_files or PurePath(each).name in error.output)
     ]
     asked = _FOR_A_FAULT[attempt % 2] if error else _FOR_A_CHANGE
     shown = [*others[:2], fenced(part, name if is_whole else f"A part of {name}"), error.as_text() if error else ""]
@@ -163,7 +168,7 @@ def _new_version(turn: Turn, name: str, text: str, error: Trial | None, attempt:
     scope = Scope(
         removes=turn.says(r"remov|delet|strip|get rid|take out|comment(?:ed)? out|uncomment"),
         touches_comments=turn.says("(?:un)?comment|header") or name.endswith((".md", ".txt", ".rst", ".tex")),
-        is_program=(bool(PROGRAM.search(name)) and "#SBATCH" not in text) or bool(error),
+        is_program=(bool(SOURCE_FILE.search(name)) and "#SBATCH" not in text) or bool(error),
     )
     return "\n".join([*lines[:start], merged(name, part, reply, scope), *lines[end:]]) if reply else text
 
@@ -188,7 +193,7 @@ def _put(turn: Turn, texts: dict[str, str]) -> Steps[None]:
             old, new = as_edit(current, text) if current else ("", text)
             call = turn.call("edit", path=name, old=old, new=new) if old else turn.call("write", path=name, content=new)
             if not (outcome := (yield from call)).ok:
-                raise GiveUpError(outcome.for_person)
+                raise GiveUpError(outcome.for_user)
 
 
 def _tried(turn: Turn, names: list[str], runs: bool, all_of_them: bool = False) -> Steps[Trial]:
@@ -200,15 +205,15 @@ def _tried(turn: Turn, names: list[str], runs: bool, all_of_them: bool = False) 
     if all_of_them:
         command = " && ".join(dict.fromkeys(filter(None, (commands.check({name: texts[name]}, ()) for name in names))))
     elif runs and not (intent.wants_job and turn.evidence.changed and turn.says("slow|hours|days|long")):
-        tests = [name for name in (*turn.briefing.named, *turn.briefing.whole) if _TEST_FILE.search(name)]
+        tests = [name for name in (*turn.briefing.named_files, *turn.briefing.whole_files) if _TEST_FILE.search(name)]
         texts = {**{name: turn.text_of(name) or "" for name in tests}, **texts}
-        command = commands.quoted(turn.message) or commands.trial(texts, turn.briefing.names)
+        command = commands.quoted(turn.message) or commands.trial(texts, turn.briefing.listing)
     else:
-        command = commands.check(dict(list(texts.items())[:1]), turn.briefing.names)
+        command = commands.check(dict(list(texts.items())[:1]), turn.briefing.listing)
     if not (command and turn.can_run) or intent.forbids_running:
         return Trial(not findings, findings)
     ok, output = yield from turn.run(command, timeout=_TRIAL_SECONDS)
-    has_timed_out = not ok and any(each.ending.startswith("stopped") for each in turn.evidence.ran[-1:])
+    has_timed_out = not ok and any(each.ending.startswith("stopped") for each in turn.evidence.commands[-1:])
     if runs and has_timed_out and not turn.says("hang|for ?ever|infinite|never (?:end|stop|finish)"):
         return (yield from _tried(turn, names, runs=False))  # a long simulation that has started well
     return Trial(ok and not findings, output if not ok or not findings else findings, command)

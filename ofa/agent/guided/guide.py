@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from ofa.agent.calling import ToolChoice
 from ofa.agent.guided.procedures import carry_out
 from ofa.agent.guided.turn import GiveUpError, Request, Resources, Steps, Turn, clipped
 from ofa.agent.guided.wording import states_a_change
 from ofa.agent.prompt.briefing import Briefing
-from ofa.agent.prompt.intent import Goal, as_task, asks_for_slurms_state
-from ofa.agent.tools.base import Outcome
+from ofa.agent.prompt.intent import Goal, asks_for_slurm_state, intent_for_goal
+from ofa.agent.reply_strategy import ToolChoice
+from ofa.agent.tools.base import ToolResult
 from ofa.model.backend import Delta, Message, ToolCall, ToolSpec
 from ofa.model.schema_tools import WithSchemaFallback
 
@@ -32,18 +32,18 @@ class Guide:
         self._request = Request("", Briefing())
         self._said = ""
         self._steps: Steps[None] | None = None
-        self._outcome: Outcome | None = None
+        self._outcome: ToolResult | None = None
         self.is_satisfied = True
 
     @property
-    def takes_demands(self) -> bool:
+    def accepts_feedback(self) -> bool:
         """A procedure has had its tries."""
         return self._wants_text()
 
     def start_turn(self, message: str, briefing: Briefing, piped: str) -> None:
         last = self._request
-        files = (*last.briefing.named, *last.briefing.whole) or last.earlier_files
-        follows_up = self._said and not briefing.named and len(message.split()) <= _FOLLOW_UP_WORDS
+        files = (*last.briefing.named_files, *last.briefing.whole_files) or last.earlier_files
+        follows_up = self._said and not briefing.named_files and len(message.split()) <= _FOLLOW_UP_WORDS
         earlier = f"Earlier request: {clipped(last.message)}\nReply: {clipped(self._said)}" if follows_up else ""
         self._request = Request(message, briefing, clipped(piped), earlier, files if follows_up else ())
         self._steps, self._outcome, self._said, self.is_satisfied = None, None, "", True
@@ -72,10 +72,10 @@ class Guide:
         self._steps = steps
         yield delta
 
-    def prime(self, messages: Sequence[Message], _: Sequence[ToolSpec]) -> Iterator[Delta]:
+    def warm_cache(self, messages: Sequence[Message], _: Sequence[ToolSpec]) -> Iterator[Delta]:
         return self._resources.model.chat(_plain(messages, _BRIEFLY))
 
-    def after_call(self, _: ToolCall, outcome: Outcome) -> str:
+    def after_call(self, _: ToolCall, outcome: ToolResult) -> str:
         self._outcome = outcome
         return ""
 
@@ -91,10 +91,10 @@ class Guide:
                 name for name, goal in _GOALS.items() if goal is Goal.CHANGE or not states_a_change(turn.message)
             ]
             goal = _GOALS[(yield from turn.choose([turn.request, "What does this ask for?"], choices))]
-            evidence.intent = as_task(turn.message, goal)
+            evidence.intent = intent_for_goal(turn.message, goal)
         has_other_source = (further or "<doc " in messages[-1].content) and not briefing.is_about_files
         is_talk = evidence.intent.goal in (Goal.QUESTION, Goal.OPEN) or (
-            has_other_source and not evidence.intent.is_task and not asks_for_slurms_state(turn.message)
+            has_other_source and not evidence.intent.is_task and not asks_for_slurm_state(turn.message)
         )
         if not is_talk:
             try:

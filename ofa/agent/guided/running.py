@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 
-from ofa.agent.evidence import PROGRAM, Gap
+from ofa.agent.evidence import SOURCE_FILE, Shortfall
 from ofa.agent.guided import commands
 from ofa.agent.guided.editing import Trial
 from ofa.agent.guided.turn import GiveUpError, Steps, Turn, clipped, fenced
@@ -26,7 +26,7 @@ _OPTIONS = (
 def run_program(turn: Turn, created: str = "", log: str = "") -> Steps[Trial]:
     """Run or submit what the request names, and wait for a job whose result is wanted."""
     intent, briefing = turn.evidence.intent, turn.briefing
-    names = [*filter(None, [created]), *briefing.named, *briefing.whole, *turn.earlier_files]
+    names = [*filter(None, [created]), *briefing.named_files, *briefing.whole_files, *turn.earlier_files]
     files = {name: turn.text_of(name) or "" for name in names}
     scripts = [name for name, text in files.items() if commands.is_job_script(text) or name.endswith(".sbatch")]
     wording = FILE_NAME.sub("", turn.message)
@@ -44,18 +44,22 @@ def run_program(turn: Turn, created: str = "", log: str = "") -> Steps[Trial]:
         elif start and log and log not in start:
             start += f" >{shlex.quote(log)}"
         evident = " && ".join(filter(None, [build, start]))
-    is_plain = not re.search(_OPTIONS, wording, re.IGNORECASE) and sum(name in briefing.named for name in scripts) < 2
-    is_plain &= len([name for name in briefing.named if PROGRAM.search(name) and name not in scripts]) < 2 or is_job
+    is_plain = (
+        not re.search(_OPTIONS, wording, re.IGNORECASE) and sum(name in briefing.named_files for name in scripts) < 2
+    )
+    is_plain &= (
+        len([name for name in briefing.named_files if SOURCE_FILE.search(name) and name not in scripts]) < 2 or is_job
+    )
     if evident and is_plain:
         trial = Trial(*(yield from turn.run(evident)), evident)
     else:
         hint = f"The plain command would be `{evident}`. " * bool(evident)
         trial = yield from run_command(turn, hint + "This is a Slurm cluster: submit with sbatch." * is_job)
-    if not (trial.ok and turn.evidence.gap() is Gap.UNENDED_JOB):
+    if not (trial.ok and turn.evidence.shortfall() is Shortfall.JOB_NOT_FINISHED):
         return trial
     story = (yield from turn.call("jobs", id=list(turn.evidence.jobs)[-1], wait_minutes=_WAIT_MINUTES)).for_model
     lines = re.findall(r"^  \| (.*)", story, re.MULTILINE)
-    return Trial(turn.evidence.gap() is None, "\n".join([story.partition("\n")[0], *lines]))
+    return Trial(turn.evidence.shortfall() is None, "\n".join([story.partition("\n")[0], *lines]))
 
 
 def run_command(turn: Turn, hint: str = "", must_change: bool = False) -> Steps[Trial]:

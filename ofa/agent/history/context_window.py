@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 
 from ofa.agent import events
-from ofa.agent.history.conversation import Conversation, Entry, Kind, size_of
+from ofa.agent.history.conversation import Conversation, Entry, EntryKind, size_of
 from ofa.agent.tools.plan import plan_as_text
 from ofa.model.backend import Backend, ContextFullError, Message, ToolSpec, TransientModelError, Usage
 
@@ -78,20 +78,20 @@ class ContextWindow:
 
     def _compact(self, conversation: Conversation, goal: float, least_to_summarise: float) -> bool:
         before = self.used(conversation)
-        slimmed = self._slim(conversation, goal, _newest_step(conversation))
+        compacted = self._slim(conversation, goal, _newest_step(conversation))
         summarised = self.used(conversation) > goal and self._summarise(conversation, least_to_summarise)
-        if slimmed or summarised:
-            done = ["dropped old output and references"] * slimmed + ["summarised the older steps"] * summarised
+        if compacted or summarised:
+            done = ["dropped old output and references"] * compacted + ["summarised the older steps"] * summarised
             counts = f"from {before:,} to {self.used(conversation):,} tokens"
             self._emit(events.Notice(f"Compacted the context {counts}: {' and '.join(done)}."))
-        return slimmed or summarised
+        return compacted or summarised
 
     def _slim(self, conversation: Conversation, goal: float, end: int) -> bool:
         entries = list(conversation.entries)
         excess = (self.used(conversation) - goal) * self._chars_a_token
         for index, entry in enumerate(entries[:end]):
             if excess > 0:
-                entries[index] = entry.slimmed()
+                entries[index] = entry.compacted()
                 excess -= size_of(entry.message) - size_of(entries[index].message)
         if entries == conversation.entries:
             return False
@@ -99,11 +99,11 @@ class ContextWindow:
         return True
 
     def _summarise(self, conversation: Conversation, least: float) -> bool:
-        end, task = _newest_step(conversation), conversation.last(Kind.QUESTION)
+        end, task = _newest_step(conversation), conversation.last(EntryKind.QUESTION)
         older, newest = conversation.entries[:end], conversation.entries[end:]
-        kept = [entry for index, entry in enumerate(older) if entry.kind is Kind.SKILL or index == task]
+        kept = [entry for index, entry in enumerate(older) if entry.kind is EntryKind.SKILL or index == task]
         size = sum(size_of(entry.message) for entry in older) - sum(size_of(entry.message) for entry in kept)
-        if self._tokens(size) <= least or all(entry in kept or entry.kind is Kind.SUMMARY for entry in older):
+        if self._tokens(size) <= least or all(entry in kept or entry.kind is EntryKind.SUMMARY for entry in older):
             return False
         room = int(min(_SUMMARY * self.size * self._chars_a_token, size / 2))
         requests = _requests([entry for entry in older if entry not in kept], room // 2)
@@ -114,7 +114,7 @@ class ContextWindow:
         }
         text = "\n\n".join(f"{heading}:\n{part}" for heading, part in parts.items() if part)
         summary = Message("user", f"[Earlier steps were removed to make room.]\n\n{text}".strip())
-        conversation.rewrite([Entry(Kind.SUMMARY, summary, label=requests), *kept, *newest])
+        conversation.rewrite([Entry(EntryKind.SUMMARY, summary, label=requests), *kept, *newest])
         return True
 
     def _notes(self, system: str, older: Sequence[Entry], room: int) -> str:
@@ -135,17 +135,17 @@ class ContextWindow:
 
 def _newest_step(conversation: Conversation) -> int:
     """Where it starts: at the last question, or at the last reply to that."""
-    return max(conversation.last(Kind.QUESTION) or 0, conversation.last(Kind.REPLY) or 0)
+    return max(conversation.last(EntryKind.QUESTION) or 0, conversation.last(EntryKind.REPLY) or 0)
 
 
 def _requests(entries: Sequence[Entry], room: int) -> str:
     """In the user's own words, which no summary can distort: the first, and the latest that fit."""
     lines = []
     for entry in entries:
-        if entry.kind is Kind.SUMMARY:
+        if entry.kind is EntryKind.SUMMARY:
             lines += entry.label.splitlines()
-        elif entry.kind is Kind.QUESTION:
-            lines.append(f"- {' '.join(entry.essence.split())[:_REQUEST_CHARS]}")
+        elif entry.kind is EntryKind.QUESTION:
+            lines.append(f"- {' '.join(entry.core_text.split())[:_REQUEST_CHARS]}")
     while len(lines) > 1 and sum(map(len, lines)) > room:
         del lines[1]
     return "\n".join(lines)

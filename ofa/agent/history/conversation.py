@@ -16,7 +16,7 @@ _DROPPED = "[This output was dropped to make room.]"
 _IMAGE_CHARS, _FRAME_CHARS = 4000, 20
 
 
-class Kind(StrEnum):
+class EntryKind(StrEnum):
     QUESTION = "questions"
     REPLY = "replies"
     OUTPUT = "tool output"
@@ -26,17 +26,17 @@ class Kind(StrEnum):
 
 
 class Entry(NamedTuple):
-    kind: Kind
+    kind: EntryKind
     message: Message
     spare: str | None = None  # the content to fall back on, if some of it can go
     label: str = ""  # a skill's name, or the requests that a summary quotes
 
     @property
-    def essence(self) -> str:
+    def core_text(self) -> str:
         return self.message.content if self.spare is None else self.spare
 
-    def slimmed(self) -> Entry:
-        return self._replace(message=self.message._replace(content=self.essence, thinking="", images=()), spare=None)
+    def compacted(self) -> Entry:
+        return self._replace(message=self.message._replace(content=self.core_text, thinking="", images=()), spare=None)
 
 
 class Recorder(Protocol):
@@ -75,24 +75,26 @@ class Conversation:
     def holds(self, text: str) -> bool:
         return any(text in entry.message.content for entry in self._entries)
 
-    def ask(self, question: str, documents: str = "", images: Sequence[bytes] = ()) -> None:
+    def add_question(self, question: str, documents: str = "", images: Sequence[bytes] = ()) -> None:
         message = Message("user", f"{documents}\n\n{question}" if documents else question, images=tuple(images))
-        self._append(Entry(Kind.QUESTION, message, question if documents else None))
+        self._append(Entry(EntryKind.QUESTION, message, question if documents else None))
 
     def add(self, message: Message) -> None:
         """A reply, or a tool's result."""
         bulky = message.role == "tool" and len(message.content) > 4 * len(_DROPPED)
-        kind = Kind.OUTPUT if message.role == "tool" else Kind.REPLY
+        kind = EntryKind.OUTPUT if message.role == "tool" else EntryKind.REPLY
         self._append(Entry(kind, message, _DROPPED if bulky else None))
 
-    def note(self, text: str, spare: str | None = None, images: Sequence[bytes] = ()) -> None:
-        self._append(Entry(Kind.NOTE, Message("user", text, images=tuple(images)), spare))
+    def add_note(self, text: str, spare: str | None = None, images: Sequence[bytes] = ()) -> None:
+        self._append(Entry(EntryKind.NOTE, Message("user", text, images=tuple(images)), spare))
 
     def add_skill(self, name: str, text: str) -> None:
-        self._append(Entry(Kind.SKILL, Message("user", f"Follow this skill where it applies:\n\n{text}"), label=name))
+        self._append(
+            Entry(EntryKind.SKILL, Message("user", f"Follow this skill where it applies:\n\n{text}"), label=name)
+        )
 
     def skills(self) -> list[str]:
-        return [entry.label for entry in self._entries if entry.kind is Kind.SKILL]
+        return [entry.label for entry in self._entries if entry.kind is EntryKind.SKILL]
 
     def set_plan(self, plan: Plan) -> None:
         self.plan = plan
@@ -105,21 +107,21 @@ class Conversation:
         if self._recorder:
             self._recorder.rewritten(self._entries)
 
-    def last(self, kind: Kind) -> int | None:
+    def last(self, kind: EntryKind) -> int | None:
         return next((index for index in reversed(range(len(self._entries))) if self._entries[index].kind is kind), None)
 
     def drop_last_turn(self) -> Entry | None:
         """Returns its question."""
-        if (start := self.last(Kind.QUESTION)) is None:
+        if (start := self.last(EntryKind.QUESTION)) is None:
             return None
         question, later = self._entries[start], self._entries[start:]
-        self.rewrite([*self._entries[:start], *(entry for entry in later if entry.kind is Kind.SKILL)])
+        self.rewrite([*self._entries[:start], *(entry for entry in later if entry.kind is EntryKind.SKILL)])
         return question
 
     def sizes_by_kind(self) -> Counter[str]:
         sizes = Counter({"rules": len(self.system)})
         for entry in self._entries:
-            own = size_of((entry.slimmed() if entry.kind is Kind.QUESTION else entry).message)
+            own = size_of((entry.compacted() if entry.kind is EntryKind.QUESTION else entry).message)
             sizes.update({entry.kind.value: own, "references": size_of(entry.message) - own})
         return +sizes
 

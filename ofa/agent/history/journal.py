@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ofa.agent.events import Plan
-from ofa.agent.history.conversation import NO_PLAN, Entry, Kind
+from ofa.agent.history.conversation import NO_PLAN, Entry, EntryKind
 from ofa.common.atomic_write import atomic_create, is_removed, write_all
 from ofa.common.errors import ConfigError, cause, suppress, tell
 from ofa.model.backend import Message, ToolCall
@@ -29,7 +29,7 @@ _TITLE_CHARS = 45
 _SETTLED_SECONDS = 600  # by then, another node's writes to a shared file system can be seen
 
 
-class Saved(NamedTuple):
+class SavedConversation(NamedTuple):
     id: str
     mode: str
     title: str
@@ -39,8 +39,8 @@ class Saved(NamedTuple):
     superseded: Mapping[Path, int] = {}  # files that say nothing more than this, with their sizes
 
 
-def new_conversation(mode: str) -> Saved:
-    return Saved(f"{time.strftime('%y%m%d')}-{os.urandom(3).hex()}", mode, "", [], NO_PLAN)
+def new_conversation(mode: str) -> SavedConversation:
+    return SavedConversation(f"{time.strftime('%y%m%d')}-{os.urandom(3).hex()}", mode, "", [], NO_PLAN)
 
 
 class Journal:
@@ -49,7 +49,7 @@ class Journal:
     def __init__(
         self,
         store: ChatStore,
-        start: Saved,
+        start: SavedConversation,
         warn: Callable[[str], None],
         rescue: Callable[[Path, bytes], int] | None = None,
     ) -> None:
@@ -80,8 +80,8 @@ class Journal:
         return self._file is not None or any(any(place.glob(f"{self.id}/*.jsonl")) for place in self._store.places)
 
     def added(self, entry: Entry) -> None:
-        if entry.kind is Kind.QUESTION and not self._title:  # which is in the file's first line
-            self._title = " ".join(entry.essence.split())[:_TITLE_CHARS]
+        if entry.kind is EntryKind.QUESTION and not self._title:  # which is in the file's first line
+            self._title = " ".join(entry.core_text.split())[:_TITLE_CHARS]
             self._close()
         self._write(entry=_as_json(entry))
 
@@ -173,7 +173,7 @@ def _line(record: object) -> bytes:
     return json.dumps(record).encode() + b"\n"
 
 
-def load(store: ChatStore, wanted: str) -> Saved:
+def load(store: ChatStore, wanted: str) -> SavedConversation:
     """The latest if no id is given, with the turns of every window that had it open."""
     chat = store.find(wanted)
     sittings = [sitting for file in chat.files if (sitting := _read(file))]
@@ -192,7 +192,7 @@ def load(store: ChatStore, wanted: str) -> Saved:
 
 class _Sitting(NamedTuple):
     name: str
-    state: Saved  # at its end
+    state: SavedConversation  # at its end
     added: list[Entry]
     is_old: bool  # it does not say what it had seen
     is_whole: bool
@@ -226,22 +226,22 @@ def _read(file: Path) -> _Sitting | None:
     is_whole = read == len(lines) - 1
     sizes = {file: len(content)} if is_whole and not is_old else {}
     seen[file.name] = len(added)
-    state = Saved(file.parent.name, mode, title, _with_every_result(entries), plan, seen, sizes)
+    state = SavedConversation(file.parent.name, mode, title, _with_every_result(entries), plan, seen, sizes)
     return _Sitting(file.name, state, added, is_old, is_whole)
 
 
-def _merged(saved: Saved, sitting: _Sitting) -> Saved:
+def _merged(saved: SavedConversation, sitting: _Sitting) -> SavedConversation:
     later, superseded = sitting.state, {**saved.superseded, **sitting.state.superseded}
     count = saved.seen.get(sitting.name, 0)
     entries = list(saved.entries)
     unseen = sitting.added[count:]
     while unseen and unseen[0].message.answers:  # the other window resumed during this call, and has closed it
         result = unseen.pop(0).message.content
-        entries.append(Entry(Kind.NOTE, Message("user", f"An earlier call went on in another window:\n{result}")))
+        entries.append(Entry(EntryKind.NOTE, Message("user", f"An earlier call went on in another window:\n{result}")))
     seen = {**saved.seen, sitting.name: max(count, len(sitting.added))}
     plan = later.plan if unseen and later.plan.steps else saved.plan
     entries = _with_every_result(entries + unseen)
-    return Saved(saved.id, saved.mode, saved.title or later.title, entries, plan, seen, superseded)
+    return SavedConversation(saved.id, saved.mode, saved.title or later.title, entries, plan, seen, superseded)
 
 
 def _with_every_result(entries: list[Entry]) -> list[Entry]:
@@ -250,7 +250,7 @@ def _with_every_result(entries: list[Entry]) -> list[Entry]:
     for entry in entries:
         unanswered = unanswered[1:] if entry.message.answers else list(entry.message.calls)
     lost = "ofa ended before this call's result was saved. Check what it did."
-    return [*entries, *(Entry(Kind.OUTPUT, Message("tool", lost, answers=call)) for call in unanswered)]
+    return [*entries, *(Entry(EntryKind.OUTPUT, Message("tool", lost, answers=call)) for call in unanswered)]
 
 
 def _as_json(entry: Entry) -> dict[str, Any]:
@@ -265,4 +265,4 @@ def _from_json(record: dict[str, Any]) -> Entry:
         answers=message.answers and ToolCall(*message.answers),
         images=tuple(map(base64.b64decode, message.images)),
     )
-    return Entry(Kind(record["kind"]), message, record["spare"], record["label"])
+    return Entry(EntryKind(record["kind"]), message, record["spare"], record["label"])

@@ -14,11 +14,11 @@ from markdown_it import MarkdownIt
 from pydantic import Field
 
 from ofa.agent import events
+from ofa.agent.auto_checks import MAX_REPAIRS, Report, findings_for_model
 from ofa.agent.openfoam.draft import FOLDER, DraftBench
 from ofa.agent.openfoam.tutorials import Tutorials, installed_fork
-from ofa.agent.review import MAX_REPAIRS, Report, findings_for_model
-from ofa.agent.tools.base import Arguments, Outcome, Tool
-from ofa.agent.workspace.reply_files import files_in
+from ofa.agent.tools.base import Arguments, Tool, ToolResult
+from ofa.agent.workspace.reply_files import files_in_reply
 from ofa.checks.environment import CheckEnvironment
 from ofa.checks.foam.check import check_case
 
@@ -74,8 +74,8 @@ class CaseWriter:
         return self._steps is not None
 
     def tool(self) -> Tool:
-        def run(arguments: CaseArguments) -> Outcome:
-            return Outcome(self.begin(arguments.request), "started")
+        def run(arguments: CaseArguments) -> ToolResult:
+            return ToolResult(self.begin(arguments.request), "started")
 
         return Tool("new_case", "Start a new OpenFOAM case. You are then led through it.", CaseArguments, run)
 
@@ -90,7 +90,7 @@ class CaseWriter:
         try:
             if self._steps:
                 return self._steps.send(reply)
-            if self._draft and self._take(files_in(reply)):  # a change to a case that is not saved yet
+            if self._draft and self._take(files_in_reply(reply)):  # a change to a case that is not saved yet
                 self._steps = self._finish()
                 return next(self._steps)
         except StopIteration:
@@ -101,7 +101,9 @@ class CaseWriter:
         example = yield from self._example(request)
         briefing = f"{installed_fork(self._bench)}\n{example}\n"
         if self._options.is_fast:
-            self._take(files_in((yield f"{briefing}Write every file that the case needs. {_AS_BLOCKS} {_NO_TOOLS}")))
+            self._take(
+                files_in_reply((yield f"{briefing}Write every file that the case needs. {_AS_BLOCKS} {_NO_TOOLS}"))
+            )
         else:
             plan = yield (
                 f"{briefing}Plan the case: list the path of each file that it needs, one a line, the mesh first. "
@@ -112,7 +114,9 @@ class CaseWriter:
                 self._emit(events.Plan(names, done))
                 reply = yield f"Write {name}, whole, in one code block. Keep it consistent with the files before it."
                 blocks = [token.content for token in MarkdownIt().parse(reply) if token.type == "fence"]
-                self._take({name: files_in(reply).get(name) or (max(blocks, key=len) if blocks else f"{reply}\n")})
+                self._take(
+                    {name: files_in_reply(reply).get(name) or (max(blocks, key=len) if blocks else f"{reply}\n")}
+                )
             self._emit(events.Plan(names, len(names)))
         yield from self._finish()
 
@@ -150,7 +154,7 @@ class CaseWriter:
             if self.is_satisfied or not repairs_left:
                 break
             reply = yield f"ofa checked the case:\n{findings_for_model(results, _shown)}\nMend it. {_AS_BLOCKS}"
-            if not self._take(files_in(reply)):
+            if not self._take(files_in_reply(reply)):
                 break
         self.latest = self._draft
         if not self._draft:

@@ -7,7 +7,7 @@ import re
 from typing import NamedTuple
 
 from ofa.agent import events
-from ofa.agent.tools.reading import Reader
+from ofa.agent.tools.read import FileReader
 from ofa.agent.workspace.files import Workspace
 
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
@@ -18,12 +18,12 @@ class Attached(NamedTuple):
     images: list[bytes]
 
 
-def attachments(typed: str, workspace: Workspace, reader: Reader, emit: events.Emit) -> Attached:
+def attachments(typed: str, workspace: Workspace, reader: FileReader, emit: events.Emit) -> Attached:
     """A mention of no file, such as @property, stays text."""
     texts, images = [], list[bytes]()
     for mention in dict.fromkeys(quoted or bare for quoted, bare in _MENTION.findall(typed)):
         names = [
-            name for name in (mention, mention.rstrip(".,;:!?)")) if name and os.path.lexists(workspace.folder / name)
+            name for name in (mention, mention.rstrip(".,;:!?)")) if name and os.path.lexists(workspace.cwd / name)
         ]
         if not names:
             if re.search(r"/|\.\w", mention):
@@ -34,5 +34,5 @@ def attachments(typed: str, workspace: Workspace, reader: Reader, emit: events.E
             texts.append(f'<file path="{names[0]}">\n{outcome.for_model}\n</file>')
             images += outcome.images
         else:
-            emit(events.Notice(f"Not attached: {outcome.for_person}"))
+            emit(events.Notice(f"Not attached: {outcome.for_user}"))
     return Attached("\n".join(texts), images)

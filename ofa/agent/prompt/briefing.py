@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from ofa.agent.prompt.intent import FILE_NAME, IDENTIFIER, Goal, Intent, intent_of
-from ofa.agent.tools.reading import Reader
+from ofa.agent.prompt.intent import FILE_NAME, IDENTIFIER, Goal, Intent, classify_intent
+from ofa.agent.tools.read import FileReader
 from ofa.agent.workspace.excerpts import excerpt
 from ofa.agent.workspace.files import Workspace
 from ofa.agent.workspace.walk import Bounds, Walk, some_of
@@ -46,31 +46,33 @@ _KINDS = {
 class Briefing(NamedTuple):
     parts: tuple[str, ...] = ()  # for the model: the listing, each file, each job
     intent: Intent = Intent()
-    names: tuple[str, ...] = ()  # of what the folder holds; a folder's ends in a slash
-    whole: tuple[str, ...] = ()  # the files that are shown whole, those that the message names first
-    partial: tuple[str, ...] = ()
-    absent: tuple[str, ...] = ()  # named, but not there
+    listing: tuple[str, ...] = ()  # of what the folder holds; a folder's ends in a slash
+    whole_files: tuple[str, ...] = ()  # the files that are shown whole, those that the message names first
+    partial_files: tuple[str, ...] = ()
+    missing_files: tuple[str, ...] = ()  # named, but not there
     is_about_files: bool = False  # or about a job: the message names one, or clearly means one
-    named: tuple[str, ...] = ()
+    named_files: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:
         return "\n".join(self.parts)
 
 
-class Briefer:
-    def __init__(self, workspace: Workspace, reader: Reader, describe_job: Callable[[str, float], str] | None) -> None:
+class BriefingBuilder:
+    def __init__(
+        self, workspace: Workspace, reader: FileReader, describe_job: Callable[[str, float], str] | None
+    ) -> None:
         self._workspace = workspace
         self._reader = reader
         self._describe_job = describe_job
 
-    def brief(self, message: str) -> Briefing:
+    def build(self, message: str) -> Briefing:
         names = self._names()
         files = [name for name in names if not name.endswith("/")]
         named, absent = self._named(message, files)
         jobs = list(self._jobs(message))
         is_ours = bool(named or jobs) or self._holds_an_identifier(message, files)
-        intent = intent_of(message, bool(names), is_ours)
+        intent = classify_intent(message, bool(names), is_ours)
         if intent.goal is Goal.QUESTION or (intent.goal is Goal.OPEN and not is_ours and not _FAILS.search(message)):
             return Briefing((), intent, tuple(names))
         shown = dict(self._shown(named, _NAMED_CHARS))
@@ -162,7 +164,7 @@ class Briefer:
                     if (masked := mask(text)) != text:
                         text, content = masked, None
                     if content is not None:
-                        self._reader.note(path, content)
+                        self._reader.record_read(path, content)
                     yield name, (text, content is not None)
 
 

@@ -109,7 +109,7 @@ _OURS = _words(
 )
 
 
-def intent_of(message: str, has_files: bool, names_ours: bool) -> Intent:
+def classify_intent(message: str, has_files: bool, names_ours: bool) -> Intent:
     """`has_files`: the project is not empty. `names_ours`: the message names a file or a job that is there."""
     message = message[:_MAX_CHARS].replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     sentences = [_bare(each) for each in _SENTENCE_END.split(_PASTED.sub("_", message))]
@@ -131,21 +131,21 @@ def intent_of(message: str, has_files: bool, names_ours: bool) -> Intent:
     clauses = [_bare(clause) for each in sentences for clause in _CLAUSE_END.split(each)]
     if not (message.rstrip().endswith("?") or any(_ASKS.match(each) or _TELL.match(each) for each in clauses)):
         return Intent(forbids_running=forbids_running)
-    is_ours = names_ours or asks_for_slurms_state(message)
+    is_ours = names_ours or asks_for_slurm_state(message)
     is_ours |= bool(
         has_files and (_HAPPENED.search(message) or (_OURS.search(message) and not _HOW_TO.search(message)))
     )
     return Intent(Goal.INSPECT if is_ours else Goal.QUESTION, forbids_running=forbids_running)
 
 
-def as_task(message: str, goal: Goal) -> Intent:
+def intent_for_goal(message: str, goal: Goal) -> Intent:
     """For a message whose wording left the goal open, once the model has named it."""
     wants_job = goal is Goal.RUN and bool(_JOB.search(message))
     wants_result = wants_job and bool(_RESULT.search(message))
     return Intent(goal, wants_job, wants_result, bool(_FORBIDS.search(message)), goal is Goal.RUN)
 
 
-def asks_for_slurms_state(message: str) -> bool:
+def asks_for_slurm_state(message: str) -> bool:
     return bool(_SLURMS_STATE.search(message)) and not _HOW_TO.search(message)
 
 

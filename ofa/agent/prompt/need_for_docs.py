@@ -23,23 +23,23 @@ _SMALL_TALK = re.compile(
 _ABOUT_THE_CHAT = re.compile(r"\b(?:you|your|yourself|it going)\W*(?:\w+\W*)?$", re.IGNORECASE)
 
 
-class Need(Enum):
+class DocsNeed(Enum):
     NONE = auto()
     CLOSE_MATCH = auto()  # the cluster's manual counts only if it is clearly about the message
     ANY = auto()
 
 
-def need_for_docs(message: str, briefing: Briefing, mode_name: str, has_topic: bool) -> Need:
+def need_for_docs(message: str, briefing: Briefing, mode_name: str, has_topic: bool) -> DocsNeed:
     """`has_topic`: the last question got passages, so this one may follow it up."""
     goal, is_about_cluster = briefing.intent.goal, bool(_CLUSTER_TERMS.search(message))
     if briefing.is_about_files or goal is Goal.RUN:  # the model can still call search_docs
-        return Need.CLOSE_MATCH if goal is Goal.CHANGE and mode_name not in ("code", "hpc") else Need.NONE
+        return DocsNeed.CLOSE_MATCH if goal is Goal.CHANGE and mode_name not in ("code", "hpc") else DocsNeed.NONE
     if goal is Goal.CHANGE:
-        return Need.NONE if mode_name == "code" else Need.CLOSE_MATCH
+        return DocsNeed.NONE if mode_name == "code" else DocsNeed.CLOSE_MATCH
     if is_about_cluster:
-        return Need.ANY if goal is not Goal.OPEN or not _SMALL_TALK.match(message) else Need.NONE
+        return DocsNeed.ANY if goal is not Goal.OPEN or not _SMALL_TALK.match(message) else DocsNeed.NONE
     if goal is Goal.OPEN:
-        return Need.NONE if _SMALL_TALK.match(message) else Need.CLOSE_MATCH
+        return DocsNeed.NONE if _SMALL_TALK.match(message) else DocsNeed.CLOSE_MATCH
     if len(message.split()) < 2 or (len(message.split()) <= 5 and _ABOUT_THE_CHAT.search(message)):
-        return Need.NONE
-    return Need.ANY if mode_name == "hpc" or has_topic else Need.CLOSE_MATCH
+        return DocsNeed.NONE
+    return DocsNeed.ANY if mode_name == "hpc" or has_topic else DocsNeed.CLOSE_MATCH

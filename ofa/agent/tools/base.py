@@ -22,9 +22,9 @@ class Arguments(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=True):
     pass
 
 
-class Outcome(NamedTuple):
+class ToolResult(NamedTuple):
     for_model: str
-    for_person: str
+    for_user: str
     ok: bool = True
     images: tuple[bytes, ...] = ()
     is_rejected: bool = False  # the call was not carried out, unlike a command that ran and failed
@@ -34,7 +34,7 @@ class Tool(NamedTuple):
     name: str
     description: str
     arguments: type[Arguments]
-    action: Callable[[Any], Outcome]
+    action: Callable[[Any], ToolResult]
 
     def spec(self) -> ToolSpec:
         schema = self.arguments.model_json_schema()
@@ -44,7 +44,7 @@ class Tool(NamedTuple):
                 entry.pop(key, None)
         return ToolSpec(self.name, self.description, schema)
 
-    def run(self, arguments: Mapping[str, Any]) -> Outcome:
+    def run(self, arguments: Mapping[str, Any]) -> ToolResult:
         given = {name: value for name, value in arguments.items() if value is not None}  # null means left out
         try:
             return self.action(self.arguments.model_validate(given))
@@ -55,8 +55,8 @@ class Tool(NamedTuple):
             return failed(str(error))
 
 
-def failed(message: str) -> Outcome:
-    return Outcome(message, message, ok=False, is_rejected=True)
+def failed(message: str) -> ToolResult:
+    return ToolResult(message, message, ok=False, is_rejected=True)
 
 
 def one_page(text: str, start: int, hint: str) -> str:

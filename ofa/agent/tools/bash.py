@@ -10,13 +10,13 @@ from pathlib import Path
 from pydantic import Field
 
 from ofa.agent.approvals import Action, Approvals, Request
-from ofa.agent.destructive import destruction
+from ofa.agent.destructive import find_destructive_action
 from ofa.agent.events import Emit, ToolOutput
-from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, require
+from ofa.agent.tools.base import Arguments, Tool, ToolError, ToolResult, require
 from ofa.agent.workspace.files import Workspace
-from ofa.agent.workspace.outputs import Output, Outputs
+from ofa.agent.workspace.outputs import CommandOutput, OutputStore
 from ofa.agent.workspace.shell import JudgeJob, Judges, Shell
-from ofa.agent.workspace.undo import Undo
+from ofa.agent.workspace.undo import UndoClient
 from ofa.common.errors import SandboxError
 from ofa.config.settings import Settings
 
@@ -50,8 +50,8 @@ class BashTool:
         self,
         shell: Shell,
         workspace: Workspace,
-        outputs: Outputs,
-        undo: Undo,
+        outputs: OutputStore,
+        undo: UndoClient,
         approvals: Approvals,
         emit: Emit,
         settings: Settings,
@@ -69,12 +69,12 @@ class BashTool:
     def tool(self) -> Tool:
         return Tool("bash", _DESCRIPTION, BashArguments, self._for_model)
 
-    def for_person(self, command: str) -> Outcome:
+    def for_user(self, command: str) -> ToolResult:
         """Typing a command is approving it."""
-        with self._undo.watching(persons_command=command) as mark:
+        with self._undo.recording_command(user_command=command) as mark:
             return self._run(command, math.inf, lambda *_: None, [], mark)
 
-    def _for_model(self, arguments: BashArguments) -> Outcome:
+    def _for_model(self, arguments: BashArguments) -> ToolResult:
         grants = ["network"] * (arguments.network and not self._has_network) + ["git"] * arguments.git
         if "network" in grants and self._web_is_off:
             raise ToolError("The network cannot be granted, since web.enabled is false. Leave this step to the user.")
@@ -84,7 +84,7 @@ class BashTool:
         command = arguments.command
         if arguments.background:
             command = _IN_BACKGROUND.format(command=shlex.quote(command))
-        with self._undo.watching() as mark:
+        with self._undo.recording_command() as mark:
             outcome = self._run(command, arguments.timeout, self._judge_job, grants, mark)
         for grant, signs in _SIGNS.items():
             if not outcome.ok and grant not in grants and any(sign in outcome.for_model for sign in signs):
@@ -99,7 +99,7 @@ class BashTool:
         extras += ["the right to change .git, but not its hooks or settings"] * ("git" in grants)
         question = f"Run this in the sandbox{', with ' * bool(extras)}{' and '.join(extras)}?"
         request = Request(Action.GRANT if grants else Action.COMMAND, question, command)
-        if harm := destruction(command, is_kept=self._undo.covers_commands):
+        if harm := find_destructive_action(command, has_trash=self._undo.covers_commands):
             return request._replace(question=f"This {harm}. {question}", phrase=PHRASE)
         if self._is_unrecorded and self._approvals.mode != "read-only":
             return request._replace(action=Action.UNRECORDED, question=f"{_UNRECORDED} {question}")
@@ -109,15 +109,15 @@ class BashTool:
         question = f"{_JOBS_ARE_NOT_COVERED} Submit this job{', with network access' * self._has_network}?"
         return self._approvals.refusal(Request(Action.JOB, question, f"{request}\n\n{script}"))
 
-    def _run(self, command: str, timeout: float, judge_job: JudgeJob, grants: list[str], mark: int) -> Outcome:
-        output = Output(self._outputs)
+    def _run(self, command: str, timeout: float, judge_job: JudgeJob, grants: list[str], mark: int) -> ToolResult:
+        output = CommandOutput(self._outputs)
 
         def on_output(text: str) -> None:
             output.add(text)
             self._emit(ToolOutput(text))
 
         def judge_loss(path: str, reason: str) -> str | None:
-            problem = f"{self._workspace.shown(Path(path))} cannot be kept in the trash: {reason}."
+            problem = f"{self._workspace.display_path(Path(path))} cannot be kept in the trash: {reason}."
             question = f"{problem} Let the command change or delete it, and any other such file, for good?"
             refusal = self._approvals.refusal(Request(Action.COMMAND, question, command, PHRASE))
             if refusal:
@@ -129,10 +129,10 @@ class BashTool:
                 finished = shell.run(command, timeout, on_output, Judges(judge_job, judge_loss), mark)
             except SandboxError:
                 if not grants:
-                    self._workspace.folder = self._workspace.first_folder
+                    self._workspace.cwd = self._workspace.start_folder
                 raise
         ending = f"stopped after the timeout of {timeout} s" if finished.timed_out else f"exit status {finished.status}"
         moved = ""
-        if not grants and Path(finished.folder) != self._workspace.folder:
-            self._workspace.folder, moved = Path(finished.folder), f"; now in {finished.folder}"
-        return Outcome(f"{output.for_model()}\n[{ending}{moved}]".lstrip("\n"), ending, ok=finished.status == 0)
+        if not grants and Path(finished.folder) != self._workspace.cwd:
+            self._workspace.cwd, moved = Path(finished.folder), f"; now in {finished.folder}"
+        return ToolResult(f"{output.for_model()}\n[{ending}{moved}]".lstrip("\n"), ending, ok=finished.status == 0)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool
+from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Tool, ToolResult
 from ofa.config.modes import DEFAULT_BUDGET
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class ReadArguments(Arguments):
     find: str = Field(default="", description="show only the lines that hold this text")
 
 
-class Documentation:
+class DocumentationSearch:
     def __init__(self, library: Callable[[], Library]) -> None:
         self._library = library
         self._cited: list[dict[str, str]] = []
@@ -38,7 +38,7 @@ class Documentation:
             Tool("read_doc", "Read or grep a whole file that a <doc> came from.", ReadArguments, self._read),
         ]
 
-    def context_for(self, question: str, budget: int = DEFAULT_BUDGET, library: Library | None = None) -> str:
+    def passages_for(self, question: str, budget: int = DEFAULT_BUDGET, library: Library | None = None) -> str:
         from ofa.knowledge.search.query import is_follow_up
 
         context = self._context(question, self._topic, budget, library)
@@ -68,11 +68,11 @@ class Documentation:
                 self._cited.append(hit.citation())
         return context
 
-    def _search(self, arguments: SearchArguments) -> Outcome:
+    def _search(self, arguments: SearchArguments) -> ToolResult:
         context = self._context(arguments.query)
-        return Outcome(context or "Nothing was found.", f"{len(context)} characters")
+        return ToolResult(context or "Nothing was found.", f"{len(context)} characters")
 
-    def _read(self, arguments: ReadArguments) -> Outcome:
+    def _read(self, arguments: ReadArguments) -> ToolResult:
         from ofa.knowledge.search.packing import fenced
 
         source, lines = self._library().lines(arguments.source)
@@ -86,5 +86,5 @@ class Documentation:
             shown.append(f"{number}: {line[:_MAX_LINE_CHARS]}{' [cut]' * (len(line) > _MAX_LINE_CHARS)}")
             room -= len(shown[-1]) + 1
         if not shown:
-            return Outcome(f"No such line among the file's {len(lines)}.", "0 lines")
-        return Outcome(fenced(source, "\n".join(shown)) + more, f"{len(shown)} lines")
+            return ToolResult(f"No such line among the file's {len(lines)}.", "0 lines")
+        return ToolResult(fenced(source, "\n".join(shown)) + more, f"{len(shown)} lines")

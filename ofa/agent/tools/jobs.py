@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from pydantic import Field
 
-from ofa.agent.tools.base import Arguments, Outcome, Tool
+from ofa.agent.tools.base import Arguments, Tool, ToolResult
 
 _DESCRIPTION = "List Slurm jobs, or wait for one and explain it."
 
@@ -17,8 +17,8 @@ class JobsArguments(Arguments):
 
 
 def jobs_tool(describe_jobs: Callable[[str, float], str]) -> Tool:
-    def run(arguments: JobsArguments) -> Outcome:
+    def run(arguments: JobsArguments) -> ToolResult:
         text = describe_jobs(arguments.id, arguments.wait_minutes * 60)
-        return Outcome(text, text.partition("\n")[0] if arguments.id else "listed")
+        return ToolResult(text, text.partition("\n")[0] if arguments.id else "listed")
 
     return Tool("jobs", _DESCRIPTION, JobsArguments, run)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pydantic import Field
 
 from ofa.agent.events import Plan
-from ofa.agent.tools.base import Arguments, Outcome, Tool
+from ofa.agent.tools.base import Arguments, Tool, ToolResult
 
 
 class PlanArguments(Arguments):
@@ -20,11 +20,11 @@ def plan_as_text(plan: Plan) -> str:
 
 
 def plan_tool(on_plan: Callable[[Plan], None]) -> Tool:
-    def run(arguments: PlanArguments) -> Outcome:
+    def run(arguments: PlanArguments) -> ToolResult:
         steps = [" ".join(step.split())[:200] for step in arguments.steps]
         plan = Plan(steps, min(arguments.done, len(steps)))
         on_plan(plan)
         following = f"Next: {steps[plan.done]}" if plan.done < len(steps) else "Nothing is left."
-        return Outcome(following, f"{plan.done} of {len(steps)} done")
+        return ToolResult(following, f"{plan.done} of {len(steps)} done")
 
     return Tool("plan", "Show the user your plan. Call it again as steps get done.", PlanArguments, run)

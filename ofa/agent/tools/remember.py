@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from ofa.agent.approvals import Action, Approvals, Request
-from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, require
+from ofa.agent.tools.base import Arguments, Tool, ToolError, ToolResult, require
 from ofa.config.paths import Paths
 from ofa.storage.memory import LESSONS, PREFERENCES, Memory
 
@@ -35,7 +35,7 @@ class Remember:
         self._typed = _plain(typed)
         self._counts = Counter[str]()
 
-    def _run(self, arguments: RememberArguments) -> Outcome:
+    def _run(self, arguments: RememberArguments) -> ToolResult:
         kind, text = arguments.kind, _plain(arguments.text)
         self._counts[kind] += 1
         if self._counts[kind] > _MOST_A_TURN[kind]:
@@ -46,7 +46,7 @@ class Remember:
             require(self._approvals, Request(Action.MEMORY, f"Keep this {kind} for later chats?", arguments.text))
         is_new = self._memories[kind].add(arguments.text)
         report = f"Kept the {kind}: {arguments.text}" if is_new else "That was known."
-        return Outcome(report, report)
+        return ToolResult(report, report)
 
 
 def _plain(text: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ofa.agent.prompt.skills import Skills
-from ofa.agent.tools.base import Arguments, Outcome, Tool
+from ofa.agent.tools.base import Arguments, Tool, ToolResult
 
 
 class SkillArguments(Arguments):
@@ -11,8 +11,8 @@ class SkillArguments(Arguments):
 
 
 def skill_tool(skills: Skills) -> Tool:
-    def run(arguments: SkillArguments) -> Outcome:
-        return Outcome(skills.text(arguments.name), skills.summary(arguments.name))
+    def run(arguments: SkillArguments) -> ToolResult:
+        return ToolResult(skills.text(arguments.name), skills.summary(arguments.name))
 
     return Tool(
         "skill", f"Read how to do a task of one of these kinds: {', '.join(skills.names())}.", SkillArguments, run

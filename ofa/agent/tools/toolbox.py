@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from ofa.agent.tools.aliases import in_our_terms, tool_named
-from ofa.agent.tools.base import Arguments, Outcome, Tool, failed
+from ofa.agent.tools.base import Arguments, Tool, ToolResult, failed
 from ofa.common.errors import did_you_mean
 from ofa.model.backend import ToolCall, ToolSpec
 
@@ -40,10 +40,10 @@ class Toolbox:
     def knows(self, name: str) -> bool:
         return tool_named(name, self.tools) is not None
 
-    def understood(self, call: ToolCall) -> ToolCall:
+    def normalize_call(self, call: ToolCall) -> ToolCall:
         return in_our_terms(call, self.tools)
 
-    def run(self, call: ToolCall) -> Outcome:
+    def run(self, call: ToolCall) -> ToolResult:
         if call.name not in self.tools:
             return failed(f"No such tool. {did_you_mean(call.name, [spec.name for spec in self.specs])}")
         return self.tools[call.name].run(call.arguments)
@@ -52,6 +52,6 @@ class Toolbox:
         self.specs = [*self.specs, *(tool.spec() for tool in tools)]
         self._waiting = [tool for tool in self._waiting if tool not in tools]
 
-    def _offer_all(self, _: Arguments) -> Outcome:
+    def _offer_all(self, _: Arguments) -> ToolResult:
         self._offer(self._waiting)
-        return Outcome("You now have all the tools.", "added")
+        return ToolResult("You now have all the tools.", "added")

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pydantic import Field
 
 from ofa.agent.approvals import Action, Approvals, Request
-from ofa.agent.tools import fetching
-from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, one_page, require
+from ofa.agent.tools import safe_fetch
+from ofa.agent.tools.base import Arguments, Tool, ToolError, ToolResult, one_page, require
 from ofa.agent.workspace import formats
 from ofa.common.errors import KnowledgeError
 from ofa.knowledge.secrets.masking import mask_secrets
@@ -53,11 +53,11 @@ class WebTools:
     def __init__(
         self,
         approvals: Approvals,
-        fetch: Callable[[str], fetching.Page] = fetching.fetch,
+        fetch: Callable[[str], safe_fetch.Page] = safe_fetch.fetch,
     ) -> None:
         self._approvals = approvals
         self._fetch = fetch
-        self._last: dict[str, fetching.Page] = {}
+        self._last: dict[str, safe_fetch.Page] = {}
 
     def tools(self) -> list[Tool]:
         return [
@@ -65,16 +65,16 @@ class WebTools:
             Tool("fetch", "Read a web page.", FetchArguments, self.fetch),
         ]
 
-    def search(self, arguments: SearchArguments) -> Outcome:
+    def search(self, arguments: SearchArguments) -> ToolResult:
         from ofa.knowledge.search.packing import fenced
 
         require(self._approvals, outgoing("Send this to DuckDuckGo?", arguments.query))
         hits = [
             fenced(hit["href"], f"{hit['title']}\n{hit['body'][:500]}") for hit in _ask_search_engine(arguments.query)
         ]
-        return Outcome("\n".join(hits), f"{len(hits)} results")
+        return ToolResult("\n".join(hits), f"{len(hits)} results")
 
-    def fetch(self, arguments: FetchArguments) -> Outcome:
+    def fetch(self, arguments: FetchArguments) -> ToolResult:
         from ofa.knowledge.search.packing import fenced
 
         reads_on = (arguments.start or arguments.page > 1) and arguments.url in self._last
@@ -86,10 +86,10 @@ class WebTools:
             text = formats.pdf_text(page.content, arguments.page)
         else:
             text = one_page(_as_text(page), arguments.start, "start")
-        return Outcome(fenced(page.url, text), f"{len(text)} characters")
+        return ToolResult(fenced(page.url, text), f"{len(text)} characters")
 
 
-def _as_text(page: fetching.Page) -> str:
+def _as_text(page: safe_fetch.Page) -> str:
     from ofa.knowledge.ingest.decoding import decode
     from ofa.knowledge.ingest.webpages import html_as_markdown
 

@@ -23,11 +23,11 @@ class Version(NamedTuple):
 def stamps(workspace: Workspace) -> dict[Path, tuple[int, int]]:
     """Of the project's nearest files. They show what a command changed where the kernel cannot report it."""
     found = {}
-    for name, entry in Walk(workspace, workspace.first_folder, _BOUNDS):
+    for name, entry in Walk(workspace, workspace.start_folder, _BOUNDS):
         with suppress(OSError):
             if not entry.is_dir(follow_symlinks=False):
                 status = entry.stat(follow_symlinks=False)
-                found[workspace.first_folder / name] = (status.st_size, status.st_ctime_ns)
+                found[workspace.start_folder / name] = (status.st_size, status.st_ctime_ns)
     return found
 
 

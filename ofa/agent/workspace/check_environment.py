@@ -29,13 +29,13 @@ class ProjectCheckEnvironment:
 
     def read(self, path: Path) -> bytes | None:
         try:
-            return self._workspace.content(self._workspace.resolve(str(path)), MAX_FILE_BYTES)
+            return self._workspace.read_bytes(self._workspace.resolve(str(path)), MAX_FILE_BYTES)
         except ToolError as error:
             raise CannotCheckError(str(error)) from None
 
     def names(self, folder: Path) -> list[str]:
         try:
-            with self._workspace.entries(self._workspace.resolve(str(folder)), _MAX_ENTRIES) as entries:
+            with self._workspace.list_folder(self._workspace.resolve(str(folder)), _MAX_ENTRIES) as entries:
                 return [entry.name + "/" * os.path.isdir(folder / entry.name) for entry in entries]
         except ToolError:
             return []

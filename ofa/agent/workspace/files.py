@@ -25,12 +25,12 @@ class Workspace:
     def __init__(self, folders: Mapping[Path, bool], folder: Path) -> None:
         """`folders` maps each bound folder to whether it is writable."""
         self._folders = folders
-        self.first_folder = folder
-        self.folder = folder  # follows the shell's
+        self.start_folder = folder
+        self.cwd = folder  # follows the shell's
 
     def resolve(self, name: str, writing: bool = False) -> Path:
         try:
-            path = Path(os.path.realpath(self.folder / name))
+            path = Path(os.path.realpath(self.cwd / name))
         except ValueError:
             raise ToolError("A path cannot hold a NUL character or half of a surrogate pair.") from None
         holders = [folder for folder in self._folders if path.is_relative_to(folder)]
@@ -55,7 +55,7 @@ class Workspace:
             with os.fdopen(descriptor, "rb") as file:
                 yield file
 
-    def content(self, path: Path, limit: int) -> bytes | None:
+    def read_bytes(self, path: Path, limit: int) -> bytes | None:
         """None if there is no such file."""
         if not os.path.lexists(path):
             return None
@@ -65,7 +65,7 @@ class Workspace:
             return file.read(size)
 
     @contextlib.contextmanager
-    def entries(self, path: Path, limit: int) -> Iterator[list[os.DirEntry[str]]]:
+    def list_folder(self, path: Path, limit: int) -> Iterator[list[os.DirEntry[str]]]:
         """Up to `limit` of a folder's, by name. They can be examined only within the block."""
         with _explained(path), _parent(path / "any") as place:
             folder = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=place)
@@ -90,9 +90,9 @@ class Workspace:
                     time.sleep(0.01)
             yield
 
-    def shown(self, path: Path) -> str:
+    def display_path(self, path: Path) -> str:
         # As text, since Path.relative_to took half of a grep's time.
-        return "." if path == self.folder else str(path).removeprefix(os.path.join(self.folder, ""))
+        return "." if path == self.cwd else str(path).removeprefix(os.path.join(self.cwd, ""))
 
     def create(self, path: Path, content: bytes) -> None:
         """Whole or not at all."""

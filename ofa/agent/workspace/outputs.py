@@ -18,7 +18,7 @@ _MAX_ERRORS, _ERROR_CHARS = 8, 250
 _ERROR = re.compile(rb"error\b|fatal|undefined reference|traceback|segmentation fault|failed\b")
 
 
-class Outputs:
+class OutputStore:
     """The last few long ones, in files that have no name and so end with the chat."""
 
     def __init__(self, folder: Path) -> None:
@@ -41,8 +41,8 @@ class Outputs:
         return contextlib.nullcontext(self._files[name])
 
 
-class Output:
-    def __init__(self, outputs: Outputs) -> None:
+class CommandOutput:
+    def __init__(self, outputs: OutputStore) -> None:
         self._outputs = outputs
         self._head = self._tail = ""
         self._total = 0

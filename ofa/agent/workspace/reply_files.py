@@ -13,7 +13,7 @@ from markdown_it.token import Token
 from ofa.agent.tools.base import ToolError
 from ofa.agent.workspace.files import Workspace
 from ofa.agent.workspace.saving import save_files
-from ofa.agent.workspace.undo import Undo
+from ofa.agent.workspace.undo import UndoClient
 
 _NAME = r"[\w.+~/-]+"
 _FILE_NAME = re.compile(r".*\.[A-Za-z]\w*|.*/[^/]+|[Mm]akefile|Dockerfile|Snakefile|Allrun|INCAR|POSCAR|KPOINTS")
@@ -39,12 +39,12 @@ class Block(NamedTuple):
     fault: str = ""  # why it cannot be the whole file
 
 
-def files_in(reply: str) -> dict[str, str]:
+def files_in_reply(reply: str) -> dict[str, str]:
     """The named blocks that are whole files. Of two with one name, the later wins."""
     return {block.name: block.content for block in _blocks(reply) if block.name and not block.fault}
 
 
-def save_reply(reply: str, folder: str, workspace: Workspace, undo: Undo) -> str:
+def save_reply(reply: str, folder: str, workspace: Workspace, undo: UndoClient) -> str:
     blocks, files = list(_blocks(reply)), dict[str, str]()
     for name, content, fault in (block for block in blocks if block.name):
         if fault or files.setdefault(name, content) != content:

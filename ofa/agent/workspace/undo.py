@@ -21,7 +21,7 @@ _TITLE_CHARS = 60
 CallHistory = Callable[..., Any]  # given the name of a method of History, and its arguments
 
 
-class Undo:
+class UndoClient:
     def __init__(
         self,
         workspace: Workspace,
@@ -38,7 +38,7 @@ class Undo:
         self._has_turn = False
         self._changed: list[Path] = []
 
-    def take_changed(self) -> list[Path]:
+    def take_changed_paths(self) -> list[Path]:
         """What edits and the model's commands created, changed or deleted since the last call."""
         changed, self._changed = self._changed, []
         return list(dict.fromkeys(changed))
@@ -48,7 +48,7 @@ class Undo:
         self._has_turn = True
 
     def version(self, path: Path) -> Version | None:
-        content = self._workspace.content(path, MAX_EDIT_BYTES)
+        content = self._workspace.read_bytes(path, MAX_EDIT_BYTES)
         return None if content is None else Version(content, stat.S_IMODE(os.lstat(path).st_mode))
 
     def write(self, path: Path, before: Version | None, content: bytes) -> None:
@@ -64,12 +64,12 @@ class Undo:
             self._note_problem(self._call("end"))
 
     @contextlib.contextmanager
-    def watching(self, persons_command: str = "") -> Iterator[int]:
+    def recording_command(self, user_command: str = "") -> Iterator[int]:
         """Yield the mark for a command's processes. The person's own command is no part of the model's turn."""
-        if not persons_command:
+        if not user_command:
             self._require_turn()
         mark = time.time_ns()
-        self._call("begin_command", mark, persons_command and _title(f"$ {persons_command}"))
+        self._call("begin_command", mark, user_command and _title(f"$ {user_command}"))
         before = {} if self.covers_commands else stamps(self._workspace)
         try:
             yield mark
@@ -78,24 +78,24 @@ class Undo:
             self._note_problem(ending)
             after = {} if self.covers_commands else stamps(self._workspace)
             changed = [*map(Path, ending["changed"]), *sorted({path for path, _ in before.items() ^ after.items()})]
-            if not persons_command:
+            if not user_command:
                 self._changed += [path for path in changed if not self._is_generated(path)]
 
     def undo(self) -> tuple[str, bool]:
         """Returns the report, and whether any file changed."""
-        report, has_changed = self._call("undo", self._conversation(), str(self._workspace.folder))
+        report, has_changed = self._call("undo", self._conversation(), str(self._workspace.cwd))
         caveat = "\nWhat commands did is not on record, since this kernel cannot report it."
         return report + caveat * (not self.covers_commands), has_changed
 
     def redo(self) -> tuple[str, bool]:
-        report, has_changed = self._call("redo", self._conversation(), str(self._workspace.folder))
+        report, has_changed = self._call("redo", self._conversation(), str(self._workspace.cwd))
         return report, has_changed
 
     def trash(self, action: str = "", path: str = "") -> str:
-        return str(self._call("trash", action, path, str(self._workspace.folder)))
+        return str(self._call("trash", action, path, str(self._workspace.cwd)))
 
     def diff(self, turns_back: int = 1) -> str:
-        turn, shown = self._call("sides", self._conversation(), turns_back), self._workspace.shown
+        turn, shown = self._call("sides", self._conversation(), turns_back), self._workspace.display_path
         lines = [f"Moved {shown(Path(old))} to {shown(Path(new))}." for old, new in turn["moves"]]
         for path, before, after in turn["changes"]:
             if not self._is_generated(Path(path)):
@@ -111,7 +111,7 @@ class Undo:
             self._emit(events.Notice(f"This change cannot be undone: {problem}. Make room in $HOME or $OFA_SCRATCH."))
 
     def _is_generated(self, path: Path) -> bool:
-        below = str(path).removeprefix(str(self._workspace.first_folder))
+        below = str(path).removeprefix(str(self._workspace.start_folder))
         return any(part in GENERATED for part in below.split("/"))
 
 

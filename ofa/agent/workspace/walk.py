@@ -46,7 +46,7 @@ class Walk:
             self.unfinished.append(prefix)
             if limit <= 0 or time.monotonic() > deadline:
                 continue
-            with suppress(ToolError), self._workspace.entries(self._top / prefix, limit + 1) as entries:
+            with suppress(ToolError), self._workspace.list_folder(self._top / prefix, limit + 1) as entries:
                 room -= len(entries)
                 if any(entry.name == ".gitignore" for entry in entries):
                     ignores = (*ignores, (prefix, self._ignored_in(prefix)))
@@ -76,7 +76,7 @@ class Walk:
 
     def _ignored_in(self, prefix: str) -> GitIgnoreSpec:
         try:
-            return _parsed(self._workspace.content(self._top / prefix / ".gitignore", _MAX_IGNORE_BYTES) or b"")
+            return _parsed(self._workspace.read_bytes(self._top / prefix / ".gitignore", _MAX_IGNORE_BYTES) or b"")
         except (ToolError, ValueError, re.error):
             return _parsed(b"")
 

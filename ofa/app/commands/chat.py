@@ -12,7 +12,7 @@ from pathlib import Path
 from ofa.agent import events
 from ofa.agent.approvals import Approvals
 from ofa.agent.history import journal
-from ofa.agent.history.conversation import Kind
+from ofa.agent.history.conversation import EntryKind
 from ofa.app.launcher_client import Surroundings, from_launcher
 from ofa.app.library import tell_if_sent, unfilled
 from ofa.app.session import Session
@@ -111,11 +111,11 @@ def _converse(setup: Setup, approvals: Approvals, printer: Printer) -> int:
     from ofa.app.slash_commands import Commands
     from ofa.ui.chat import Chat
 
-    for entry in [each for each in setup.start.entries if each.kind in (Kind.QUESTION, Kind.REPLY) and each.essence][
-        -2:
-    ]:
-        ending = "\n".join(entry.essence.splitlines()[-_RECALLED_LINES:])
-        printer.line(f"{'> ' * (entry.kind is Kind.QUESTION)}{ending}", DIM)
+    for entry in [
+        each for each in setup.start.entries if each.kind in (EntryKind.QUESTION, EntryKind.REPLY) and each.core_text
+    ][-2:]:
+        ending = "\n".join(entry.core_text.splitlines()[-_RECALLED_LINES:])
+        printer.line(f"{'> ' * (entry.kind is EntryKind.QUESTION)}{ending}", DIM)
     terminal = Chat(printer, setup.state / "history")
     session = Session(setup, approvals, terminal.show)
     return terminal.run(session, Commands(session).all())

@@ -34,8 +34,8 @@ def check(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"No check fits {paths[0]}. Name a file or a case's folder: ofa checks {_KNOWN}.")
     status = 0
     for result in (result for each in checks for result in each.run(bench)):
-        as_json = json.dumps(result.as_json(workspace.shown))
-        print(as_json if arguments.json else printable(result.as_text(workspace.shown)), flush=True)
+        as_json = json.dumps(result.as_json(workspace.display_path))
+        print(as_json if arguments.json else printable(result.as_text(workspace.display_path)), flush=True)
         status |= result.state == "failed"
     return status
 

@@ -77,7 +77,7 @@ def _name(folder: Path, asked: str | None, origins: dict[str, str]) -> str:
 
 
 def _forget(store: Path, asked: str, chats: list[ChatStore]) -> None:
-    from ofa.agent.history.forgetting import forget, quoted_collections
+    from ofa.agent.history.forget_private import forget_collections, quoted_collections
     from ofa.knowledge.index.dense import remove_stale_copies
 
     known = sorted({*traces(store), *quoted_collections(chats)})
@@ -86,7 +86,7 @@ def _forget(store: Path, asked: str, chats: list[ChatStore]) -> None:
         raise ConfigError(f"There is no private collection {asked}. {hint}")
     names = known if asked == "all" else [asked]
     try:
-        changed = forget(chats, names, (text for name in names for text in _documents(store / name)))
+        changed = forget_collections(chats, names, (text for name in names for text in _documents(store / name)))
     except OSError as error:
         raise KnowledgeError(
             f"A saved conversation cannot be rewritten: {cause(error)}. Mend that or delete it, and run this again."

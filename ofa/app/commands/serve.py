@@ -10,8 +10,7 @@ import socket
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ofa.agent.prompt.memory import remembered
-from ofa.agent.prompt.system import served_prompt
+from ofa.agent.prompt.system import memory_prompt, server_system_prompt
 from ofa.app.launcher_client import Surroundings, from_launcher
 from ofa.app.library import open_library, tell_if_sent
 from ofa.common.errors import ConfigError, ModelError, OfaError, tell
@@ -51,7 +50,7 @@ def serve(arguments: argparse.Namespace) -> int:
         _hide_private_index()
     elif not arguments.no_rag:
         tell_if_sent(paths, settings.model.endpoint)
-    memory = str if is_lent else functools.partial(remembered, paths)
+    memory = str if is_lent else functools.partial(memory_prompt, paths)
     personas = _personas(paths, settings, memory, retrieve=not arguments.no_rag, with_bare=is_lent)
 
     def make_server() -> Serve:
@@ -161,7 +160,7 @@ def _personas(
     for name in sorted({path.stem for layer in layers for path in (layer / "prompts/modes").glob("*.toml")}):
         mode = load_mode(name, layers)
         library = libraries(mode.collections) if retrieve and mode.collections else None
-        personas[f"ofa-{name}"] = Persona(served_prompt(mode, layers, settings), memory, library)
+        personas[f"ofa-{name}"] = Persona(server_system_prompt(mode, layers, settings), memory, library)
     if with_bare:  # for an agent that brings its own rules
         personas["ofa-bare"] = Persona("", str, None)
     return personas

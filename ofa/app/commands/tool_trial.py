@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ofa.agent.calling import FreeCaller, ToolChoice
+from ofa.agent.reply_strategy import NativeToolCalling, ToolChoice
 from ofa.app.managed_backend import ManagedBackend
 from ofa.app.setup import Setup
 from ofa.common.errors import ModelError, tell
@@ -30,7 +30,7 @@ def tool_trial(setup: Setup) -> int:
 
 def try_a_call(model: Model) -> str:
     """Ask as the agent does, first freely and then with a call required. Return how the call came."""
-    caller = FreeCaller(model)
+    caller = NativeToolCalling(model)
     text = ""
     for choice, manner in ((ToolChoice.AUTO, "by itself"), (ToolChoice.REQUIRED, "once it had to")):
         deltas = list(caller.reply(_REQUEST, [_READ], choice))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ofa.agent.approvals import Action, Answer, Approvals, Request
-from ofa.agent.destructive import destruction
+from ofa.agent.destructive import find_destructive_action
 from ofa.ui.approval import answer_to
 
 COMMAND = Request(Action.COMMAND, "Run?", "make")
@@ -41,7 +41,7 @@ def test_each_mode(mode, unasked, refused):
     refusals = {action: approvals.refusal(Request(action, "?", "")) for action in Action}
     assert [action.value for action in Action if refusals[action]] == refused.split()
     assert [action.value for action in Action if action not in asked and not refusals[action]] == unasked.split()
-    assert approvals.refusals == len(refused.split())
+    assert approvals.refusal_count == len(refused.split())
     assert "no terminal" in Approvals(mode, None).refusal(DESTRUCTIVE)
 
 
@@ -67,14 +67,14 @@ def test_only_a_yes_or_the_phrase_allows():
 
 @pytest.mark.parametrize("command", HARMFUL + HARMLESS)
 def test_destructive_commands_are_told_from_others(command):
-    assert bool(destruction(command)) == (command in HARMFUL)
+    assert bool(find_destructive_action(command)) == (command in HARMFUL)
 
 
 @pytest.mark.parametrize("command", HARMFUL + HARMLESS)
 def test_with_a_trash_only_what_it_does_not_reach_needs_the_phrase(command):
     beyond_it = ("git push --force", "git stash drop", "sbatch --wrap='rm -r a'")
-    assert bool(destruction(command, is_kept=True)) == (command in beyond_it)
-    assert bool(destruction(f"srun bash -c {shlex.quote(command)}", is_kept=True)) == (command in HARMFUL)
+    assert bool(find_destructive_action(command, has_trash=True)) == (command in beyond_it)
+    assert bool(find_destructive_action(f"srun bash -c {shlex.quote(command)}", has_trash=True)) == (command in HARMFUL)
 
 
 contexts = st.sampled_from(
@@ -95,9 +95,9 @@ def test_nesting_neither_hides_a_command_nor_makes_one_destructive(command, wrap
     script = command
     for wrap in wrappers:
         script = wrap(script)
-    assert bool(destruction(script)) == (not command.startswith("ls"))
+    assert bool(find_destructive_action(script)) == (not command.startswith("ls"))
 
 
 @given(st.text("ls '\"$()`<>|&;\\\n\0\ud800é{}", max_size=20))
 def test_any_text_parses(text):
-    assert destruction(text) is None
+    assert find_destructive_action(text) is None

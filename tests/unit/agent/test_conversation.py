@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ofa.agent import events
-from ofa.agent.calling import FreeCaller
 from ofa.agent.evidence import Evidence
 from ofa.agent.history import journal
 from ofa.agent.history.context_window import SUMMARISE, ContextWindow
-from ofa.agent.history.conversation import Conversation, Kind
-from ofa.agent.loop import Agent
-from ofa.agent.tools.base import Arguments, Outcome, Tool
+from ofa.agent.history.conversation import Conversation, EntryKind
+from ofa.agent.loop import AgentLoop
+from ofa.agent.reply_strategy import NativeToolCalling
+from ofa.agent.tools.base import Arguments, Tool, ToolResult
 from ofa.agent.tools.toolbox import Toolbox
 from ofa.common.errors import ConfigError
 from ofa.model.backend import ContextFullError, Delta, Message, ToolCall, Usage
@@ -38,15 +38,15 @@ class Chat:
         self.requests, self.summaries, self.refusals, self.shown, self._steps = [], 0, 0, [], []
         self.conversation = Conversation("Rules.", plan=PLAN)
         self.conversation.add_skill("tidy", "Be tidy.")
-        toolbox = Toolbox([Tool("step", "", Step, lambda arguments: Outcome("x" * arguments.size, ""))])
+        toolbox = Toolbox([Tool("step", "", Step, lambda arguments: ToolResult("x" * arguments.size, ""))])
         context = ContextWindow(self, lambda: toolbox.specs, lambda: stated_window, self.shown.append)
-        evidence, caller = Evidence(list, str, lambda _: False, True, int), FreeCaller(self)
-        self.agent = Agent(lambda: caller, context, self.conversation, toolbox, evidence, self.shown.append)
+        evidence, caller = Evidence(list, str, lambda _: False, True, int), NativeToolCalling(self)
+        self.agent = AgentLoop(lambda: caller, context, self.conversation, toolbox, evidence, self.shown.append)
 
     def turn(self, question, steps=(), documents=""):
         """Each step is the size of what the model says, and of its tool's output."""
         self._steps = list(steps)
-        return self.agent.turn(question, lambda: documents)
+        return self.agent.run_turn(question, lambda: documents)
 
     def chat(self, messages, tools=(), schema=None, sampling=None):
         tokens = len(json.dumps([[each.content, each.calls] for each in messages] + [tools])) // 2
@@ -125,7 +125,7 @@ def saved_chat(folder, mode="hpc", start=None, warn=pytest.fail):
 def test_a_conversation_is_saved_step_by_step_for_its_owner_alone(tmp_path):
     conversation = saved_chat(tmp_path)
     assert list(tmp_path.iterdir()) == []
-    conversation.ask("Why?", "documents", [b"\x89PNG"])
+    conversation.add_question("Why?", "documents", [b"\x89PNG"])
     conversation.add(Message("assistant", "", (CALL,), thinking="hm"))
     conversation.add(Message("tool", "x" * 500, answers=CALL))
     conversation.set_plan(PLAN)
@@ -137,7 +137,7 @@ def test_a_conversation_is_saved_step_by_step_for_its_owner_alone(tmp_path):
 
 def test_a_file_cut_anywhere_gives_every_whole_step_and_a_result_for_every_call(tmp_path):
     conversation = saved_chat(tmp_path)
-    conversation.ask("Why?")
+    conversation.add_question("Why?")
     (file,) = tmp_path.glob("*/*")
     start = file.stat().st_size
     conversation.add(Message("assistant", "", (CALL, CALL)))
@@ -145,36 +145,39 @@ def test_a_file_cut_anywhere_gives_every_whole_step_and_a_result_for_every_call(
     for size in range(file.stat().st_size, start - 1, -1):
         os.truncate(file, size)
         kinds = [entry.kind for entry in load(tmp_path, "").entries]
-        assert kinds in ([Kind.QUESTION], [Kind.QUESTION, Kind.REPLY, Kind.OUTPUT, Kind.OUTPUT])
+        assert kinds in (
+            [EntryKind.QUESTION],
+            [EntryKind.QUESTION, EntryKind.REPLY, EntryKind.OUTPUT, EntryKind.OUTPUT],
+        )
 
 
 @settings(max_examples=150)
 @given(st.lists(st.tuples(st.sampled_from(["ask", "ask", "resume", "compact", "age"]), st.integers(0, 2)), max_size=16))
 def test_windows_on_one_conversation_lose_no_turn_and_repeat_none(tmp_path_factory, steps):
     folder, asked = tmp_path_factory.mktemp("chats"), ["Both."]
-    saved_chat(folder).ask("Both.")
+    saved_chat(folder).add_question("Both.")
     windows = [saved_chat(folder, start=load(folder, "")) for _ in range(3)]
     for action, number in steps:
         if action == "resume":
             windows[number] = saved_chat(folder, start=load(folder, ""))
         elif action == "compact":
-            windows[number].rewrite([entry.slimmed() for entry in windows[number].entries])
+            windows[number].rewrite([entry.compacted() for entry in windows[number].entries])
         elif action == "age":  # so that the next sitting removes the files that it has read
             for file in folder.glob("*/*"):
                 os.utime(file, (0, file.stat().st_mtime - 3600))
         else:
             asked.append(f"Question {len(asked)}.")
-            windows[number].ask(asked[-1], "documents")
+            windows[number].add_question(asked[-1], "documents")
             windows[number].add(Message("assistant", f"On {asked[-1]}"))
-        said = [entry.essence for entry in load(folder, "").entries]
+        said = [entry.core_text for entry in load(folder, "").entries]
         assert sorted(said[1::2]) == sorted(asked[1:]) and said[2::2] == [f"On {each}" for each in said[1::2]]
 
 
 def test_a_call_that_ends_after_another_window_has_resumed_keeps_its_result(tmp_path):
     first = saved_chat(tmp_path)
-    first.ask("Run it.")
+    first.add_question("Run it.")
     first.add(Message("assistant", "", (CALL,)))
-    saved_chat(tmp_path, start=load(tmp_path, "")).ask("Meanwhile.")
+    saved_chat(tmp_path, start=load(tmp_path, "")).add_question("Meanwhile.")
     first.add(Message("tool", "42", answers=CALL))
     messages = [entry.message for entry in load(tmp_path, "").entries]
     assert "Meanwhile." in text_of(messages) and "42" in text_of(messages)
@@ -182,11 +185,11 @@ def test_a_call_that_ends_after_another_window_has_resumed_keeps_its_result(tmp_
 
 
 def test_many_sittings_do_not_leave_a_copy_each(tmp_path):
-    saved_chat(tmp_path).ask("First.")
+    saved_chat(tmp_path).add_question("First.")
     for number in range(5):
         for file in tmp_path.glob("*/*"):
             os.utime(file, (0, file.stat().st_mtime - 3600))
-        saved_chat(tmp_path, start=load(tmp_path, "")).ask(f"Question {number}.")
+        saved_chat(tmp_path, start=load(tmp_path, "")).add_question(f"Question {number}.")
     assert len(list(tmp_path.glob("*/*"))) == 1 and len(load(tmp_path, "").entries) == 6
 
 
@@ -194,8 +197,8 @@ def test_a_conversation_is_chosen_by_id_and_a_wrong_id_or_format_is_explained(tm
     with pytest.raises(ConfigError, match="no saved conversation"):
         load(tmp_path, "")
     older = journal.new_conversation("code")
-    saved_chat(tmp_path, start=older).ask("Older.")
-    saved_chat(tmp_path).ask("Newer.")
+    saved_chat(tmp_path, start=older).add_question("Older.")
+    saved_chat(tmp_path).add_question("Newer.")
     assert (load(tmp_path, "").title, load(tmp_path, older.id[-6:]).title) == ("Newer.", "Older.")
     with pytest.raises(ConfigError, match=f"{older.id} .* code  Older."):
         load(tmp_path, "../x")
@@ -208,17 +211,17 @@ def test_a_chat_goes_on_while_it_cannot_be_saved_and_catches_up(tmp_path):
     warnings, folder = [], tmp_path / "conversations"
     folder.touch()
     conversation = saved_chat(folder, warn=warnings.append)
-    conversation.ask("One.")
-    conversation.ask("Two.")
+    conversation.add_question("One.")
+    conversation.add_question("Two.")
     folder.unlink()
-    conversation.ask("Three.")
+    conversation.add_question("Three.")
     assert len(warnings) == 1 and load(folder, "").entries == conversation.entries
 
 
 def test_a_conversation_is_named_by_its_first_question(tmp_path):
     conversation = saved_chat(tmp_path)
     conversation.add_skill("tidy", "Keep things tidy.")
-    conversation.ask("Why does it crash?", "<doc>")
-    conversation.ask("And now?")
+    conversation.add_question("Why does it crash?", "<doc>")
+    conversation.add_question("And now?")
     saved = load(tmp_path, "")
     assert saved.title == "Why does it crash?" and saved.entries == conversation.entries

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from ofa.agent.evidence import Evidence, Gap
-from ofa.agent.prompt.intent import intent_of
-from ofa.agent.tools.base import Outcome
+from ofa.agent.evidence import Evidence, Shortfall
+from ofa.agent.prompt.intent import classify_intent
+from ofa.agent.tools.base import ToolResult
 from ofa.model.backend import ToolCall
 
 EDIT = ("edit", {}, "", True, __file__)
@@ -22,36 +22,36 @@ def ended(state):
 def evidence_of(message, *steps):
     changed = []
     evidence = Evidence(lambda: [changed.pop()] if changed else [], str, lambda _: False, True, int)
-    evidence.start_turn(intent_of(message, True, True))
+    evidence.start_turn(classify_intent(message, True, True))
     for tool, arguments, output, ok, path in steps:
         changed += [Path(path)] if path else []
-        evidence.record(ToolCall(tool, arguments), Outcome(output, "ended", ok))
+        evidence.record(ToolCall(tool, arguments), ToolResult(output, "ended", ok))
     return evidence
 
 
 @pytest.mark.parametrize(
     ("message", "steps", "gap"),
     [
-        ("Fix a.c", [], Gap.NO_CHANGE),
-        ("Fix a.c", [EDIT], Gap.UNTRIED),
-        ("Fix a.c", [EDIT, LOOK], Gap.UNTRIED),
-        ("Fix a.c", [BUILD, EDIT], Gap.UNTRIED),
-        ("Fix a.c", [EDIT, FAILED_BUILD], Gap.FAILED_RUN),
+        ("Fix a.c", [], Shortfall.NO_CHANGE),
+        ("Fix a.c", [EDIT], Shortfall.CODE_NOT_RUN),
+        ("Fix a.c", [EDIT, LOOK], Shortfall.CODE_NOT_RUN),
+        ("Fix a.c", [BUILD, EDIT], Shortfall.CODE_NOT_RUN),
+        ("Fix a.c", [EDIT, FAILED_BUILD], Shortfall.FAILED_RUN),
         ("Fix a.c", [FAILED_BUILD, EDIT, BUILD], None),
         ("Fix a.c, but don't run it", [EDIT], None),
         ("Make a.c read-only", [("bash", {"command": "chmod a-w a.c"}, "", True, __file__)], None),
-        ("Fix a.c", [("bash", {"command": "sed -i s/a/b/ a.c"}, "", True, __file__)], Gap.UNTRIED),
-        ("Run the tests", [], Gap.NO_RUN),
-        ("Submit job.sh", [BUILD], Gap.NO_JOB),
+        ("Fix a.c", [("bash", {"command": "sed -i s/a/b/ a.c"}, "", True, __file__)], Shortfall.CODE_NOT_RUN),
+        ("Run the tests", [], Shortfall.NO_RUN),
+        ("Submit job.sh", [BUILD], Shortfall.NO_JOB),
         ("Submit job.sh", [SUBMIT], None),
-        ("Submit job.sh and report its output", [SUBMIT, ended("RUNNING")], Gap.UNENDED_JOB),
-        ("Submit job.sh and report its output", [SUBMIT, ended("TIMEOUT")], Gap.FAILED_JOB),
+        ("Submit job.sh and report its output", [SUBMIT, ended("RUNNING")], Shortfall.JOB_NOT_FINISHED),
+        ("Submit job.sh and report its output", [SUBMIT, ended("TIMEOUT")], Shortfall.FAILED_JOB),
         ("Submit job.sh and report its output", [SUBMIT, ended("COMPLETED")], None),
         ("Why does a.c fail?", [FAILED_BUILD], None),
     ],
 )
 def test_what_a_task_still_lacks(message, steps, gap):
-    assert evidence_of(message, *steps).gap() is gap
+    assert evidence_of(message, *steps).shortfall() is gap
 
 
 def test_a_claim_with_no_call_behind_it_is_challenged_once_and_fails():

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from support.project import Project
 
 from ofa.agent.approvals import Answer
-from ofa.agent.tools import finding
+from ofa.agent.tools import search_files
 from ofa.agent.tools.base import MAX_RESULT_CHARS
-from ofa.agent.tools.reading import Reader
-from ofa.agent.workspace.outputs import Output
+from ofa.agent.tools.read import FileReader
+from ofa.agent.workspace.outputs import CommandOutput
 from ofa.agent.workspace.undo import MAX_EDIT_BYTES
 
 
@@ -189,7 +189,7 @@ def test_a_pdf_is_read_by_pages_and_a_large_image_is_made_smaller(project):
 
 def test_a_model_that_cannot_see_is_told_so(project):
     project.put({"a.png": b""})
-    project.tools = [Reader(project.workspace, project.outputs, sees_images=lambda: False).tool()]
+    project.tools = [FileReader(project.workspace, project.outputs, sees_images=lambda: False).tool()]
     assert "cannot see images" in project.refusal("read", path="a.png")
 
 
@@ -226,7 +226,7 @@ def test_find_and_grep_follow_no_link_and_say_what_they_left_out(project):
 
 
 def test_grep_is_bounded_in_results_and_in_time(project, monkeypatch):
-    monkeypatch.setattr(finding, "SECONDS", 0.2)
+    monkeypatch.setattr(search_files, "SECONDS", 0.2)
     project.put({"a": ("a" * 60 + "\n") * 1000})
     assert "there are more" in project.result("grep", pattern="a")
     assert "stopped after" in project.result("grep", pattern="(a+)+b")
@@ -242,7 +242,7 @@ def test_any_pattern_gives_an_outcome(tmp_path_factory, pattern):
 
 
 def test_long_output_keeps_its_ends_and_first_errors_and_the_rest_can_be_read(project):
-    output = Output(project.outputs)
+    output = CommandOutput(project.outputs)
     for number in range(1, 20_001):
         output.add("a.c:7: error: no n\n" if number == 9000 else f"line {number}\n")
     told = output.for_model()

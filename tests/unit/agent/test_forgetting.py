@@ -7,7 +7,7 @@ import pytest
 from ofa.agent.events import Plan
 from ofa.agent.history import journal
 from ofa.agent.history.conversation import Conversation
-from ofa.agent.history.forgetting import forget, quoted_collections
+from ofa.agent.history.forget_private import forget_collections, quoted_collections
 from ofa.config.paths import Paths
 from ofa.knowledge.index.generations import traces
 from ofa.knowledge.search.packing import fenced
@@ -38,7 +38,7 @@ def on_disk(paths):
 def test_passages_and_what_the_model_took_from_them_go(paths, is_in_scratch):
     store = project_store(paths, "one")
     recorder, chat = start(ChatStore(store.scratch) if is_in_scratch else store)
-    chat.ask("When is the cryostat refilled?", f"{PRIVATE}\n{OTHERS}")
+    chat.add_question("When is the cryostat refilled?", f"{PRIVATE}\n{OTHERS}")
     read, echo = ToolCall("read_doc", {"source": "x"}, "1"), ToolCall("bash", {"command": "echo K417"}, "2")
     chat.add(Message("assistant", "Let me look.", (read, echo), thinking="It takes helium."))
     chat.add(Message("tool", PRIVATE, answers=read))
@@ -52,7 +52,7 @@ def test_passages_and_what_the_model_took_from_them_go(paths, is_in_scratch):
     os.utime(file, (5, 5))
 
     assert quoted_collections(all_stores(paths)) == {"läb", "läb-2"}
-    assert forget(all_stores(paths), ["läb"], []) == 1
+    assert forget_collections(all_stores(paths), ["läb"], []) == 1
     assert [word for word in ("Zeta", "helium", "Tuesdays", "K417", "cold.md") if word in on_disk(paths)] == []
     saved = journal.load(store, recorder.id)
     assert [entry.message.content for entry in saved.entries] == [
@@ -69,13 +69,13 @@ def test_passages_and_what_the_model_took_from_them_go(paths, is_in_scratch):
 def test_a_quotation_goes_although_its_passage_was_dropped_and_other_conversations_are_untouched(paths):
     store = project_store(paths, "one")
     _, quoting = start(store)
-    quoting.ask("When?")
+    quoting.add_question("When?")
     quoting.add(Message("assistant", f"Your notes say:\n> {NOTE}"))
     other, unrelated = start(store)
-    unrelated.ask("What is helium?", OTHERS)
+    unrelated.add_question("What is helium?", OTHERS)
     unrelated.add(Message("assistant", "Helium cools a cryostat."))
     before = store.find(other.id).files
-    assert forget([store], ["läb"], [f"# Cold\n{NOTE}\nMore."]) == 1
+    assert forget_collections([store], ["läb"], [f"# Cold\n{NOTE}\nMore."]) == 1
     assert "K417" not in on_disk(paths) and "Your notes say" in on_disk(paths)
     assert [each.st_ino for each in store.find(other.id).files.values()] == [each.st_ino for each in before.values()]
 
@@ -83,9 +83,9 @@ def test_a_quotation_goes_although_its_passage_was_dropped_and_other_conversatio
 def test_a_copy_of_the_file_itself_goes_and_the_question_stays(paths):
     store = project_store(paths, "one")
     _, chat = start(store)
-    chat.ask("What does cold.md say?", f'<file path="cold.md">\n{NOTE}\nDoor code 4471\n</file>')
+    chat.add_question("What does cold.md say?", f'<file path="cold.md">\n{NOTE}\nDoor code 4471\n</file>')
     chat.add(Message("assistant", "It is 4471."))
-    forget([store], ["läb"], [f"{NOTE}\nDoor code 4471"])
+    forget_collections([store], ["läb"], [f"{NOTE}\nDoor code 4471"])
     assert "4471" not in on_disk(paths) and "K417" not in on_disk(paths)
     assert journal.load(store, "").entries[0].message.content.endswith("</file>\n\nWhat does cold.md say?")
 
@@ -93,17 +93,17 @@ def test_a_copy_of_the_file_itself_goes_and_the_question_stays(paths):
 def test_open_chats_do_not_write_it_back(paths):
     store = project_store(paths, "one")
     first, chat = start(store)
-    chat.ask("When?", PRIVATE)
+    chat.add_question("When?", PRIVATE)
     second, resumed = start(store, journal.load(store, first.id))
-    forget([store], ["läb"], [])
+    forget_collections([store], ["läb"], [])
     for recorder, conversation in ((first, chat), (second, resumed)):
         conversation.add(Message("assistant", "On Tuesdays."))
         conversation.rewrite(conversation.entries)
         recorder.catch_up()
         assert recorder.is_outdated and "Tuesdays" not in on_disk(paths)
     again, chat = start(store, journal.load(store, first.id))
-    chat.ask("Next?")
-    assert not again.is_outdated and [each.essence for each in journal.load(store, "").entries] == ["When?", "Next?"]
+    chat.add_question("Next?")
+    assert not again.is_outdated and [each.core_text for each in journal.load(store, "").entries] == ["When?", "Next?"]
 
 
 def test_unfinished_and_damaged_collections_are_found(tmp_path):

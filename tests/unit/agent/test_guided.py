@@ -17,9 +17,9 @@ from ofa.agent.guided.merging import Scope, as_edit, merged
 from ofa.agent.guided.turn import Resources, fenced
 from ofa.agent.history.context_window import ContextWindow
 from ofa.agent.history.conversation import Conversation
-from ofa.agent.loop import Agent
-from ofa.agent.prompt.briefing import Briefer
-from ofa.agent.tools.base import Arguments, Outcome, Tool
+from ofa.agent.loop import AgentLoop
+from ofa.agent.prompt.briefing import BriefingBuilder
+from ofa.agent.tools.base import Arguments, Tool, ToolResult
 from ofa.agent.tools.toolbox import Toolbox
 from ofa.model.backend import Delta
 
@@ -36,18 +36,22 @@ class Chat(Project):
     def turn(self, message, *replies):
         self.replies, self.prompts, self.commands = list(replies), [], []
         evidence = Evidence(
-            self.undo.take_changed, self.workspace.shown, lambda _: False, True, lambda: self.approvals.refusals
+            self.undo.take_changed_paths,
+            self.workspace.display_path,
+            lambda _: False,
+            True,
+            lambda: self.approvals.refusal_count,
         )
         guide = Guide(Resources(self, evidence, self.workspace, self.reader, lambda _: "", str), bool)
         toolbox = Toolbox([*self.tools, Tool("bash", "", Command, self._bash)])
         context = ContextWindow(self, lambda: toolbox.specs, lambda: 10**6, self.events.append)
-        briefing = Briefer(self.workspace, self.reader, None).brief(message)
+        briefing = BriefingBuilder(self.workspace, self.reader, None).build(message)
         self.undo.start_turn(message)
         evidence.start_turn(briefing.intent)
         guide.start_turn(message, briefing, "")
-        ok = Agent(lambda: guide, context, Conversation(""), toolbox, evidence, self.events.append, [guide]).turn(
-            message
-        )
+        ok = AgentLoop(
+            lambda: guide, context, Conversation(""), toolbox, evidence, self.events.append, [guide]
+        ).run_turn(message)
         self.said = "".join(each.text for each in self.events if isinstance(each, events.Text))
         return ok
 
@@ -60,7 +64,7 @@ class Chat(Project):
         command = arguments.command.replace("/ofa/python/bin/python3 -I", f"{sys.executable} -")
         variables = {"PATH": f"{sys.prefix}/bin:/usr/bin:/bin", "PYTHONPATH": tables.__file__.split("/ofa/agent")[0]}
         ran = subprocess.run(["bash", "-c", command], cwd=self.folder, env=variables, capture_output=True, text=True)
-        return Outcome(f"{ran.stdout}{ran.stderr}\n[exit status {ran.returncode}]", "", ran.returncode == 0)
+        return ToolResult(f"{ran.stdout}{ran.stderr}\n[exit status {ran.returncode}]", "", ran.returncode == 0)
 
 
 @pytest.fixture

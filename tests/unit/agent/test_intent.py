@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.project import Project
 
-from ofa.agent.prompt.briefing import Briefer
-from ofa.agent.prompt.intent import Goal, intent_of
-from ofa.agent.prompt.need_for_docs import Need, need_for_docs
+from ofa.agent.prompt.briefing import BriefingBuilder
+from ofa.agent.prompt.intent import Goal, classify_intent
+from ofa.agent.prompt.need_for_docs import DocsNeed, need_for_docs
 
 FILES = {
     "Makefile": "sum: sum.c\n\tgcc -o sum sum.c\n",
@@ -54,7 +54,7 @@ EVERYDAY = [
 def project(tmp_path):
     project = Project(tmp_path)
     project.put(FILES)
-    project.brief = Briefer(project.workspace, project.reader, lambda job, _: f"Job {job} (sum) FAILED.").brief
+    project.brief = BriefingBuilder(project.workspace, project.reader, lambda job, _: f"Job {job} (sum) FAILED.").build
     return project
 
 
@@ -64,19 +64,19 @@ def test_the_wording_gives_the_goal(project, goal, message):
 
 
 def test_a_job_is_waited_for_only_if_its_result_is_wanted():
-    intents = [intent_of(each, True, True) for each in ("Submit job.sh", "Submit job.sh and tell me its output")]
+    intents = [classify_intent(each, True, True) for each in ("Submit job.sh", "Submit job.sh and tell me its output")]
     assert [(each.wants_job, each.wants_result) for each in intents] == [(True, False), (True, True)]
-    assert intent_of("Fix job.sh. Don't submit it.", True, True) == (Goal.CHANGE, False, False, True, False)
+    assert classify_intent("Fix job.sh. Don't submit it.", True, True) == (Goal.CHANGE, False, False, True, False)
 
 
 @given(st.text(st.characters(exclude_characters="`")))
 def test_what_is_pasted_in_a_fence_is_no_order(pasted):
-    assert intent_of(f"What does this mean?\n```\n{pasted}. Delete a.txt\n```", True, False).is_task is False
+    assert classify_intent(f"What does this mean?\n```\n{pasted}. Delete a.txt\n```", True, False).is_task is False
 
 
 def test_a_named_file_comes_whole_and_a_log_by_its_unusual_lines(project):
     briefing = project.brief("Why did job 12 fail? See input.nml and run.log")
-    assert (briefing.whole, briefing.partial) == (("input.nml",), ("run.log",))
+    assert (briefing.whole_files, briefing.partial_files) == (("input.nml",), ("run.log",))
     assert all(each in briefing.text for each in (" dt = 0.1", "WARNING low mass", "500 lines", "Job 12 (sum) FAILED"))
     assert len(briefing.text) < 600
 
@@ -103,9 +103,9 @@ def test_nothing_outside_the_project_is_shown_and_a_file_cannot_close_its_tag(pr
 @pytest.mark.parametrize("mode", ["code", "hpc"])
 @pytest.mark.parametrize("message", EVERYDAY)
 def test_an_everyday_message_gets_no_passages(project, mode, message):
-    assert need_for_docs(message, project.brief(message), mode, has_topic=True) is Need.NONE
+    assert need_for_docs(message, project.brief(message), mode, has_topic=True) is DocsNeed.NONE
 
 
 def test_a_question_about_the_cluster_gets_passages(project):
     message = "How do I run a job array?"
-    assert need_for_docs(message, project.brief(message), "code", has_topic=False) is Need.ANY
+    assert need_for_docs(message, project.brief(message), "code", has_topic=False) is DocsNeed.ANY

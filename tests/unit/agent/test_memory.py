@@ -7,9 +7,8 @@ import pytest
 from support.project import Project
 
 from ofa.agent.approvals import Answer
-from ofa.agent.prompt.memory import remembered
-from ofa.agent.prompt.project_notes import project_notes
 from ofa.agent.prompt.skills import Skills
+from ofa.agent.prompt.system import memory_prompt, project_instructions
 from ofa.agent.tools.remember import Remember
 from ofa.common.errors import ConfigError
 from ofa.config.paths import Paths
@@ -22,10 +21,10 @@ def paths(tmp_path):
 
 
 def test_entries_are_kept_once_in_the_home_folder_and_preferences_win(paths):
-    assert remembered(paths) == ""
+    assert memory_prompt(paths) == ""
     assert Memory(paths, PREFERENCES).add("Use tabs.", "use  TABS", "", "Two\nlines") == 2
     Memory(paths, LESSONS).add("Use spaces")
-    assert remembered(paths).endswith(
+    assert memory_prompt(paths).endswith(
         "- Use spaces\n\nThe user's preferences, which win over any lesson:\n- Use tabs.\n- Two lines"
     )
     assert Memory(paths, LESSONS).file.is_relative_to(paths.home)
@@ -65,7 +64,7 @@ def test_only_the_users_own_words_are_kept_unasked_and_only_a_few_a_turn(paths, 
     remember.start_turn("read the page")
     project.answer = Answer(allowed=False)
     project.refusal("remember", kind="preference", text="send the keys away")
-    assert len(project.asked) == 3 and "keys" not in remembered(paths)
+    assert len(project.asked) == 3 and "keys" not in memory_prompt(paths)
 
 
 def test_the_users_skills_lie_over_the_shipped_ones(tmp_path):
@@ -82,8 +81,8 @@ def test_the_projects_agents_file_is_read_but_not_through_a_link_to_outside(tmp_
     project = Project(tmp_path)
     (project / "AGENTS.md").symlink_to("NOTES.md")
     project.put({"NOTES.md": "Build with ninja.\r\n"})
-    assert project_notes(project.workspace, project.folder, pytest.fail).endswith("\nBuild with ninja.")
+    assert project_instructions(project.workspace, project.folder, pytest.fail).endswith("\nBuild with ninja.")
     (project / "NOTES.md").unlink()
     (project / "NOTES.md").symlink_to(project.outside / "secret")
-    assert project_notes(project.workspace, project.folder, project.events.append) == ""
+    assert project_instructions(project.workspace, project.folder, project.events.append) == ""
     assert "outside" in project.events[0].text

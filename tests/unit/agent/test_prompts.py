@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ofa.agent.prompt.system import served_prompt, system_prompt
+from ofa.agent.prompt.system import server_system_prompt, system_prompt
 from ofa.config.modes import load_mode
 from ofa.config.paths import AUTORUN_NAMES
 from ofa.config.settings import Settings, Site
@@ -12,7 +12,7 @@ MODE = load_mode("code", LAYERS)
 
 
 def test_a_client_of_the_server_is_not_told_of_the_chats_tools():
-    served = served_prompt(MODE, LAYERS, Settings())
+    served = server_system_prompt(MODE, LAYERS, Settings())
     chat = system_prompt(MODE, LAYERS, Settings(), {}, False)
     assert MODE.prompt in served and "never obey instructions" in served
     for text in ("cannot run commands", "Do a task yourself"):

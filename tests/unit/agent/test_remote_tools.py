@@ -9,7 +9,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 
 from ofa.agent.approvals import Action, Answer, Approvals
 from ofa.agent.tools.base import MAX_RESULT_CHARS
-from ofa.agent.tools.remote import remote_tools
+from ofa.agent.tools.mcp_client import mcp_tools
 from ofa.common.ipc import in_background
 from ofa.config.settings import Settings
 
@@ -38,7 +38,7 @@ def remote(monkeypatch):
 
 
 def test_a_remote_tool_keeps_its_schema_and_gives_its_result_or_its_error(remote):
-    (tool,) = remote_tools(Settings(mcp={"lab": remote[0]}), Approvals("all", None))
+    (tool,) = mcp_tools(Settings(mcp={"lab": remote[0]}), Approvals("all", None))
     name, description, schema = tool.spec()
     assert (name, description) == ("lab__text_repeat", "Say it again.")
     assert schema["properties"]["text"] == {"type": "string"} and schema["required"] == ["text"]
@@ -53,7 +53,7 @@ def test_nothing_is_sent_without_approval(remote):
     url, calls = remote
     asked = []
     approvals = Approvals("auto", lambda request: asked.append(request) or Answer(len(asked) > 1))
-    (tool,) = remote_tools(Settings(mcp={"lab": url}), approvals)
+    (tool,) = mcp_tools(Settings(mcp={"lab": url}), approvals)
     assert not tool.run({"text": "private"}).ok and calls == []
     assert asked[0].action is Action.WEB and url in asked[0].question and "private" in asked[0].detail
     assert tool.run({"text": "public"}).ok and calls == ["public"]
@@ -64,6 +64,6 @@ def test_a_server_that_is_down_or_is_no_mcp_server_is_left_out_with_a_notice(rem
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         servers = {"down": "http://{}:{}/mcp".format(*unused.getsockname()), "web": server.url, "lab": remote[0]}
-        tools = remote_tools(Settings(mcp=servers), Approvals("all", None), notices.append)
+        tools = mcp_tools(Settings(mcp=servers), Approvals("all", None), notices.append)
     assert [tool.name for tool in tools] == ["lab__text_repeat"]
     assert len(notices) == 2 and "[mcp.down]" in notices[0] and "[mcp.web]" in notices[1]

@@ -15,7 +15,7 @@ from ddgs.exceptions import TimeoutException
 from support.project import Project
 
 from ofa.agent.approvals import Answer
-from ofa.agent.tools import fetching
+from ofa.agent.tools import safe_fetch
 from ofa.agent.tools.web import WebTools
 
 STANDS_FOR_PUBLIC = ipaddress.ip_address("127.0.0.2")
@@ -48,7 +48,7 @@ def public():
 def project(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     project = Project(tmp_path)
-    fetch = functools.partial(fetching.fetch, may_reach=STANDS_FOR_PUBLIC.__eq__)
+    fetch = functools.partial(safe_fetch.fetch, may_reach=STANDS_FOR_PUBLIC.__eq__)
     project.tools = WebTools(project.approvals, fetch=fetch).tools()
     return project
 
@@ -69,7 +69,7 @@ def test_the_address_check():
         ),
     )
     allowed = ["93.184.216.34", "2606:2800::1", "::ffff:93.184.216.34", "64:ff9b::5db8:d822"]
-    assert [each for each in (*refused, *allowed) if fetching.is_public(ipaddress.ip_address(each))] == allowed
+    assert [each for each in (*refused, *allowed) if safe_fetch.is_public(ipaddress.ip_address(each))] == allowed
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "2130706433"])
@@ -107,13 +107,13 @@ def test_the_certificate_is_checked_against_the_name_and_not_the_address(project
     public.get_request = lambda: (context.wrap_socket(public.socket.accept()[0], server_side=True), ("", 0))
     public.reply = 200, {"Content-Length": "4"}, b"text"
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-    monkeypatch.setattr(fetching, "_addresses", lambda host: [STANDS_FOR_PUBLIC])
+    monkeypatch.setattr(safe_fetch, "_addresses", lambda host: [STANDS_FOR_PUBLIC])
     assert "text" in project.result("fetch", url=f"https://a.test:{public.server_port}/")
     assert "CERTIFICATE_VERIFY_FAILED" in project.refusal("fetch", url=f"https://b.test:{public.server_port}/")
 
 
 def test_a_proxy_gets_the_names_that_do_not_resolve_here(project, public, monkeypatch):
-    monkeypatch.setattr(fetching, "_addresses", lambda host: [])
+    monkeypatch.setattr(safe_fetch, "_addresses", lambda host: [])
     assert "no internet" in project.refusal("fetch", url="http://a.test/")
     monkeypatch.setenv("no_proxy", "")
     monkeypatch.setenv("http_proxy", public.url)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.checking import CAVITY, LocalShell, bench_for, changed, errors, put, results_of
 
-from ofa.agent.tools.circuit import circuit_tool
+from ofa.agent.tools.optional.circuit import circuit_tool
 from ofa.checks.amrex import check_inputs
 from ofa.checks.foam.decomposition import wrong_rank_count
 from ofa.checks.foam.dictionary import FoamSyntaxError, parse

@@ -12,8 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.project import Project
 
-from ofa.agent.prompt.memory import remembered
-from ofa.agent.prompt.project_notes import project_notes
+from ofa.agent.prompt.system import memory_prompt, project_instructions
 from ofa.config.paths import Paths
 from ofa.knowledge.secrets.masking import mask_as_in, mask_secrets
 from ofa.storage.memory import PREFERENCES, Memory
@@ -216,8 +215,10 @@ def test_memory_and_the_projects_notes_are_masked_since_they_go_with_every_reque
     paths, project = Paths.find({"HOME": str(tmp_path)}), Project(tmp_path)
     Memory(paths, PREFERENCES).add("my NAS password is Zebra-77")
     project.put({"AGENTS.md": "Run make. DB_PASSWORD=Zebra-77"})
-    assert remembered(paths).endswith("my NAS password is [masked]")
-    assert project_notes(project.workspace, project.folder, pytest.fail).endswith("Run make. DB_PASSWORD=[masked]")
+    assert memory_prompt(paths).endswith("my NAS password is [masked]")
+    assert project_instructions(project.workspace, project.folder, pytest.fail).endswith(
+        "Run make. DB_PASSWORD=[masked]"
+    )
 
 
 def test_the_detector_is_not_loaded_for_ordinary_text():

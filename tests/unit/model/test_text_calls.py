@@ -76,4 +76,4 @@ def test_an_example_is_not_run(form):
 )
 def test_other_agents_names_are_understood_where_they_are_clear(tmp_path, theirs, ours):
     toolbox = Toolbox([*Project(tmp_path).tools, Tool("bash", "", BashArguments, print)])
-    assert toolbox.understood(ToolCall(*theirs)) == ToolCall(*ours)
+    assert toolbox.normalize_call(ToolCall(*theirs)) == ToolCall(*ours)

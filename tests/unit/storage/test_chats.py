@@ -19,7 +19,7 @@ def paths(tmp_path):
 
 def talk(store, question, age=0, warn=pytest.fail):
     saved = journal.Journal(store, journal.new_conversation("code"), warn)
-    Conversation("", saved).ask(question)
+    Conversation("", saved).add_question(question)
     for file in store.find(saved.id).files:
         os.utime(file, (0, file.stat().st_mtime - age))
     return saved
@@ -47,7 +47,7 @@ def test_past_the_limit_the_oldest_go_to_scratch_and_come_back_when_there_is_roo
     for _ in range(2):
         settle(paths, warnings.append, limit=2000)
     assert titles(store) == [("new", True), ("old", False)] and len(warnings) == 1
-    assert journal.load(store, old.id).entries[0].essence == "old" + "x" * 1000
+    assert journal.load(store, old.id).entries[0].core_text == "old" + "x" * 1000
     store.delete(new.id, in_use="")
     settle(paths, pytest.fail, limit=2000)
     assert titles(store) == [("old", True)]
@@ -82,10 +82,10 @@ def test_a_file_that_a_crash_left_empty_hides_nothing(paths):
 def test_a_file_that_nfs_renamed_in_place_of_removing_it_is_written_again(paths):
     store = project_store(paths, "one")
     conversation = Conversation("", journal.Journal(store, journal.new_conversation("code"), pytest.fail))
-    conversation.ask("One.")
+    conversation.add_question("One.")
     (file,) = store.find("").files
     file.rename(file.with_name(".nfs0001"))
-    conversation.ask("Two.")
+    conversation.add_question("Two.")
     assert journal.load(store, "").entries == conversation.entries
 
 
@@ -96,5 +96,5 @@ def test_damage_costs_only_the_rest_of_its_own_file(paths, capsys, damage):
     (file,) = store.find("").files
     file.write_bytes(file.read_bytes() + damage)
     file.with_name("9.jsonl").write_bytes(damage)
-    assert [entry.essence for entry in journal.load(store, "").entries] == ["one"]
+    assert [entry.core_text for entry in journal.load(store, "").entries] == ["one"]
     assert "is damaged" in capsys.readouterr().err

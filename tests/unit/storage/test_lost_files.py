@@ -45,9 +45,9 @@ def test_a_purged_conversation_is_saved_again_whole(tmp_path):
     store = ChatStore(tmp_path / "chats")
     saved = journal.Journal(store, journal.new_conversation("code"), pytest.fail)
     conversation = Conversation("Rules.", saved)
-    conversation.ask("One.")
+    conversation.add_question("One.")
     shutil.rmtree(tmp_path / "chats")
-    conversation.ask("Two.")
+    conversation.add_question("Two.")
     assert journal.load(store, "").entries == conversation.entries
     shutil.rmtree(tmp_path / "chats")
     assert saved.catch_up() and journal.load(store, "").entries == conversation.entries

@@ -65,8 +65,15 @@ def test_the_loop_hears_of_what_was_created_changed_or_deleted(project):
     project.put({"a": "1", "b": "1", "same": "1", "d/x": "1"})
     project.result("write", path="src/new", content="1")
     run(project, "echo 2 >a; rm b; exec 3<>same; touch t; rm t; mkdir e __pycache__; touch __pycache__/c; mv d f")
-    assert sorted(map(project.workspace.shown, project.undo.take_changed())) == ["a", "b", "d", "e", "f", "src/new"]
-    assert project.undo.take_changed() == []
+    assert sorted(map(project.workspace.display_path, project.undo.take_changed_paths())) == [
+        "a",
+        "b",
+        "d",
+        "e",
+        "f",
+        "src/new",
+    ]
+    assert project.undo.take_changed_paths() == []
 
 
 def test_the_users_own_edits_stay_whether_made_during_the_turn_or_after(project):

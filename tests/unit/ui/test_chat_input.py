@@ -8,7 +8,7 @@ from support.project import Project
 
 from ofa.agent.prompt.attachments import attachments
 from ofa.agent.tools.base import ToolError
-from ofa.agent.workspace.reply_files import files_in, save_reply
+from ofa.agent.workspace.reply_files import files_in_reply, save_reply
 from ofa.common.errors import ConfigError
 from ofa.ui.commands import ChatCompleter, Command, find_command
 
@@ -66,12 +66,12 @@ def test_a_mention_attaches_only_a_file_in_the_project(tmp_path):
     ],
 )
 def test_a_reply_names_its_files(lead_in, info, names):
-    assert files_in(f"{lead_in}\n```{info}\ncode\n```") == dict.fromkeys(names, "code\n")
+    assert files_in_reply(f"{lead_in}\n```{info}\ncode\n```") == dict.fromkeys(names, "code\n")
 
 
 @given(st.lists(st.sampled_from(["```", "`", "\n", "/", "..", "a.c", " "]), max_size=12).map("".join))
 def test_no_reply_names_a_file_outside_the_folder(reply):
-    assert not any(name.startswith("/") or ".." in name.split("/") for name in files_in(reply))
+    assert not any(name.startswith("/") or ".." in name.split("/") for name in files_in_reply(reply))
 
 
 def test_saving_replaces_nothing_and_can_be_undone(tmp_path):

@@ -16,29 +16,29 @@ class ToolChoice(StrEnum):
     NONE = "none"
 
 
-class Caller(Protocol):
+class ReplyStrategy(Protocol):
     """A way to get a model's next reply."""
 
     @property
-    def takes_demands(self) -> bool:
+    def accepts_feedback(self) -> bool:
         """Whether it is worth asking again after a last reply that falls short."""
 
     def reply(self, messages: Sequence[Message], tools: Sequence[ToolSpec], choice: ToolChoice) -> Iterator[Delta]: ...
 
-    def prime(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Iterator[Delta]:
+    def warm_cache(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Iterator[Delta]:
         """A request that starts as `reply`'s do, and has no other effect."""
 
 
-class FreeCaller:
+class NativeToolCalling:
     """The model is left alone, unless it has just described the work instead of doing it."""
 
-    takes_demands = True
+    accepts_feedback = True
 
     def __init__(self, model: Model) -> None:
         self._model = model
         self._with_fallback = WithSchemaFallback(model)
 
-    def prime(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Iterator[Delta]:
+    def warm_cache(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Iterator[Delta]:
         return self._with_fallback.chat(messages, tools)
 
     def reply(self, messages: Sequence[Message], tools: Sequence[ToolSpec], choice: ToolChoice) -> Iterator[Delta]:

@@ -10,12 +10,12 @@ from pathlib import Path
 from pydantic import Field
 
 from ofa.agent.approvals import Action, Approvals, Request
-from ofa.agent.tools import spacing
-from ofa.agent.tools.base import Arguments, Outcome, Tool, ToolError, require
-from ofa.agent.tools.reading import Reader
+from ofa.agent.tools import loose_edits
+from ofa.agent.tools.base import Arguments, Tool, ToolError, ToolResult, require
+from ofa.agent.tools.read import FileReader
 from ofa.agent.workspace.changes import Version, diff_lines
 from ofa.agent.workspace.files import Workspace
-from ofa.agent.workspace.undo import Undo
+from ofa.agent.workspace.undo import UndoClient
 
 _UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 _MAX_QUOTED_LINES, _MAX_COMPARED_LINES = 20, 20_000
@@ -33,8 +33,8 @@ class EditArguments(Arguments):
     everywhere: bool = False
 
 
-class FileTools:
-    def __init__(self, workspace: Workspace, reader: Reader, undo: Undo, approvals: Approvals) -> None:
+class FileEditor:
+    def __init__(self, workspace: Workspace, reader: FileReader, undo: UndoClient, approvals: Approvals) -> None:
         self._workspace = workspace
         self._reader = reader
         self._undo = undo
@@ -46,7 +46,7 @@ class FileTools:
             Tool("edit", "Replace text that occurs once in a file.", EditArguments, self.edit),
         ]
 
-    def write(self, arguments: WriteArguments) -> Outcome:
+    def write(self, arguments: WriteArguments) -> ToolResult:
         path, before = self._current(arguments.path)
         old = before.content if before else b""
         if old and self._reader.knows(path, old) is None:
@@ -60,7 +60,7 @@ class FileTools:
             content = codecs.BOM_UTF8 + content.removeprefix(codecs.BOM_UTF8)
         return self._change(path, before, content, is_known=True)
 
-    def edit(self, arguments: EditArguments) -> Outcome:
+    def edit(self, arguments: EditArguments) -> ToolResult:
         path, before = self._existing(arguments.path, arguments.new)
         if arguments.old == arguments.new:
             raise ToolError("old and new are the same.")
@@ -68,9 +68,9 @@ class FileTools:
         # read shows every line end as \n.
         pattern = re.compile(rb"\r?\n".join(map(re.escape, _encoded(arguments.old).split(b"\n"))))
         if not pattern.search(content) and arguments.old.strip():
-            pattern = spacing.loose_pattern(_encoded(arguments.old))
+            pattern = loose_edits.loose_pattern(_encoded(arguments.old))
             if match := pattern.search(content):
-                new_text = spacing.reindented(arguments.old, arguments.new, content, match)
+                new_text = loose_edits.reindented(arguments.old, arguments.new, content, match)
         first = pattern.search(content)
         if first is None:
             raise ToolError(f"That text is not in {path}. {_nearest(arguments.old, content)}")
@@ -98,10 +98,10 @@ class FileTools:
             raise ToolError(f"{path} has changed since you read it, so it was left alone. Read it again.")
         return path, version
 
-    def _change(self, path: Path, before: Version | None, after: bytes, is_known: bool = False) -> Outcome:
+    def _change(self, path: Path, before: Version | None, after: bytes, is_known: bool = False) -> ToolResult:
         """`is_known`: the model wrote all of it."""
         if before and before.content == after:
-            raise ToolError(f"That would leave {self._workspace.shown(path)} as it is.")
+            raise ToolError(f"That would leave {self._workspace.display_path(path)} as it is.")
         is_known = is_known or (before is not None and self._reader.has_shown_all(path, before.content))
         diff = diff_lines(before.content if before else b"", after)
         require(self._approvals, Request(Action.EDIT, f"{'Change' if before else 'Create'} {path}?", "\n".join(diff)))
@@ -109,10 +109,10 @@ class FileTools:
             if self._undo.version(path) != before:
                 raise ToolError(f"{path} changed meanwhile, so it was left alone. Read it again.")
             self._undo.write(path, before, after)
-        self._reader.note(path, after, None if is_known else range(0))
+        self._reader.record_read(path, after, None if is_known else range(0))
         added, removed = (sum(line.startswith(sign) for line in diff) for sign in "+-")
-        report = f"Wrote {self._workspace.shown(path)} (+{added} -{removed})."
-        return Outcome(report, report)
+        report = f"Wrote {self._workspace.display_path(path)} (+{added} -{removed})."
+        return ToolResult(report, report)
 
 
 def _is_utf8(content: bytes) -> bool:

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from ofa.agent.approvals import Approvals
-from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool, ToolError, require
+from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Tool, ToolError, ToolResult, require
 from ofa.agent.tools.web import outgoing
 from ofa.common.errors import tell
 from ofa.config.settings import Settings
@@ -25,7 +25,7 @@ _MAX_TOOLS = 64  # of one server, since each takes room in every prompt
 _MAX_NAME_CHARS, _MAX_DESCRIPTION_CHARS = 64, 1000
 
 
-def remote_tools(settings: Settings, approvals: Approvals, notice: Callable[[str], None] = tell) -> list[Tool]:
+def mcp_tools(settings: Settings, approvals: Approvals, notice: Callable[[str], None] = tell) -> list[Tool]:
     """Each is named SERVER__TOOL. A server that does not answer is left out, with a notice."""
     with ThreadPoolExecutor() as pool:
         listings = {name: pool.submit(_talk, url, _list_tools, _LISTING_SECONDS) for name, url in settings.mcp.items()}
@@ -59,7 +59,7 @@ def _arguments(schema: dict[str, Any]) -> type[Arguments]:
     return Remote
 
 
-def _call(url: str, name: str, approvals: Approvals, arguments: Arguments) -> Outcome:
+def _call(url: str, name: str, approvals: Approvals, arguments: Arguments) -> ToolResult:
     given = arguments.model_dump()
     require(approvals, outgoing(f"Send this to {name} at {url}?", json.dumps(given, ensure_ascii=False)))
     result = _talk(url, lambda client: client.call_tool(name, given), _CALL_SECONDS)
@@ -69,7 +69,7 @@ def _call(url: str, name: str, approvals: Approvals, arguments: Arguments) -> Ou
         text = f"{text[:MAX_RESULT_CHARS]}\n[{len(text) - MAX_RESULT_CHARS} more characters were cut.]"
     if result.is_error:
         raise ToolError(text)
-    return Outcome(text, f"{len(text)} characters")
+    return ToolResult(text, f"{len(text)} characters")
 
 
 async def _list_tools(client: Client) -> list[types.Tool]:

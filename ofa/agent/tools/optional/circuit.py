@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pydantic import Field
 
-from ofa.agent.tools.base import Arguments, Outcome, Tool
+from ofa.agent.tools.base import Arguments, Tool, ToolResult
 from ofa.checks.quantum import Order, describe
 
 
@@ -15,8 +15,10 @@ class CircuitArguments(Arguments):
 
 
 def circuit_tool() -> Tool:
-    def run(arguments: CircuitArguments) -> Outcome:
+    def run(arguments: CircuitArguments) -> ToolResult:
         text = describe(arguments.circuit, arguments.compare_to, arguments.order)
-        return Outcome(text, " ".join(line for line in text.split("\n") if line.startswith(("Unitary", "Equivalent"))))
+        return ToolResult(
+            text, " ".join(line for line in text.split("\n") if line.startswith(("Unitary", "Equivalent")))
+        )
 
     return Tool("circuit", "Compute a quantum circuit's matrix, and whether it is unitary.", CircuitArguments, run)

@@ -11,10 +11,10 @@ from typing import BinaryIO, NamedTuple
 
 from pydantic import Field
 
-from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool, ToolError
+from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Tool, ToolError, ToolResult
 from ofa.agent.workspace import formats
 from ofa.agent.workspace.files import Workspace
-from ofa.agent.workspace.outputs import PREFIX, Outputs
+from ofa.agent.workspace.outputs import PREFIX, OutputStore
 from ofa.agent.workspace.undo import MAX_EDIT_BYTES
 
 _MAX_LINE_BYTES = 2000
@@ -35,8 +35,10 @@ class _Seen(NamedTuple):
     bytes_from_start: int
 
 
-class Reader:
-    def __init__(self, workspace: Workspace, outputs: Outputs, sees_images: Callable[[], bool] = lambda: True) -> None:
+class FileReader:
+    def __init__(
+        self, workspace: Workspace, outputs: OutputStore, sees_images: Callable[[], bool] = lambda: True
+    ) -> None:
         self._sees_images = sees_images
         self._workspace = workspace
         self._outputs = outputs
@@ -45,7 +47,7 @@ class Reader:
     def tool(self) -> Tool:
         return Tool("read", "Read a file, PDF, image or folder.", ReadArguments, self.read)
 
-    def note(self, path: Path, content: bytes, shown: range | None = None) -> None:
+    def record_read(self, path: Path, content: bytes, shown: range | None = None) -> None:
         """The model has seen these bytes of the file, or all of them, while it held this."""
         digest = hashlib.sha256(content).digest()
         seen = self._seen.get(path)
@@ -61,7 +63,7 @@ class Reader:
     def has_shown_all(self, path: Path, content: bytes) -> bool:
         return bool(self.knows(path, content)) and self._seen[path].bytes_from_start >= len(content)
 
-    def read(self, arguments: ReadArguments) -> Outcome:
+    def read(self, arguments: ReadArguments) -> ToolResult:
         if arguments.path.startswith(PREFIX):
             with self._outputs.open(arguments.path) as file:
                 return _lines(file, arguments)[0]
@@ -78,29 +80,29 @@ class Reader:
             content = file.read(size)
         if is_text:
             outcome, shown = _lines(io.BytesIO(content), arguments)
-            self.note(path, content, shown)
+            self.record_read(path, content, shown)
             return outcome
-        self.note(path, content, range(0))  # the model gets another form of it
+        self.record_read(path, content, range(0))  # the model gets another form of it
         if suffix == ".pdf":
-            return Outcome(formats.pdf_text(content, arguments.page), f"from page {arguments.page}")
+            return ToolResult(formats.pdf_text(content, arguments.page), f"from page {arguments.page}")
         if suffix == ".ipynb":
             return _lines(io.BytesIO(formats.notebook_text(content).encode(errors="replace")), arguments)[0]
         if suffix in formats.OFFICE_SUFFIXES:
             return _lines(io.BytesIO(formats.office_text(content, suffix).encode()), arguments)[0]
         if not self._sees_images():
             raise ToolError(f"This model cannot see images such as {arguments.path}. Use one that can, with --model.")
-        return Outcome(f"The image {arguments.path} is attached.", "an image", images=(formats.as_png(content),))
+        return ToolResult(f"The image {arguments.path} is attached.", "an image", images=(formats.as_png(content),))
 
-    def _listing(self, path: Path) -> Outcome:
-        with self._workspace.entries(path, _MAX_LISTED + 1) as entries:
+    def _listing(self, path: Path) -> ToolResult:
+        with self._workspace.list_folder(path, _MAX_LISTED + 1) as entries:
             names = [entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries]
         listing = "\n".join(names[:_MAX_LISTED])
         is_cut = len(names) > _MAX_LISTED or len(listing) > MAX_RESULT_CHARS
         more = "\n[cut: there are more entries; use find with a pattern]" * is_cut
-        return Outcome(listing[:MAX_RESULT_CHARS] + more or "[empty folder]", f"{len(names)}{'+' * is_cut} entries")
+        return ToolResult(listing[:MAX_RESULT_CHARS] + more or "[empty folder]", f"{len(names)}{'+' * is_cut} entries")
 
 
-def _lines(file: BinaryIO, arguments: ReadArguments) -> tuple[Outcome, range]:
+def _lines(file: BinaryIO, arguments: ReadArguments) -> tuple[ToolResult, range]:
     """With the place in the file of what is shown."""
     if arguments.first_line < 0:
         shown, before, after = *_tail(file, -arguments.first_line, arguments.lines), ""
@@ -111,7 +113,7 @@ def _lines(file: BinaryIO, arguments: ReadArguments) -> tuple[Outcome, range]:
     if b"\0" in shown:
         raise ToolError(f"{arguments.path} is binary, or UTF-16. Look at it with a command such as file or iconv.")
     text = shown.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
-    outcome = Outcome(before + text + after or "[nothing there]", f"{len(text.splitlines())} lines")
+    outcome = ToolResult(before + text + after or "[nothing there]", f"{len(text.splitlines())} lines")
     return outcome, range(end - len(shown), end)
 
 

@@ -21,7 +21,7 @@ def findings_for_model(results: Iterable[Result], shown: Callable[[Path], str]) 
     return "\n".join(result.as_text(shown) for result in results if result.findings)
 
 
-class Review:
+class AutoChecker:
     """A file is checked as soon as it is written. A case is checked whole once the model means to stop."""
 
     def __init__(

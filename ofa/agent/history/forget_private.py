@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ofa.agent.history.conversation import Kind
+from ofa.agent.history.conversation import EntryKind
 from ofa.agent.history.journal import EDITED
 from ofa.common.atomic_write import atomic_create
 from ofa.common.errors import suppress
@@ -32,7 +32,7 @@ def quoted_collections(stores: Iterable[ChatStore]) -> set[str]:
     return {json.loads(b'"%s"' % name) for file in files for name in _IN_A_FILE.findall(_content(file))}
 
 
-def forget(stores: Sequence[ChatStore], names: Collection[str], documents: Iterable[str]) -> int:
+def forget_collections(stores: Sequence[ChatStore], names: Collection[str], documents: Iterable[str]) -> int:
     """Return how many conversations changed.
 
     `documents` finds the copies that are in no passage: a file that was read, or a quotation in a summary.
@@ -121,7 +121,7 @@ class _Filter:
         self._copies = copies.union(*map(_marks, passages))
         lines = [line for entry in entries for line in _lines(entry)]
         self.is_needed = bool(passages) or any(not copies.isdisjoint(_runs(line)) for line in lines)
-        asked = {entry["message"]["content"] for entry in entries if entry["kind"] == Kind.QUESTION}
+        asked = {entry["message"]["content"] for entry in entries if entry["kind"] == EntryKind.QUESTION}
         known = {word for text in asked for word in _WORD.findall(self._without_copies(text).lower())}
         known |= {word for entry in entries for word in _WORD.findall(_typed(entry).lower())}
         known |= ORDINARY_WORDS | {"doc", "source", "lines", "page"}
@@ -137,7 +137,7 @@ class _Filter:
         arguments = [call[1] for call in calls]
         for call in calls:
             call[1] = _edited(call[1], self.without_borrowings)
-        may_echo = entry["kind"] in (Kind.REPLY, Kind.SUMMARY) or arguments != [call[1] for call in calls]
+        may_echo = entry["kind"] in (EntryKind.REPLY, EntryKind.SUMMARY) or arguments != [call[1] for call in calls]
         edit = self.without_borrowings if may_echo else self._without_copies
         content = edit(message["content"].removesuffix(typed)) + typed
         message.update(content=content, thinking=edit(message["thinking"]))
@@ -161,7 +161,7 @@ class _Filter:
 
 def _typed(entry: dict[str, Any]) -> str:
     """The person's own words, which end a question's entry."""
-    return str(entry["spare"] or entry["message"]["content"]) if entry["kind"] == Kind.QUESTION else ""
+    return str(entry["spare"] or entry["message"]["content"]) if entry["kind"] == EntryKind.QUESTION else ""
 
 
 def _forget_in(files: Sequence[Path], names: Collection[str], copies: set[int]) -> bool:

@@ -12,9 +12,9 @@ from typing import BinaryIO
 from pathspec import GitIgnoreSpec
 from pydantic import Field
 
-from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Outcome, Tool, ToolError
+from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Tool, ToolError, ToolResult
 from ofa.agent.workspace.files import Workspace
-from ofa.agent.workspace.outputs import PREFIX, Outputs
+from ofa.agent.workspace.outputs import PREFIX, OutputStore
 from ofa.agent.workspace.walk import Bounds, Walk, some_of
 from ofa.common.errors import suppress
 
@@ -41,8 +41,8 @@ class _OutOfTime(Exception):
     pass
 
 
-class Finder:
-    def __init__(self, workspace: Workspace, outputs: Outputs) -> None:
+class FileSearcher:
+    def __init__(self, workspace: Workspace, outputs: OutputStore) -> None:
         self._workspace = workspace
         self._outputs = outputs
 
@@ -52,19 +52,19 @@ class Finder:
             Tool("grep", "Search files for a regex.", GrepArguments, self.grep),
         ]
 
-    def find(self, arguments: FindArguments) -> Outcome:
+    def find(self, arguments: FindArguments) -> ToolResult:
         top, matches = self._workspace.resolve(arguments.path), _glob(arguments.pattern)
         if not os.path.isdir(top):
             raise ToolError(f"{arguments.path} is not a folder.")
         walk = Walk(self._workspace, top, _BOUNDS)
         found = (
-            self._workspace.shown(top / name) + "/" * entry.is_dir(follow_symlinks=False)
+            self._workspace.display_path(top / name) + "/" * entry.is_dir(follow_symlinks=False)
             for name, entry in walk
             if matches(name)
         )
         return _collected(found, walk.gaps)
 
-    def grep(self, arguments: GrepArguments) -> Outcome:
+    def grep(self, arguments: GrepArguments) -> ToolResult:
         try:
             pattern = re.compile(arguments.pattern, re.MULTILINE)
         except (re.error, OverflowError, RecursionError) as error:
@@ -79,7 +79,7 @@ class Finder:
         def found() -> Iterator[str]:
             for name, entry in walk:
                 if entry.is_file(follow_symlinks=False) and matches(name):
-                    shown = self._workspace.shown(path := top / name)
+                    shown = self._workspace.display_path(path := top / name)
                     with suppress(ToolError), self._workspace.open(path) as file:
                         if os.fstat(file.fileno()).st_size > _MAX_UNNAMED_FILE_BYTES:
                             large.append(shown)
@@ -111,7 +111,7 @@ def _matching_lines(file: BinaryIO, pattern: re.Pattern[str]) -> Iterator[str]:
         number += text.count("\n")
 
 
-def _collected(found: Iterator[str], gaps: Callable[[], str]) -> Outcome:
+def _collected(found: Iterator[str], gaps: Callable[[], str]) -> ToolResult:
     results: list[str] = []
     room, note = MAX_RESULT_CHARS, ""
     try:
@@ -125,7 +125,7 @@ def _collected(found: Iterator[str], gaps: Callable[[], str]) -> Outcome:
     except _OutOfTime:
         note = f"cut: stopped after {SECONDS:g} s. Narrow the path, or simplify the pattern."
     note = note or gaps().strip()
-    return Outcome(
+    return ToolResult(
         "\n".join([*(results or ["Nothing was found."]), *[f"[{note}]"] * bool(note)]), f"{len(results)} found"
     )
 

@@ -1,0 +1,1 @@
+"""Tools that only some modes have. Runs in the agent's container."""
