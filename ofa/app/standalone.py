@@ -23,7 +23,7 @@ from ofa.config.settings import Sandbox, Settings
 from ofa.sandbox.autorun.find import find_autorun
 from ofa.sandbox.context import project_key
 from ofa.sandbox.gpu import gpu_flag, worker_variables
-from ofa.sandbox.policy import find_view, seen_at
+from ofa.sandbox.policy import container_paths, find_view
 from ofa.storage.conversations import ChatStore, chat_store, lasting_folder, settle
 
 
@@ -47,7 +47,7 @@ def without_launcher(paths: Paths, settings: Settings, requested_model: str | No
         *map(Path, settings.site.protected_roots),
     ]
     view = find_view(Path.cwd(), paths, settings._replace(sandbox=Sandbox()), {}, protected, read_only)
-    for path, _ in seen_at(view.policy.hidden, view.folders):  # only the launcher can cover it
+    for path, _ in container_paths(view.policy.hidden, view.folders):  # only the launcher can cover it
         raise ConfigError(f"This folder holds {path}, which the model must not read. Start in a project's own folder.")
     for notice in view.notices:
         tell(notice)

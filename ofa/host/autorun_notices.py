@@ -12,13 +12,13 @@ from ofa.sandbox.context import Context
 def autorun_notices(context: Context) -> list[str]:
     if not context.view.writable_sources():
         return []
-    record, autorun = context.project_state() / "autorun.json", context.autorun(afresh=True)
+    record, autorun = context.project_state() / "autorun.json", context.autorun(refresh=True)
     present = []
     for path in sorted({*autorun.named, *autorun.run_by_git}):
         # With its folder's inode: a command cannot change the file, but could put a look-alike in the folder's place.
         with suppress(OSError):
             present += [[str(path), path.parent.stat().st_ino]] * os.path.lexists(path)
-    unfinished = [[str(top)] for top in autorun.half_searched]
+    unfinished = [[str(top)] for top in autorun.partly_searched]
     known = read_state(record, [list])
     if known != present + unfinished:
         with suppress(OSError):  # on a full disk the old record stays, and they are pointed out again

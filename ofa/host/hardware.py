@@ -24,7 +24,7 @@ def cluster_gpu(context: Context) -> str | None:
     """A guess from the names of the GRES and features."""
     if not uses_slurm(context):
         return None
-    lines = os.fsdecode(Slurm(context).run("sinfo", ["--noheader", "--format=%G %f"]).stdout).lower()
+    lines = os.fsdecode(Slurm.for_context(context).run("sinfo", ["--noheader", "--format=%G %f"]).stdout).lower()
     with_gpus = " ".join(line for line in lines.splitlines() if "gpu:" in line)
     return ("rocm" if re.search(r"(?<![a-z])mi[0-9]{2,3}", with_gpus) else "cuda") if with_gpus else None
 

@@ -19,7 +19,7 @@ _ONLY_FOR_THE_MODEL = ("--gres=", "--job-name=", "--ntasks-per-node=", "--no-bel
 
 
 def index_in_jobs(context: Context, argv: Sequence[str], count: int) -> int:
-    slurm = Slurm(context)
+    slurm = Slurm.for_context(context)
     slurm.environment["OFA_APPTAINER"] = str(context.apptainer())
     cores = min([_CORES_A_JOB, *map(int, slurm.output("sinfo", ["--exact", "-h", "-o", "%c"]).split())])
     logs = Path(tempfile.mkdtemp(dir=context.paths.state_folder("index-jobs")))

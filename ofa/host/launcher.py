@@ -13,7 +13,7 @@ from ofa.config.paths import within
 from ofa.host import certificates
 from ofa.host.terminal import TerminalModes, suspended_together
 from ofa.listener.registry import ending_signals
-from ofa.sandbox.container import Container, Streams, violent_death
+from ofa.sandbox.container import Container, Streams, describe_fatal_signal
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 
@@ -64,7 +64,7 @@ def run_agent(
             status = agent.wait()
     finally:
         agent.close()
-    if death := violent_death(status):
+    if death := describe_fatal_signal(status):
         terminal.restore()
         tell(f"ofa's container {death}. What it had saved is kept: run the command again, or a chat with --resume.")
     return status

@@ -22,8 +22,8 @@ from ofa.host.model_daemon.client import MODEL_SOCKET, Lease, ask_daemon, keepin
 from ofa.host.model_daemon.plan import Plan, daemon_folder, model_plan
 from ofa.sandbox.context import Context
 from ofa.sandbox.supervisor.file_watch import file_watch
-from ofa.sandbox.workbench import users_command, workbench
-from ofa.slurm.broker.context import Chat, ModelJob
+from ofa.sandbox.workbench import user_command, workbench
+from ofa.slurm.broker.context import ChatHooks, ModelJob
 from ofa.slurm.broker.server import Broker
 from ofa.storage.trash.history import History
 
@@ -139,14 +139,14 @@ class RpcServer:
         def may_lose(path: str, reason: str) -> bool:
             return ask(loss=path, reason=reason) is None
 
-        chat = Chat(approve if self._asks_for_jobs else None, self._jobs.watch, self._borrow_model_job)
+        chat = ChatHooks(approve if self._asks_for_jobs else None, self._jobs.watch, self._borrow_model_job)
         shell = [str(IMAGE_PYTHON), "-I", "-m", "ofa.sandbox.guest.shell"]
         with contextlib.closing(Channel(control)) as agent, commands, open(os.devnull, "wb") as nowhere:
             streams = (commands.fileno(), nowhere.fileno(), nowhere.fileno())
             with suppress(OSError):
                 try:
                     given = privileges(self._context, (agent.receive() or {}).get("grants", ()))
-                    command = users_command(self._context, shell, network=given.network)
+                    command = user_command(self._context, shell, network=given.network)
                     command = command._replace(environment={**command.environment, **given.variables})
                     with workbench(
                         self._context,

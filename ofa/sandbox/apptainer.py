@@ -50,7 +50,7 @@ def effective(mounts: Sequence[Mount]) -> list[Mount]:
     return sorted(by_target.values(), key=lambda mount: len(mount.target.parts))
 
 
-def exec_command(
+def apptainer_argv(
     apptainer: Path, image: Path, mounts: Sequence[Mount], *, network: bool, gpus: Gpus = NO_GPUS
 ) -> list[str]:
     """Up to and including the image's Python."""

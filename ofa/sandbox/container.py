@@ -14,7 +14,7 @@ from ofa.common.errors import PURGED, SandboxError, suppress
 from ofa.common.ipc import Channel
 from ofa.common.processes import children, signal_each
 from ofa.config.paths import within
-from ofa.sandbox.apptainer import apptainer_environment, effective, exec_command, explain_failure
+from ofa.sandbox.apptainer import apptainer_argv, apptainer_environment, effective, explain_failure
 from ofa.sandbox.context import Context
 from ofa.sandbox.gpu import NO_GPUS, Gpus
 from ofa.sandbox.mounts import Mount, with_submounts
@@ -47,7 +47,7 @@ class Container:
         mounts = [*(() if root else _host_files(network)), *mounts, *_covers(context, apptainer, mounts)]
         mounts = effective(with_submounts(mounts))
         fingerprints = [mount.fingerprint() for mount in mounts]
-        command = exec_command(apptainer, root or context.image(), mounts, network=network, gpus=gpus)
+        command = apptainer_argv(apptainer, root or context.image(), mounts, network=network, gpus=gpus)
         ours, theirs = socket.socketpair()
         self.lifeline = Channel(ours)
         # Apptainer's own messages are kept apart, and quoted only if it fails.
@@ -75,7 +75,7 @@ class Container:
                 self.close()
                 messages.seek(0)
                 cause = reply.get("error") or explain_failure(messages.read().decode(errors="replace"))
-                if not reply and (death := violent_death(self.wait())):
+                if not reply and (death := describe_fatal_signal(self.wait())):
                     cause = f"it {death}."
                 elif any(within(each.source, context.paths.scratch) and not each.source.exists() for each in mounts):
                     cause = f"{PURGED} meanwhile. Try again."
@@ -102,7 +102,7 @@ class Container:
             self.process.wait()
 
 
-def violent_death(status: int) -> str:
+def describe_fatal_signal(status: int) -> str:
     """For the signals that leave a program no time to speak for itself; otherwise empty."""
     if status - 128 == signal.SIGKILL:
         return "was killed by SIGKILL, as when the node runs out of memory"

@@ -16,8 +16,8 @@ from ofa.config.paths import Paths, within
 from ofa.config.settings import load_settings
 from ofa.sandbox.autorun.find import Autorun, find_autorun
 from ofa.sandbox.modules import LOADED_MARK, search_paths_with
-from ofa.sandbox.mounts import Mount, link_within
-from ofa.sandbox.policy import find_view, seen_at
+from ofa.sandbox.mounts import Mount, first_link_within
+from ofa.sandbox.policy import container_paths, find_view
 
 _SEARCH_LASTS_SECONDS = 0.5  # so that one start searches once
 _PATH_VARIABLES = (
@@ -58,10 +58,10 @@ class Context:
         binds = remembered_binds(self.paths, self.folder) if with_remembered_binds else []
         self.view = find_view(self.folder, self.paths, self.settings, environ, self.protected, read_only, binds or [])
         if binds is None:
-            self.view.notices.append(damaged_binds(self.paths, self.folder))
+            self.view.notices.append(damaged_binds_notice(self.paths, self.folder))
         self._searched: tuple[float, Autorun] | None = None
         for name, path in named.items():
-            link = link_within(path, self.view.writable_sources())
+            link = first_link_within(path, self.view.writable_sources())
             if link and not self._is_protected(link):
                 raise SandboxError(
                     f"{name} passes through {link}, which the assistant could redirect. Use the real path."
@@ -96,7 +96,7 @@ class Context:
         kept = []
         for entry in search_path.split(":"):
             real = Path(os.path.realpath(entry))
-            exposed = any(within(real, folder) for folder in writable) or link_within(Path(entry), writable)
+            exposed = any(within(real, folder) for folder in writable) or first_link_within(Path(entry), writable)
             if entry.startswith("/") and (not exposed or self._is_protected(Path(entry))):
                 kept.append(entry)
         return ":".join(kept)
@@ -123,8 +123,8 @@ class Context:
             )
         return self.paths.image
 
-    def autorun(self, afresh: bool = False) -> Autorun:
-        if afresh or not self._searched or time.monotonic() - self._searched[0] > _SEARCH_LASTS_SECONDS:
+    def autorun(self, refresh: bool = False) -> Autorun:
+        if refresh or not self._searched or time.monotonic() - self._searched[0] > _SEARCH_LASTS_SECONDS:
             records = self.paths.state / "searches"
             found = find_autorun(
                 self.view.writable_sources(), self.paths, self.environ, lambda top: records / f"{project_key(top)}.json"
@@ -159,7 +159,7 @@ class Context:
         """An empty folder or file over each of those that the trees would show."""
         conversations = Path(os.path.realpath(self.paths.conversations))
         covers: list[Mount] = []
-        for path, target in seen_at(sorted(hidden), trees):
+        for path, target in container_paths(sorted(hidden), trees):
             if path == conversations:  # or a later chat would make it, in plain view
                 with suppress(OSError):
                     path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -187,7 +187,7 @@ def remembered_binds(paths: Paths, project: Path) -> list[Mount] | None:
     return [Mount.in_place(Path(path), writable) for path, writable in entries.items()]
 
 
-def damaged_binds(paths: Paths, project: Path) -> str:
+def damaged_binds_notice(paths: Paths, project: Path) -> str:
     return (
         f"This project's list of bound folders, {binds_file(paths, project)}, is damaged, so none of them is bound. "
         "`ofa bind DIR` starts a new list."

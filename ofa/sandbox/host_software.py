@@ -11,7 +11,7 @@ from ofa.common.errors import SandboxError
 from ofa.config.paths import IMAGE_ROOT, user_name
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
-from ofa.sandbox.policy import seen_at
+from ofa.sandbox.policy import container_paths
 from ofa.sandbox.stubs import STUB_COMMANDS, STUBS
 from ofa.sandbox.workbench_files import generated_file
 
@@ -41,7 +41,7 @@ def mounts(context: Context) -> list[Mount]:
     hidden = [path.parent if path.name == user_name() else path for path in private]
     covers = context.covers([*hidden, *context.view.policy.hidden], found)
     programs = [Path(path).resolve() for path in map(context.find_program, STUB_COMMANDS) if path]
-    covers += [Mount(stub.resolve(), target) for _, target in seen_at(programs, trees)]
+    covers += [Mount(stub.resolve(), target) for _, target in container_paths(programs, trees)]
     return [*found, *covers, *_account_files(context), Mount(python.resolve(), IMAGE_ROOT / "python")]
 
 

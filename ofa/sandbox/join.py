@@ -21,7 +21,7 @@ from pathlib import Path
 from ofa.common.errors import SandboxError
 from ofa.common.ipc import in_background
 from ofa.sandbox import syscalls
-from ofa.sandbox.container import violent_death
+from ofa.sandbox.container import describe_fatal_signal
 from ofa.sandbox.guest.exec_command import JOB_SIGNALS, exec_command
 from ofa.sandbox.guest.init import NAMESPACES
 from ofa.sandbox.workbench import Command, Relay, serve_command
@@ -65,7 +65,7 @@ class Joined:
         ending = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         if not status:
             raise SandboxError(
-                f"The task {violent_death(128 - ending) or 'was killed, or could not enter its workbench'}."
+                f"The task {describe_fatal_signal(128 - ending) or 'was killed, or could not enter its workbench'}."
             )
         return int(status)
 

@@ -59,7 +59,7 @@ def with_submounts(mounts: Sequence[Mount]) -> list[Mount]:
     return [*mounts, *added]
 
 
-def link_within(path: Path, folders: Sequence[Path]) -> Path | None:
+def first_link_within(path: Path, folders: Sequence[Path]) -> Path | None:
     """The first link, on the way to an absolute path, that lies in one of the folders."""
     reached, remaining, links = Path("/"), list(path.parts), 0
     while remaining and links < _MAX_LINKS:

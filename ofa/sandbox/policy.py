@@ -11,7 +11,7 @@ from ofa.common.errors import ConfigError, SandboxError
 from ofa.config.paths import AUTORUN_NAMES, IMAGE_ROOT, Paths, within
 from ofa.config.settings import Settings
 from ofa.sandbox.auth_sockets import auth_folders, is_auth_socket_or_its_folder
-from ofa.sandbox.mounts import Mount, link_within
+from ofa.sandbox.mounts import Mount, first_link_within
 from ofa.sandbox.personal_files import personal_files
 
 BIND_VARIABLES = ("SINGULARITY_BIND", "APPTAINER_BIND")
@@ -120,7 +120,7 @@ def find_view(
     requested += [bind for name in BIND_VARIABLES for bind in parse_binds(environ.get(name, ""), folder, name)]
     writable = [Path(os.path.realpath(bind.source)) for bind in requested if bind.writable]
     for bind in dict.fromkeys(requested):
-        if link := link_within(bind.source, [*writable, *([project] if project else [])]):
+        if link := first_link_within(bind.source, [*writable, *([project] if project else [])]):
             raise SandboxError(
                 f"The bind {bind.source} passes through {link}, a link that the assistant could redirect. "
                 "Bind the real path."
@@ -135,7 +135,7 @@ def find_view(
     return View(project, folders, notices, policy)
 
 
-def seen_at(paths: Sequence[Path], trees: Sequence[Mount]) -> Iterator[tuple[Path, Path]]:
+def container_paths(paths: Sequence[Path], trees: Sequence[Mount]) -> Iterator[tuple[Path, Path]]:
     """Each path that lies inside a bound tree, with its place in the container."""
     for path in paths:
         for tree in trees:

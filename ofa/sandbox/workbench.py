@@ -98,7 +98,7 @@ def confined(context: Context, command: Command, network: bool = False) -> Comma
     return command._replace(environment=environment, gated=gated, blocked=blocked)
 
 
-def users_command(context: Context, words: Sequence[str], own_terminal: bool = False, network: bool = False) -> Command:
+def user_command(context: Context, words: Sequence[str], own_terminal: bool = False, network: bool = False) -> Command:
     """In the project, with the user's modules."""
     if context.settings.sandbox.software == "host" and "MODULESHOME" in context.environ:
         words = after_loading([*loaded_modules(context.environ), *modules_for_release(context.settings.modules)], words)
@@ -176,7 +176,7 @@ def workbench(
             container.close()
 
 
-def run_quietly(context: Context, script: str, *arguments: str, stdin: bytes = b"", **options: Any) -> bytes:
+def run_in_workbench(context: Context, script: str, *arguments: str, stdin: bytes = b"", **options: Any) -> bytes:
     """A shell script of ours, for files that a workbench controls and the host therefore must not open."""
     folder = context.paths.state_folder()
     with tempfile.TemporaryFile(dir=folder) as given, tempfile.TemporaryFile(dir=folder) as said:

@@ -20,7 +20,7 @@ _AT_THE_END = (
 _TRY_SECONDS, _LONGEST_PAUSE_SECONDS = 3600, 30
 
 
-class Guard:
+class CancelGuard:
     """A process of its own. When its pipe closes, for whatever reason, it cancels the job last named to it."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:

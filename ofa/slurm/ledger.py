@@ -64,7 +64,7 @@ class Ledger:
                 self._jobs, self._asked = [self._job(row) for row in rows if len(row) == 8], asked
             return self._jobs
 
-    def of_project(self, max_age: float = 0) -> list[QueuedJob]:
+    def project_jobs(self, max_age: float = 0) -> list[QueuedJob]:
         spools = self._context.project_state("jobs")
         return [job for job in self.queue(max_age) if job.spool and job.spool.parent == spools]
 
@@ -115,7 +115,7 @@ def job_nodes(environ: Mapping[str, str]) -> int:
     return int(environ.get("SLURM_JOB_NUM_NODES") or environ["SLURM_STEP_NUM_NODES"])
 
 
-class Meter:
+class UsageMeter:
     """A file named by its start, which the running job touches, so that even a killed job is counted."""
 
     def __init__(self, context: Context) -> None:

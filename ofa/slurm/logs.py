@@ -14,7 +14,7 @@ from pathlib import Path
 from ofa.common.errors import suppress
 from ofa.common.state_files import read_state
 from ofa.sandbox.context import Context
-from ofa.sandbox.workbench import run_quietly
+from ofa.sandbox.workbench import run_in_workbench
 from ofa.slurm.ledger import Ledger
 
 _APPEND = 'cat >>"$1" || cat >>"$2"'
@@ -45,7 +45,7 @@ def deliver_lines(context: Context, note: Path) -> None:
         if new:
             claim.symlink_to(str(start + len(new)))  # atomic on any file system, so no line is copied twice
             spare = f"{context.view.project}/slurm-{job_id}.out"
-            run_quietly(context, _APPEND, fields["log"], spare, stdin=new, for_job="SLURMD_NODENAME" in os.environ)
+            run_in_workbench(context, _APPEND, fields["log"], spare, stdin=new, for_job="SLURMD_NODENAME" in os.environ)
 
 
 def deliver_late_lines(context: Context, ledger: Ledger) -> None:

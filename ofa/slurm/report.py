@@ -13,7 +13,7 @@ from ofa.common.errors import PURGED, SlurmError, suppress
 from ofa.config.paths import within
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
-from ofa.sandbox.workbench import run_quietly
+from ofa.sandbox.workbench import run_in_workbench
 from ofa.slurm.commands import Slurm
 from ofa.slurm.ledger import Ledger
 from ofa.slurm.logs import deliver_late_lines
@@ -52,12 +52,12 @@ _ACTIVE = ("PENDING", "RUNNING", "COMPLETING", "CONFIGURING", "SUSPENDED", "REQU
 _MAX_LINES, _MAX_LISTED = 10, 50
 
 
-class Reporter:
-    def __init__(self, context: Context, for_person: bool) -> None:
+class JobReporter:
+    def __init__(self, context: Context, for_user: bool) -> None:
         """Only a person is shown a log that lies outside the bound folders."""
         self._context = context
-        self._slurm = Slurm(context)
-        self._for_person = for_person
+        self._slurm = Slurm.for_context(context)
+        self._for_user = for_user
         self.ledger = Ledger(context, self._slurm)
 
     def listing(self) -> list[dict[str, Any]]:
@@ -69,7 +69,7 @@ class Reporter:
             if record.folder.parent == spools or (project and within(record.folder, project))
         ]
 
-    def story(self, job_id: str) -> dict[str, Any]:
+    def report(self, job_id: str) -> dict[str, Any]:
         if not re.fullmatch(r"[0-9]{1,10}(_[0-9]{1,10})?", job_id):
             raise SlurmError(f"{job_id[:60]!r} is not a job id. Give one like 1234 or 1234_5.")
         deliver_late_lines(self._context, self.ledger)
@@ -123,13 +123,13 @@ class Reporter:
     def _last_lines(self, log: str) -> list[str]:
         path, mounts = Path(log), []
         unseen = not any(within(path, folder.target) for folder in self._context.view.folders)
-        if self._for_person and unseen and path.is_file() and path.resolve() == path:
+        if self._for_user and unseen and path.is_file() and path.resolve() == path:
             mounts = [Mount.in_place(path)]
-        tail = run_quietly(self._context, 'tail -c 200000 "$1" | head -c 200000', log, extra_mounts=mounts)
+        tail = run_in_workbench(self._context, 'tail -c 200000 "$1" | head -c 200000', log, extra_mounts=mounts)
         return [line for line in tail.decode(errors="replace").splitlines() if line.strip()]
 
 
-def listing_as_text(jobs: list[dict[str, Any]]) -> str:
+def format_listing(jobs: list[dict[str, Any]]) -> str:
     rows = [
         f"{job['id']:12} {job['state']:13} {job['elapsed']:>11}  {job['name']}"
         + (f" ({job['reason']})" if job["reason"] else "")
@@ -140,14 +140,14 @@ def listing_as_text(jobs: list[dict[str, Any]]) -> str:
     return "\n".join([heading, *older, *rows]) if rows else "This project has had no jobs in the last week."
 
 
-def headline(story: dict[str, Any]) -> str:
+def format_headline(story: dict[str, Any]) -> str:
     why = f": {story['why']}" if story["why"] else ""
     tasks = ", ".join(f"{count} {state}" for state, count in (story["tasks"] or {}).items())
     return f"Job {story['id']} ({story['name']}) {story['state']}{why}." + (f" Its array: {tasks}." if tasks else "")
 
 
-def story_as_text(story: dict[str, Any]) -> str:
-    lines = [headline(story), *([f"It used {story['used']}."] if story["used"] else [])]
+def format_report(story: dict[str, Any]) -> str:
+    lines = [format_headline(story), *([f"It used {story['used']}."] if story["used"] else [])]
     if story["log"]:
         lines += [f"Log: {story['log']}", *(f"  | {line}" for line in story["lines"])]
     return "\n".join(lines)

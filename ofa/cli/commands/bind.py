@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ofa.common.errors import ConfigError, printable, tell
 from ofa.common.state_files import write_state
-from ofa.sandbox.context import Context, binds_file, damaged_binds, remembered_binds
-from ofa.sandbox.mounts import Mount, link_within
+from ofa.sandbox.context import Context, binds_file, damaged_binds_notice, remembered_binds
+from ofa.sandbox.mounts import Mount, first_link_within
 
 
 def bind(arguments: argparse.Namespace) -> int:
@@ -19,7 +19,7 @@ def bind(arguments: argparse.Namespace) -> int:
         raise ConfigError(context.view.notices[0])
     record, remembered = binds_file(context.paths, context.folder), remembered_binds(context.paths, context.folder)
     if remembered is None and (arguments.folder is None or arguments.remove):
-        raise ConfigError(damaged_binds(context.paths, context.folder))
+        raise ConfigError(damaged_binds_notice(context.paths, context.folder))
     binds = {str(mount.source): mount.writable for mount in remembered or ()}
     if arguments.folder is None:
         if arguments.remove:
@@ -53,7 +53,7 @@ def bind(arguments: argparse.Namespace) -> int:
 def _check(context: Context, typed: Path, folder: Path, writable: list[Path]) -> None:
     if not folder.exists():
         raise ConfigError(f"There is no {folder}. Check the path.")
-    if link := link_within(typed, [*writable, *context.view.writable_sources()]):
+    if link := first_link_within(typed, [*writable, *context.view.writable_sources()]):
         raise ConfigError(f"{link} is a link that the assistant could have made. If you mean {folder}, name that.")
     mount = Mount.in_place(folder)
     if reason := context.view.policy.refusal(mount):

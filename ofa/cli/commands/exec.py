@@ -16,7 +16,7 @@ from ofa.host.terminal import in_foreground, private_terminal
 from ofa.sandbox.context import Context
 from ofa.sandbox.supervisor.file_watch import file_watch
 from ofa.sandbox.supervisor.notifications import can_watch_files
-from ofa.sandbox.workbench import users_command, workbench
+from ofa.sandbox.workbench import user_command, workbench
 from ofa.slurm.broker.server import Broker
 
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -55,7 +55,7 @@ def execute(arguments: argparse.Namespace) -> int:
         bench = stack.enter_context(workbench(context, streams))
         watch = file_watch(history, bench.mounts, may_lose)
         container = bench.container
-        chosen = users_command(context, command, own_terminal=interactive)
+        chosen = user_command(context, command, own_terminal=interactive)
         if lent:
             bench.start(lent.offered_to(chosen), lent.hand_over, watch)
         else:

@@ -14,34 +14,34 @@ from ofa.common.errors import OfaError, SlurmError, printable, suppress
 from ofa.common.ipc import Channel, in_background
 from ofa.sandbox.context import Context
 from ofa.slurm.commands import Slurm
-from ofa.slurm.report import Reporter, headline, listing_as_text, story_as_text
+from ofa.slurm.report import JobReporter, format_headline, format_listing, format_report
 from ofa.slurm.waiting import wait_for_job
 
 
 def jobs(arguments: argparse.Namespace) -> int:
     context = Context(os.environ)
     _need_slurm(context)
-    reporter = Reporter(context, for_person=True)
+    reporter = JobReporter(context, for_user=True)
     if arguments.json:
-        print(json.dumps(reporter.story(arguments.id) if arguments.id else reporter.listing()))
+        print(json.dumps(reporter.report(arguments.id) if arguments.id else reporter.listing()))
     else:
         print(printable(_as_text(reporter, arguments.id)))
     return 0
 
 
 def _need_slurm(context: Context) -> None:
-    if not Slurm(context).is_configured():
+    if not Slurm.for_context(context).is_configured():
         raise SlurmError("This machine has no Slurm cluster, so there are no jobs. Use a cluster's login node.")
 
 
-def _as_text(reporter: Reporter, job_id: str | None) -> str:
-    return story_as_text(reporter.story(job_id)) if job_id else listing_as_text(reporter.listing())
+def _as_text(reporter: JobReporter, job_id: str | None) -> str:
+    return format_report(reporter.report(job_id)) if job_id else format_listing(reporter.listing())
 
 
 class ChatJobs:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._reporter = Reporter(context, for_person=False)
+        self._reporter = JobReporter(context, for_user=False)
         self._listener: Channel | None = None
 
     def answer(self, connection: socket.socket) -> None:
@@ -67,7 +67,7 @@ class ChatJobs:
         self._listener = Channel(connection)
         if any(self._context.project_state("jobs").iterdir()):
             with suppress(OfaError):
-                for job_id in {job.id for job in self._reporter.ledger.of_project()}:
+                for job_id in {job.id for job in self._reporter.ledger.project_jobs()}:
                     self.watch(job_id)
 
     def watch(self, job_id: str) -> None:
@@ -82,6 +82,6 @@ class ChatJobs:
         with suppress(OSError):
             try:
                 wait_for_job(self._context, self._reporter.ledger, job_id, never)
-                listener.send(text=headline(self._reporter.story(job_id)))
+                listener.send(text=format_headline(self._reporter.report(job_id)))
             except OfaError as error:
                 listener.send(text=f"Lost track of job {job_id}: {error}")

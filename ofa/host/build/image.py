@@ -21,7 +21,7 @@ from ofa.host.build.extension import build_extension
 from ofa.host.build.sources import Sources, checked_weights, checkout_from_package, gather, is_checkout
 from ofa.host.hardware import cluster_gpu, local_gpu
 from ofa.host.install.versions import add_version, make_default
-from ofa.sandbox.apptainer import exec_command
+from ofa.sandbox.apptainer import apptainer_argv
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 from ofa.storage.git_sources import fetch_git_sources
@@ -167,7 +167,7 @@ def _index(workshop: BuildCache, listings: Sequence[Collections], folder: Path) 
         Mount(folder, Path("/out/vectordb"), writable=True),
         *(Mount.in_place(path) for path in visible if path.exists()),
     ]
-    command = exec_command(workshop.context.apptainer(), workshop.cache / "base", mounts, network=True)
+    command = apptainer_argv(workshop.context.apptainer(), workshop.cache / "base", mounts, network=True)
     variables = ["APPTAINER_BIND=", "SINGULARITY_BIND=", "APPTAINERENV_OFA_ROOT=/out", "SINGULARITYENV_OFA_ROOT=/out"]
     for each in listings:
         places = [f"--config={each.file}", f"--checkouts={workshop.cache / 'checkouts'}"]

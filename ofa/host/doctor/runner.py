@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ofa.host.doctor.failure import Failed
 from ofa.host.trial_project import OFA, Ran, run, throwaway_project
-from ofa.sandbox.apptainer import apptainer_environment, exec_command, explain_failure
+from ofa.sandbox.apptainer import apptainer_argv, apptainer_environment, explain_failure
 from ofa.sandbox.context import Context
 
 START_SECONDS = 60
@@ -39,7 +39,7 @@ class Runner:
         apptainer = self.context.apptainer()
         variables = apptainer_environment(apptainer, self.context.environ)
         command = ["env", "-i", *(f"{name}={value}" for name, value in variables.items())]
-        command += [*exec_command(apptainer, self.context.image(), [], network=True), *arguments]
+        command += [*apptainer_argv(apptainer, self.context.image(), [], network=True), *arguments]
         result = self.run(command, late=late, cwd=Path("/"))
         if result.status:
             raise Failed.from_message(explain_failure(result.stderr))

@@ -97,13 +97,13 @@ class Attempt:
 
     def _wait_for_jobs(self) -> None:
         context, deadline = Context(self._environ, self._project), time.monotonic() + self._seconds
-        ledger = Ledger(context, Slurm(context))
+        ledger = Ledger(context, Slurm.for_context(context))
 
         def give_up(pause: float) -> bool:
             time.sleep(pause)
             return time.monotonic() > deadline
 
-        for job_id in {job.id for job in ledger.of_project()}:
+        for job_id in {job.id for job in ledger.project_jobs()}:
             wait_for_job(context, ledger, job_id, give_up)
 
     def _score(self, ran: Ran, answer: str, seconds: float, note: str = "") -> Score:

@@ -46,7 +46,7 @@ class _Nodes(NamedTuple):
 
 def survey(context: Context) -> list[Proposal]:
     proposals: list[Proposal] = []
-    if (slurm := Slurm(context)).is_configured():
+    if (slurm := Slurm.for_context(context)).is_configured():
         try:
             proposals += _from_slurm(slurm)
         except SlurmError as error:

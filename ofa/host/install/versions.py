@@ -17,7 +17,7 @@ from ofa.common.atomic_write import atomic_symlink
 from ofa.common.errors import ConfigError, SandboxError, tell
 from ofa.host.install.proposals import survey
 from ofa.host.install.wizard import confirmed, filled_in
-from ofa.sandbox.apptainer import apptainer_environment, exec_command, explain_failure
+from ofa.sandbox.apptainer import apptainer_argv, apptainer_environment, explain_failure
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 
@@ -58,7 +58,7 @@ def add_version(context: Context, image: Path, prefix: Path, copy: Callable[[Pat
     os.umask(0o022)  # for all of the site's users
     prefix.mkdir(parents=True, exist_ok=True)
     apptainer = context.apptainer()
-    command = exec_command(apptainer, image, [Mount.in_place(prefix, writable=True)], network=True)
+    command = apptainer_argv(apptainer, image, [Mount.in_place(prefix, writable=True)], network=True)
     result = subprocess.run(
         [*command, "-m", "ofa", "unpack", str(prefix)],
         env=apptainer_environment(apptainer, context.environ),

@@ -16,7 +16,7 @@ from ofa.common.ipc import in_background
 from ofa.common.tunnel import Tunnel, read_greeting
 from ofa.host.model_daemon.plan import Plan
 from ofa.sandbox.apptainer import explain_failure
-from ofa.slurm.cancel_guard import Guard, ask_slurm
+from ofa.slurm.cancel_guard import CancelGuard, ask_slurm
 
 _JOB_LINE = re.compile(r"salloc: (Pending|Granted) job allocation ([0-9]+)")
 _CHATTER = re.compile(
@@ -41,7 +41,7 @@ class Allocation:
         self.failure = ""
         self.was_lost = False  # it was ready, and ofa did not end it
         self._changed = changed
-        self._guard = Guard(plan.environment) if plan.allocates else None
+        self._guard = CancelGuard(plan.environment) if plan.allocates else None
         self._job = "" if plan.allocates else plan.environment.get("SLURM_JOB_ID", "")
         self._granted = not plan.allocates
         self._timed_out = False

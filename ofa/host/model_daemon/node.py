@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from ofa.common.errors import SandboxError, exit_status
-from ofa.sandbox.apptainer import apptainer_environment, exec_command, has_network_namespaces
+from ofa.sandbox.apptainer import apptainer_argv, apptainer_environment, has_network_namespaces
 from ofa.sandbox.gpu import visible_gpus, worker_variables
 from ofa.sandbox.mounts import Mount
 
@@ -28,7 +28,7 @@ def main() -> int:
             raise SandboxError(f"The {name}, {path}, is not on this node. Keep it on a shared file system.")
     gpus = visible_gpus(os.environ)
     mounts = [Mount(places["weights"], _WEIGHTS)]
-    command = exec_command(places["apptainer"], places["image"], mounts, network=shares_network, gpus=gpus)
+    command = apptainer_argv(places["apptainer"], places["image"], mounts, network=shares_network, gpus=gpus)
     command += ["-m", "ofa.model.ollama.worker", json.dumps(worker_variables(os.environ, _WEIGHTS))]
     os.execve(command[0], command, apptainer_environment(places["apptainer"], os.environ))
 

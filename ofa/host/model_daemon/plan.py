@@ -33,7 +33,7 @@ def daemon_folder(context: Context) -> Path:
 
 def uses_slurm(context: Context) -> bool:
     kind = context.settings.scheduler.kind
-    return kind == "slurm" or (not kind and Slurm(context).is_configured())
+    return kind == "slurm" or (not kind and Slurm.for_context(context).is_configured())
 
 
 def model_plan(context: Context, local: bool) -> Plan:
@@ -44,7 +44,7 @@ def model_plan(context: Context, local: bool) -> Plan:
         step.append("--may-share-network")
     allocates = False
     if not local and "SLURMD_NODENAME" not in environ and uses_slurm(context):
-        slurm = Slurm(context)
+        slurm = Slurm.for_context(context)
         if "SLURM_JOB_ID" in environ:  # the shell of the user's own salloc, still on the login node
             step = [slurm.path("srun"), "--overlap", *_STEP_OPTIONS, *step]
         else:

@@ -18,7 +18,7 @@ class Autorun(NamedTuple):
     named: list[Path]  # .git, .envrc and the like, and bare repositories
     git_folders: list[Path]  # this and the next have links resolved
     run_by_git: list[Path]  # hooks, settings and programs outside those
-    half_searched: list[Path]
+    partly_searched: list[Path]
 
 
 def find_autorun(
@@ -42,8 +42,8 @@ def find_autorun(
         run_by_git += in_reach([*repository.run_folders, *repository.settings_files, *repository.programs])
         for path in in_reach([*repository.run_folders, *repository.settings_files]):
             _make(path, is_folder=path in repository.run_folders)
-    half_searched = [top for top, each in searches.items() if not each.is_whole]
-    return Autorun(named, [*dict.fromkeys(git_folders)], [*dict.fromkeys(run_by_git)], half_searched)
+    partly_searched = [top for top, each in searches.items() if not each.is_whole]
+    return Autorun(named, [*dict.fromkeys(git_folders)], [*dict.fromkeys(run_by_git)], partly_searched)
 
 
 def _make(path: Path, is_folder: bool) -> None:

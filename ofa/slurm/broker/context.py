@@ -22,7 +22,7 @@ class ModelJob(NamedTuple):
     gpus: int
 
 
-class Chat(NamedTuple):
+class ChatHooks(NamedTuple):
     """What a launcher with a chat adds to its broker."""
 
     approve: Approver | None = None
@@ -32,10 +32,10 @@ class Chat(NamedTuple):
 
 
 class BrokerContext:
-    def __init__(self, context: Context, chat: Chat, may_give_network: bool) -> None:
+    def __init__(self, context: Context, chat: ChatHooks, may_give_network: bool) -> None:
         self.context = context
         self.chat = chat
-        self.slurm = Slurm(context)
+        self.slurm = Slurm.for_context(context)
         self.ledger = Ledger(context, self.slurm)
         self.admission = Admission(context, self.slurm, self.ledger, chat.approve, may_give_network)
         self.changes = 0  # how many commands have changed the queue

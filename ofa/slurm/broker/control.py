@@ -29,7 +29,7 @@ def jobs_to_cancel(desk: BrokerContext, options: Options, operands: Sequence[str
         return _own(desk, operands)
     if not _SCANCEL_FILTERS & options.keys():
         raise SlurmError("No job identification provided")
-    return sorted({job.id for job in desk.ledger.of_project()})
+    return sorted({job.id for job in desk.ledger.project_jobs()})
 
 
 def scontrol_words(desk: BrokerContext, caller: Caller, operands: Sequence[str]) -> tuple[list[str], bool]:
@@ -55,7 +55,7 @@ def scontrol_words(desk: BrokerContext, caller: Caller, operands: Sequence[str])
 
 
 def _own(desk: BrokerContext, operands: Sequence[str]) -> list[str]:
-    admitted = [job for job in desk.ledger.of_project() if job.spool and (job.spool / ADMITTED).exists()]
+    admitted = [job for job in desk.ledger.project_jobs() if job.spool and (job.spool / ADMITTED).exists()]
     own = {job.id for job in admitted} | {job.own_id for job in admitted}
     job_ids = [part for operand in operands for part in re.findall(r"(?:\[[^\[\]]*\]|[^,])+", operand[:10_000])]
     for job_id in job_ids or [""]:

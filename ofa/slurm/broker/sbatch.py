@@ -15,7 +15,7 @@ from ofa.common.errors import SlurmError, suppress
 from ofa.slurm.broker.caller import Caller
 from ofa.slurm.broker.context import BrokerContext
 from ofa.slurm.broker.hints import hints
-from ofa.slurm.cancel_guard import Guard
+from ofa.slurm.cancel_guard import CancelGuard
 from ofa.slurm.grammar import Grammar, Options, merged
 from ofa.slurm.options import HETEROGENEOUS
 from ofa.slurm.records import job_records
@@ -89,7 +89,7 @@ def _submit(
     desk: BrokerContext, caller: Caller, arguments: list[str], options: Options, script: str, request: Request
 ) -> tuple[str, Path]:
     spool = request.spool(desk.context)
-    with contextlib.closing(Guard(desk.slurm.environment)) as guard, contextlib.ExitStack() as undo:
+    with contextlib.closing(CancelGuard(desk.slurm.environment)) as guard, contextlib.ExitStack() as undo:
         undo.callback(shutil.rmtree, spool, ignore_errors=True)
         (spool / SCRIPT).write_bytes(os.fsencode(script))
         (spool / SCRIPT).chmod(0o500)

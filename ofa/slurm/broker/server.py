@@ -12,7 +12,7 @@ from ofa.common.ipc import accept_forever, hang_up
 from ofa.sandbox.context import Context
 from ofa.slurm.broker.audit import Audit
 from ofa.slurm.broker.caller import Caller
-from ofa.slurm.broker.context import BrokerContext, Chat
+from ofa.slurm.broker.context import BrokerContext, ChatHooks
 from ofa.slurm.broker.control import jobs_to_cancel, scontrol_words
 from ofa.slurm.broker.queries import Queries, RateLimiter
 from ofa.slurm.broker.sbatch import sbatch
@@ -26,9 +26,9 @@ _DESCRIPTORS_A_CALL = 8
 
 
 class Broker:
-    def __init__(self, context: Context, chat: Chat | None = None, may_give_network: bool = True) -> None:
+    def __init__(self, context: Context, chat: ChatHooks | None = None, may_give_network: bool = True) -> None:
         self._context = context
-        self._desk = BrokerContext(context, chat or Chat(), may_give_network)
+        self._desk = BrokerContext(context, chat or ChatHooks(), may_give_network)
         self._queries = Queries(self._desk)
         self._pace_of_changes = RateLimiter()
         self._audit = Audit(context)

@@ -55,7 +55,7 @@ def srun(desk: BrokerContext, caller: Caller, grammar: Grammar, given: Options, 
         return step.run(request, options, _job_variables(environ, caller.environment))
     options = merged(inherited, options)
     if job_id:
-        job = next((job for job in desk.ledger.of_project() if job.own_id == job_id), None)
+        job = next((job for job in desk.ledger.project_jobs() if job.own_id == job_id), None)
         if job is None:
             raise SlurmError(f"--jobid={job_id} is not a job that ofa submitted for this project.")
         allowed = desk.admission.ask_for_step(job.nodes, job_id, shlex.join(operands))
@@ -139,7 +139,7 @@ class _Step:
             if waited > _SUBMISSION_SECONDS:
                 raise SlurmError(f"Slurm did not take the job in {_SUBMISSION_SECONDS} s. Try again later.")
             time.sleep(max(0.02, waited / 4))
-            for job in self._desk.ledger.of_project():
+            for job in self._desk.ledger.project_jobs():
                 if job.spool == spool:
                     self._caller.job_id = job.id
                     return self._desk.admission.admit(job.id, spool, options)

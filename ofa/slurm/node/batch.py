@@ -14,7 +14,7 @@ from ofa.common.ipc import accept_forever, listen
 from ofa.sandbox.modules import after_loading, modules_for_release
 from ofa.sandbox.mounts import Mount
 from ofa.slurm.commands import Slurm
-from ofa.slurm.ledger import Ledger, Meter
+from ofa.slurm.ledger import Ledger, UsageMeter
 from ofa.slurm.limits import check_limits
 from ofa.slurm.logs import deliver_lines, expect_lines
 from ofa.slurm.node.runner import Runner, join_socket
@@ -59,7 +59,7 @@ def _run_script(runner: Runner) -> int:
     words = [*interpreter, str(_SCRIPT_INSIDE), *runner.request.words[1:]]
     if runner.context.settings.sandbox.software == "host":  # this node's release may not be the login node's
         words = after_loading(modules_for_release(runner.context.settings.modules), words)
-    meter = Meter(runner.context)
+    meter = UsageMeter(runner.context)
     runner.add_service(meter.keep_ticking)
     try:
         with (
@@ -84,7 +84,7 @@ def _let_in(task: socket.socket, runner: Runner, namespace_fds: list[int]) -> No
 
 def _check_limits_again(runner: Runner) -> None:
     """Slurm requeues a job without asking the broker."""
-    ledger = Ledger(runner.context, Slurm(runner.context))
+    ledger = Ledger(runner.context, Slurm.for_context(runner.context))
     queue = [job for job in ledger.queue() if job.spool]
     for job in (job for job in queue if job.own_id == os.environ["SLURM_JOB_ID"]):
         try:

@@ -25,7 +25,7 @@ from ofa.sandbox.join import Joined
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.supervisor import connect_filter
 from ofa.sandbox.workbench import Command, Workbench, confined, workbench
-from ofa.slurm.commands import from_slurm
+from ofa.slurm.environment import from_slurm
 from ofa.slurm.ledger import job_nodes
 from ofa.slurm.node import pmi
 from ofa.slurm.spool import ADMITTED, Request, check_spool, expand_name

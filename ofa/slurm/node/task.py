@@ -19,7 +19,7 @@ from pathlib import Path
 from ofa.common.errors import SandboxError, exit_status, suppress
 from ofa.common.ipc import connect, listen
 from ofa.sandbox.guest.exec_command import JOB_SIGNALS
-from ofa.slurm.ledger import Meter
+from ofa.slurm.ledger import UsageMeter
 from ofa.slurm.node.runner import Runner, exit_as, join_socket
 
 _HOLDER_SECONDS = 300
@@ -39,7 +39,7 @@ def run_task() -> int:
             namespace_fds = stack.enter_context(runner.open_workbench())
         namespace_fds = namespace_fds or _enter_shared(runner, count, stack)
         if request.is_job and os.environ["SLURM_PROCID"] == "0":
-            meter = Meter(runner.context)
+            meter = UsageMeter(runner.context)
             runner.add_service(meter.keep_ticking)
             stack.callback(meter.tick)
         return runner.run(namespace_fds, request.words, request.append or not own_files)

@@ -22,7 +22,7 @@ from ofa.config.paths import Paths
 from ofa.knowledge.index.generations import only_writer
 from ofa.sandbox.context import Context
 from ofa.slurm.commands import Slurm
-from ofa.slurm.ledger import Ledger, Meter
+from ofa.slurm.ledger import Ledger, UsageMeter
 from ofa.storage.conversations import ChatStore
 from ofa.ui.chat import Chat
 
@@ -118,8 +118,12 @@ def test_a_container_whose_host_has_gone_shows_no_traceback(tmp_path, module):
 def test_the_ledger_counts_meters_with_and_without_a_version_and_refuses_a_later_one(tmp_path):
     job = {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "1"}
     context = Context({"HOME": str(tmp_path), "OFA_SCRATCH": str(tmp_path / "scratch"), **job}, tmp_path)
-    ledger, folder, hour_ago = Ledger(context, Slurm(context)), context.paths.state_folder("usage"), time.time() - 3600
-    Meter(context)
+    ledger, folder, hour_ago = (
+        Ledger(context, Slurm.for_context(context)),
+        context.paths.state_folder("usage"),
+        time.time() - 3600,
+    )
+    UsageMeter(context)
     (meter,) = folder.iterdir()
     assert meter.name.endswith("_1_7_0.v1")
     for name in ("2_5_0", "3_6_0.v1"):
