@@ -21,7 +21,7 @@ from ofa.config.models import model_parameters
 from ofa.config.modes import load_mode
 from ofa.config.settings import Settings
 from ofa.model.backend import Message
-from ofa.serve.prompts import Persona
+from ofa.serve.prompts import ServedMode
 
 FIRST_TOKEN_ROUNDS, SPEED_ROUNDS, SPEED_TOKENS = 41, 11, 100
 REQUESTS, STREAMS, REPLIES = 10_000, 32, 97
@@ -58,7 +58,7 @@ def through_ofa(server, messages, tokens):
 
 
 def directly(ollama, messages, tokens, threads):
-    persona = Persona(server_system_prompt(load_mode("code", [SOURCE]), [SOURCE], Settings()), str, None)
+    persona = ServedMode(server_system_prompt(load_mode("code", [SOURCE]), [SOURCE], Settings()), str, None)
     (prompt,) = persona.prompts([Message(**message) for message in messages], WINDOW)
     options = {"temperature": 0, "num_predict": tokens, "num_ctx": WINDOW, "num_thread": threads}
     body = {

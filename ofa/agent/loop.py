@@ -199,7 +199,7 @@ class AgentLoop:
             if delta.usage:
                 usages.append(delta.usage)
                 self.context.learn(self.conversation, delta.usage)
-            cut_short |= delta.cut_short
+            cut_short |= delta.truncated
         text, thinking = "".join(texts), "".join(thoughts)
         self._emit(events.Step(sum(each.prompt for each in usages), sum(each.reply for each in usages)))
         if not (cut_short or text.strip() or calls):

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import Protocol
 
-from ofa.model.backend import BadRequestError, Delta, Message, Model, NoToolSupportError, ToolSpec
-from ofa.model.schema_tools import WithSchemaFallback
+from ofa.model.backend import Backend, BadRequestError, Delta, Message, NoToolSupportError, ToolSpec
+from ofa.model.schema_fallback import SchemaFallback
 
 
 class ToolChoice(StrEnum):
@@ -34,9 +34,9 @@ class NativeToolCalling:
 
     accepts_feedback = True
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Backend) -> None:
         self._model = model
-        self._with_fallback = WithSchemaFallback(model)
+        self._with_fallback = SchemaFallback(model)
 
     def warm_cache(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Iterator[Delta]:
         return self._with_fallback.chat(messages, tools)

@@ -52,7 +52,7 @@ from ofa.common.once import once
 from ofa.config.modes import DEFAULT_BUDGET
 from ofa.config.paths import IMAGE_ROOT
 from ofa.model.openai.backend import open_endpoint
-from ofa.model.output_repair.thinking import WithFoldedThinking
+from ofa.model.output_repair.thinking import ThinkTagParser
 
 if TYPE_CHECKING:
     from ofa.knowledge.search.library import Library
@@ -107,7 +107,7 @@ class Parts:
         self.cases = CaseWriter(bench, library, options, emit, self._report)
         self._briefer = BriefingBuilder(self.workspace, self.reader, outside.describe_jobs)
         self._toolbox = self._tools(approvals)
-        self._model = WithFoldedThinking(source)
+        self._model = ThinkTagParser(source)
         resources = Resources(
             self._model,
             self.evidence,

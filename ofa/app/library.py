@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from ofa.common.errors import ConfigError, printable, tell
 from ofa.common.once import once
-from ofa.config.modes import Mode, Share, load_mode, mode_files
+from ofa.config.modes import CollectionShare, Mode, load_mode, mode_files
 from ofa.config.paths import IMAGE_ROOT, Paths
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def _stock() -> IndexCache:
     return IndexCache(IMAGE_ROOT / "embedder")
 
 
-def open_library(collections: Sequence[Share] | None, only: bool = False, results_kept: int = 0) -> Library:
+def open_library(collections: Sequence[CollectionShare] | None, only: bool = False, results_kept: int = 0) -> Library:
     """The named collections or all; unless `only`, the private ones too, and a little of the cluster's."""
     stock = _stock()
     from ofa.knowledge.search.collection_selector import CollectionSelector
@@ -87,7 +87,7 @@ def search(arguments: argparse.Namespace) -> int:
         raise ConfigError('Give either a query or --batch FILE: `ofa search "job arrays"`.')
     questions = [query] if query else _questions(arguments.batch)
     library = open_library(
-        arguments.collection and list(map(Share, arguments.collection)), only=bool(arguments.collection)
+        arguments.collection and list(map(CollectionShare, arguments.collection)), only=bool(arguments.collection)
     )
     for question in questions:
         started = time.perf_counter()

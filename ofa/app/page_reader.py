@@ -9,7 +9,7 @@ from typing import Any
 from ofa.app.launcher_client import from_launcher
 from ofa.common.errors import ModelError, tell
 from ofa.common.progress import describe
-from ofa.config.modes import layered_text
+from ofa.config.modes import read_layered_text
 from ofa.config.paths import IMAGE_ROOT
 
 _PAGE_SECONDS = 900
@@ -46,7 +46,7 @@ class PageReader:
             raise ModelError("The launcher has gone")
         if "vision" not in (client.show(model).capabilities or ()):
             raise ModelError(f"{model} does not see images")
-        message = {"role": "user", "content": layered_text("prompts/ocr.md", [IMAGE_ROOT]), "images": [png]}
+        message = {"role": "user", "content": read_layered_text("prompts/ocr.md", [IMAGE_ROOT]), "images": [png]}
         options = {**_OPTIONS, "num_thread": status["cores"]}
         parts = list(client.chat(model, [message], think=False, options=options, stream=True))
         if not parts or parts[-1].done_reason != "stop":  # it ran in circles, or broke off

@@ -19,12 +19,12 @@ from ofa.common.ipc import accept_forever, in_background, listen
 from ofa.common.tunnel import Tunnel, read_greeting
 from ofa.config.models import choose_model, installed_models, model_parameters
 from ofa.config.paths import Paths
-from ofa.config.settings import Sandbox, Settings
+from ofa.config.settings import SandboxSettings, Settings
 from ofa.sandbox.autorun.find import find_autorun
 from ofa.sandbox.context import project_key
 from ofa.sandbox.gpu import gpu_flag, worker_variables
 from ofa.sandbox.policy import container_paths, find_view
-from ofa.storage.conversations import ChatStore, chat_store, lasting_folder, settle
+from ofa.storage.conversations import ChatStore, chat_store, make_persistent_folder, rebalance_chats
 
 
 def without_launcher(paths: Paths, settings: Settings, requested_model: str | None, read_only: bool) -> Surroundings:
@@ -46,7 +46,7 @@ def without_launcher(paths: Paths, settings: Settings, requested_model: str | No
         paths.image,
         *map(Path, settings.site.protected_roots),
     ]
-    view = find_view(Path.cwd(), paths, settings._replace(sandbox=Sandbox()), {}, protected, read_only)
+    view = find_view(Path.cwd(), paths, settings._replace(sandbox=SandboxSettings()), {}, protected, read_only)
     for path, _ in container_paths(view.policy.hidden, view.folders):  # only the launcher can cover it
         raise ConfigError(f"This folder holds {path}, which the model must not read. Start in a project's own folder.")
     for notice in view.notices:
@@ -63,10 +63,10 @@ def without_launcher(paths: Paths, settings: Settings, requested_model: str | No
 
 def own_state(paths: Paths, project: Path | None) -> tuple[Path, ChatStore]:
     """The folders that the launcher would bind, so that a chat can be resumed either way."""
-    lasting = lasting_folder(paths, project_key(project), tell)
+    lasting = make_persistent_folder(paths, project_key(project), tell)
     try:
         state = paths.state_folder("projects", project_key(project), "agent")
-        settle(paths, tell)
+        rebalance_chats(paths, tell)
     except ConfigError:
         lost = "Undo ends with this chat" if lasting else "This chat is not saved"
         tell(f"{lost}, since {paths.scratch} cannot be written. Add: -B {paths.scratch}")

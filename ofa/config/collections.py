@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ofa.common.errors import ConfigError, did_you_mean
-from ofa.config.toml_files import checked, read_toml
+from ofa.config.toml_files import read_toml, validate_table
 
 COLLECTION_NAME = re.compile(r"\w[\w-]{0,59}")
 ALL_PAGES = (1, sys.maxsize)
@@ -64,19 +64,19 @@ def load_collections(path: Path, checkouts: Path) -> Collections:
             f"There is no {path}. Name one with --config, or write it: "
             '[[collections.NAME.sources]] and, on the next line, path = "FOLDER".'
         )
-    top = checked(read_toml(path), {"embedder": "", "collections": {}}, path)
+    top = validate_table(read_toml(path), {"embedder": "", "collections": {}}, path)
     sources, descriptions = {}, {}
     for name, table in top.get("collections", {}).items():
         if not COLLECTION_NAME.fullmatch(name):
             raise ConfigError(f"{path}: rename the collection {name!r}, with letters, digits, _ and -.")
-        entries = checked(table, {"description": "", "sources": []}, path, f"collections.{name}")
+        entries = validate_table(table, {"description": "", "sources": []}, path, f"collections.{name}")
         label = f"collections.{name}.sources"
         sources[name] = [_source(entry, path, label, checkouts) for entry in entries.get("sources", [])]
         descriptions[name] = entries.get("description", "")
     return Collections(path, top.get("embedder", "intfloat/e5-small-v2"), sources, descriptions)
 
 
-def file_with(names: Sequence[str] | None, own: Path, shipped: Path) -> Path:
+def choose_collections_file(names: Sequence[str] | None, own: Path, shipped: Path) -> Path:
     """The site's own file, unless only the shipped one has the named collections."""
 
     def has_them(path: Path) -> bool:
@@ -86,7 +86,7 @@ def file_with(names: Sequence[str] | None, own: Path, shipped: Path) -> Path:
 
 
 def _source(table: object, origin: Path, label: str, checkouts: Path) -> Source:
-    entries = checked(table, _SOURCE_KEYS, origin, label)
+    entries = validate_table(table, _SOURCE_KEYS, origin, label)
     git, rev, path = (entries.get(key, "") for key in ("git", "rev", "path"))
     if not git and not path:
         raise ConfigError(f"{origin}: each of {label} needs either path or git.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ofa.common.errors import ConfigError, ModelError, did_you_mean
-from ofa.config.settings import Model
+from ofa.config.settings import ModelSettings
 from ofa.config.toml_files import read_text
 
 THINKING_LEVELS = ("off", "low", "medium", "high")
@@ -30,7 +30,7 @@ DEMO_WARNING = (
 
 # Best first: with no default set, the first one installed is used. Each has the GB that its weights and context
 # need, or 0 if ofa never suggests it.
-REGISTRY = {
+KNOWN_MODELS = {
     "gemma4:31b-it-q8_0": 46,
     "gemma4:31b": 30,
     "gemma4:26b": 22,
@@ -116,11 +116,11 @@ def version_numbers(version: str) -> list[int]:
 def installed_models(weights: Path) -> list[str]:
     """Best first; the demonstration model is last."""
     found = {str(ModelName(*path.parts[-4:])) for path in (weights / "manifests").glob("*/*/*/[!.]*")}
-    ranked = [name for name in REGISTRY if name in found] + sorted(found - REGISTRY.keys())
+    ranked = [name for name in KNOWN_MODELS if name in found] + sorted(found - KNOWN_MODELS.keys())
     return sorted(ranked, key=lambda name: name == DEMO_MODEL)
 
 
-def choose_model(requested: str | None, settings: Model, weights: Path) -> str:
+def choose_model(requested: str | None, settings: ModelSettings, weights: Path) -> str:
     name = requested or settings.default
     if settings.endpoint:
         if not name:
@@ -141,7 +141,7 @@ def choose_model(requested: str | None, settings: Model, weights: Path) -> str:
 
 
 def list_models(weights: Path) -> int:
-    choose_model(None, Model(), weights)  # explains an empty folder
+    choose_model(None, ModelSettings(), weights)  # explains an empty folder
     print("\n".join(installed_models(weights)))
     return 0
 

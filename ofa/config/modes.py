@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ofa.common.errors import ConfigError, did_you_mean
-from ofa.config.toml_files import checked, read_text, read_toml
+from ofa.config.toml_files import read_text, read_toml, validate_table
 
 CHECKS = ("job", "openfoam", "vasp", "quantum", "reframe", "amrex", "syntax")
 DEFAULT_BUDGET = 6000  # characters of documentation that join a question
@@ -15,7 +15,7 @@ TOOLS = ("new_case", "circuit")
 _DEFAULTS = {"description": "", "prompt": "", "collections": (), "shares": {}, "checks": CHECKS, "tools": ()}
 
 
-class Share(NamedTuple):
+class CollectionShare(NamedTuple):
     collection: str
     of_budget: float = 1.0  # the most that it gets while the others have passages to give
 
@@ -23,7 +23,7 @@ class Share(NamedTuple):
 class Mode(NamedTuple):
     name: str
     prompt: str
-    collections: tuple[Share, ...]
+    collections: tuple[CollectionShare, ...]
     checks: tuple[str, ...] = CHECKS
     tools: tuple[str, ...] = ()
     description: str = ""
@@ -39,20 +39,20 @@ def load_mode(name: str, layers: Sequence[Path]) -> Mode:
     if name not in files:
         raise ConfigError(f"This image has no {name} mode. Choose from: {', '.join(sorted(files))}.")
     path = files[name]
-    entries: dict[str, Any] = {**_DEFAULTS, **checked(read_toml(path), _DEFAULTS, path)}
+    entries: dict[str, Any] = {**_DEFAULTS, **validate_table(read_toml(path), _DEFAULTS, path)}
     for key, valid in (("checks", CHECKS), ("tools", TOOLS)):
         for unknown in set(entries[key]) - set(valid):
             raise ConfigError(f"{path}: {key} cannot hold {unknown}. {did_you_mean(unknown, valid)}")
     whole = dict.fromkeys(entries["collections"], 1.0)
-    shares = {**whole, **checked(entries["shares"], whole, path, "shares")}
+    shares = {**whole, **validate_table(entries["shares"], whole, path, "shares")}
     if not all(0 < share <= 1 for share in shares.values()):
         raise ConfigError(f"{path}: each of shares must be above 0 and at most 1, such as 0.3.")
-    collections = tuple(Share(*each) for each in shares.items())
+    collections = tuple(CollectionShare(*each) for each in shares.items())
     return Mode(
         name, entries["prompt"].strip(), collections, entries["checks"], entries["tools"], entries["description"]
     )
 
 
-def layered_text(relative_path: str, layers: Sequence[Path]) -> str:
+def read_layered_text(relative_path: str, layers: Sequence[Path]) -> str:
     found = [layer / relative_path for layer in layers if (layer / relative_path).is_file()]
     return read_text(found[-1]).strip()

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from ofa.common import walltime
 from ofa.common.errors import ConfigError, did_you_mean
 from ofa.config.paths import Paths
-from ofa.config.toml_files import checked, read_toml
+from ofa.config.toml_files import read_toml, validate_table
 
 
-class Site(NamedTuple):
+class SiteSettings(NamedTuple):
     name: str = ""
     org: str = ""
     long_name: str = ""
@@ -26,7 +26,7 @@ class Site(NamedTuple):
     locked: tuple[str, ...] = ()  # keys, or whole tables
 
 
-class Scheduler(NamedTuple):
+class SchedulerSettings(NamedTuple):
     kind: str = ""  # unset: Slurm if this machine has one
     partition: str = ""
     gres: str = "gpu:1"
@@ -40,13 +40,13 @@ class Scheduler(NamedTuple):
     plugin_options: tuple[str, ...] = ()
 
 
-class Modules(NamedTuple):
+class ModuleSettings(NamedTuple):
     load: tuple[str, ...] = ()
     cuda_rhel8: str = ""
     cuda_rhel9: str = ""
 
 
-class Sandbox(NamedTuple):
+class SandboxSettings(NamedTuple):
     software: str = "image"
     read_only: tuple[str, ...] = ()
     network: str = "none"
@@ -70,7 +70,7 @@ class Limits(NamedTuple):
         return walltime.minutes(self.max_time) or math.inf
 
 
-class Model(NamedTuple):
+class ModelSettings(NamedTuple):
     default: str = ""
     endpoint: str = ""
     endpoint_timeout: int = 120  # in seconds
@@ -78,7 +78,7 @@ class Model(NamedTuple):
     tested: tuple[str, ...] = ()
 
 
-class Web(NamedTuple):
+class WebSettings(NamedTuple):
     enabled: bool = True
 
 
@@ -90,13 +90,13 @@ class TrashSettings(NamedTuple):
 
 
 class Settings(NamedTuple):
-    site: Site = Site()
-    scheduler: Scheduler = Scheduler()
-    modules: Modules = Modules()
-    sandbox: Sandbox = Sandbox()
+    site: SiteSettings = SiteSettings()
+    scheduler: SchedulerSettings = SchedulerSettings()
+    modules: ModuleSettings = ModuleSettings()
+    sandbox: SandboxSettings = SandboxSettings()
     limits: Limits = Limits()
-    model: Model = Model()
-    web: Web = Web()
+    model: ModelSettings = ModelSettings()
+    web: WebSettings = WebSettings()
     trash: TrashSettings = TrashSettings()
     mcp: Mapping[str, str] = {}  # each remote server's URL
 
@@ -120,15 +120,15 @@ _OVERRIDES = {
 def load_settings(paths: Paths, environ: Mapping[str, str]) -> Settings:
     site = Settings()
     if environ.get("OFA_SITE_TOML") or paths.site_toml.exists():
-        site = overlaid(site, read_toml(paths.site_toml), paths.site_toml)
+        site = overlay_settings(site, read_toml(paths.site_toml), paths.site_toml)
     settings = site
     user_file = paths.user_config / "settings.toml"
     if user_file.exists():
-        settings = overlaid(settings, read_toml(user_file), user_file)
+        settings = overlay_settings(settings, read_toml(user_file), user_file)
         _keep_locks(site, settings, user_file, "Remove it from that file")
     for variable, (table, key) in _OVERRIDES.items():
         if environ.get(variable):
-            settings = overlaid(settings, {table: {key: environ[variable]}}, variable)
+            settings = overlay_settings(settings, {table: {key: environ[variable]}}, variable)
             _keep_locks(site, settings, variable, "Unset that variable")
     prefixes = environ.get("OFA_PROTECTED_PREFIXES", "").replace(",", ":").split(":")
     protected = (*site.site.protected_roots, *settings.site.protected_roots, *filter(None, prefixes))
@@ -137,16 +137,16 @@ def load_settings(paths: Paths, environ: Mapping[str, str]) -> Settings:
         limits=_narrowed(site.limits, settings.limits, user_file),
         model=settings.model._replace(allow_shared_port=site.model.allow_shared_port),
         scheduler=settings.scheduler._replace(plugin_options=site.scheduler.plugin_options),
-        web=Web(site.web.enabled and settings.web.enabled),
+        web=WebSettings(site.web.enabled and settings.web.enabled),
     )
 
 
-def overlaid(settings: Settings, tables: dict[str, Any], origin: object) -> Settings:
-    tables = checked(tables, {name: {} for name in Settings._fields}, origin)
+def overlay_settings(settings: Settings, tables: dict[str, Any], origin: object) -> Settings:
+    tables = validate_table(tables, {name: {} for name in Settings._fields}, origin)
     changed = settings._asdict()
     servers = {**changed.pop("mcp"), **_mcp_servers(tables.get("mcp", {}), origin)}
     for name, current in changed.items():
-        entries = checked(tables.get(name, {}), current._field_defaults, origin, name)
+        entries = validate_table(tables.get(name, {}), current._field_defaults, origin, name)
         for key, value in entries.items():
             if problem := _problem(f"{name}.{key}", value):
                 raise ConfigError(f"{origin}: {name}.{key} = {value!r} {problem}{'.' * (problem[-1] != '?')}")
@@ -170,8 +170,8 @@ def _keep_locks(site: Settings, settings: Settings, origin: object, fix: str) ->
 
 def _mcp_servers(tables: dict[str, Any], origin: object) -> dict[str, str]:
     servers = {}
-    for name, table in checked(tables, {name: {} for name in tables}, origin, "mcp").items():
-        servers[name] = checked(table, {"url": ""}, origin, f"mcp.{name}").get("url", "")
+    for name, table in validate_table(tables, {name: {} for name in tables}, origin, "mcp").items():
+        servers[name] = validate_table(table, {"url": ""}, origin, f"mcp.{name}").get("url", "")
         if not servers[name].startswith(("http://", "https://")):
             raise ConfigError(f'{origin}: [mcp.{name}] needs url = "https://HOST/mcp".')
     return servers

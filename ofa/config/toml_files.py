@@ -45,7 +45,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     return parse_toml(read_text(path), path)
 
 
-def checked(table: object, defaults: Mapping[str, Any], origin: object, name: str = "") -> dict[str, Any]:
+def validate_table(table: object, defaults: Mapping[str, Any], origin: object, name: str = "") -> dict[str, Any]:
     """The table's entries, each of which must have a default and be of that default's kind."""
     if not isinstance(table, dict):
         raise ConfigError(f"{origin}: {name or 'the top level'} must be a table.")

@@ -15,7 +15,7 @@ from ofa.host.model_access import model_access
 from ofa.sandbox.context import Context, project_key
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.supervisor.notifications import can_watch_files
-from ofa.storage.conversations import lasting_folder, settle
+from ofa.storage.conversations import make_persistent_folder, rebalance_chats
 from ofa.storage.memory import LESSONS, PREFERENCES, Memory, memory_folder
 
 _AGENT_STATE, _CONVERSATIONS = Path("/var/state"), Path("/var/conversations")
@@ -29,7 +29,7 @@ def memory_mounts(context: Context) -> list[Mount]:
     except OSError as error:
         tell(f"Nothing can be remembered: {folder}: {error.strerror}. Set XDG_CONFIG_HOME to a folder you can write.")
         return []
-    for notice in filter(None, (Memory(context.paths, kind).take_in() for kind in (PREFERENCES, LESSONS))):
+    for notice in filter(None, (Memory(context.paths, kind).import_from_scratch() for kind in (PREFERENCES, LESSONS))):
         tell(notice)
     return [Mount(folder.resolve(), folder, writable=True)]
 
@@ -54,7 +54,9 @@ def chat(arguments: argparse.Namespace) -> int:
         Mount(context.project_state("agent"), _AGENT_STATE, writable=True),
         *([] if arguments.trial else memory_mounts(context)),
     ]
-    lasting = None if arguments.trial else lasting_folder(context.paths, project_key(context.view.project), tell)
+    lasting = (
+        None if arguments.trial else make_persistent_folder(context.paths, project_key(context.view.project), tell)
+    )
     if lasting:
         mounts.append(Mount(lasting, _CONVERSATIONS, writable=True))
     if (skills := context.paths.user_config / "skills").is_dir() and not arguments.trial:
@@ -79,6 +81,6 @@ def chat(arguments: argparse.Namespace) -> int:
         access.requests.close()
         access.services.finish()
         if lasting:
-            settle(context.paths, tell)
+            rebalance_chats(context.paths, tell)
         for notice in autorun_notices(context):
             tell(notice)

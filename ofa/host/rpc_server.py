@@ -25,7 +25,7 @@ from ofa.sandbox.supervisor.file_watch import file_watch
 from ofa.sandbox.workbench import user_command, workbench
 from ofa.slurm.broker.context import ChatHooks, ModelJob
 from ofa.slurm.broker.server import Broker
-from ofa.storage.trash.history import History
+from ofa.storage.trash.history import UndoHistory
 
 
 class RpcServer:
@@ -39,7 +39,7 @@ class RpcServer:
         self._lease = Lease(lambda: daemon_folder(context))
         self._plan: Plan | None = None
         self._workbenches: list[threading.Thread] = []
-        self._history: History | None = None
+        self._history: UndoHistory | None = None
         self._opening_history = threading.Lock()
 
     def serve(self, requests: socket.socket) -> None:
@@ -74,7 +74,7 @@ class RpcServer:
         if self._history:
             self._history.close()
 
-    def _opened_history(self) -> History:
+    def _opened_history(self) -> UndoHistory:
         with self._opening_history:
             self._history = self._history or open_history(self._context)
             return self._history

@@ -50,7 +50,7 @@ class Delta(NamedTuple):
     text: str = ""
     thinking: str = ""
     call: ToolCall | None = None
-    cut_short: bool = False  # by a token limit
+    truncated: bool = False  # by a token limit
     usage: Usage | None = None  # at the end
 
 
@@ -87,14 +87,7 @@ class NoToolSupportError(ModelError):
 
 
 class Backend(Protocol):
-    def chat(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
-    ) -> Iterator[Delta]:
-        """With a schema, the text is JSON that fits it."""
-
-
-class Model(Protocol):
-    """A back end with all that its server offers."""
+    """A chat model, whoever serves it."""
 
     def chat(
         self,
@@ -103,6 +96,10 @@ class Model(Protocol):
         schema: dict[str, Any] | None = None,
         sampling: Mapping[str, Any] = {},
     ) -> Iterator[Delta]:
-        """`sampling` has OpenAI's names, and lies over the model's parameters."""
+        """Stream the model's reply.
+
+        With a schema, the text is JSON that fits it. `sampling` uses OpenAI's names, and overrides the model's
+        parameters.
+        """
 
     def abilities(self) -> Abilities: ...

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ofa.common.errors import ConfigError
-from ofa.config.settings import Modules
+from ofa.config.settings import ModuleSettings
 
 # Set once modules.load has had its effect, which jobs then inherit.
 LOADED_MARK = "OFA_MODULES_LOADED"
@@ -37,7 +37,7 @@ def loaded_modules(environ: Mapping[str, str]) -> list[str]:
     return [name for name in names if name and name.partition("/")[0] != "assistant"]
 
 
-def modules_for_release(modules: Modules, release_file: Path = Path("/etc/os-release")) -> list[str]:
+def modules_for_release(modules: ModuleSettings, release_file: Path = Path("/etc/os-release")) -> list[str]:
     by_release = {"8": modules.cuda_rhel8, "9": modules.cuda_rhel9}
     if not any(by_release.values()):
         return []

@@ -20,7 +20,7 @@ from ofa.serve.embeddings import Embeddings
 from ofa.serve.errors import ApiError
 from ofa.serve.generation import ServedModel
 from ofa.serve.guard import Guard
-from ofa.serve.prompts import Persona
+from ofa.serve.prompts import ServedMode
 
 if TYPE_CHECKING:
     from ofa.knowledge.search.library import Library
@@ -29,7 +29,7 @@ _KEEP_ALIVE_SECONDS = 75  # longer than clients keep a connection, or one is clo
 
 
 def api_routes(
-    personas: Mapping[str, Persona],
+    personas: Mapping[str, ServedMode],
     model: ServedModel,
     tools_enabled: bool,
     library: Callable[[], Library],
@@ -45,7 +45,7 @@ def api_routes(
     ]
 
 
-def application(routes: Sequence[BaseRoute], library: Callable[[], Library], door: AuthPolicy, quiet: bool) -> ASGIApp:
+def build_app(routes: Sequence[BaseRoute], library: Callable[[], Library], door: AuthPolicy, quiet: bool) -> ASGIApp:
     docs = docs_server(library).streamable_http_app(
         json_response=True,
         stateless_http=True,
@@ -68,7 +68,7 @@ def run(
 ) -> int:
     logging.disable()  # the libraries would quote requests, and anyone on the node can send one
     config = uvicorn.Config(
-        application(routes, library, door, quiet),
+        build_app(routes, library, door, quiet),
         log_config=None,
         lifespan="on",
         ws="none",

@@ -18,9 +18,9 @@ from starlette.types import Receive, Scope, Send
 from ofa.common.errors import did_you_mean, suppress
 from ofa.common.ipc import in_background
 from ofa.model.backend import Delta
-from ofa.serve.errors import ApiError, as_api_error, parsed
+from ofa.serve.errors import ApiError, as_api_error, parse_body
 from ofa.serve.generation import Generation, ServedModel
-from ofa.serve.prompts import Persona
+from ofa.serve.prompts import ServedMode
 from ofa.serve.request import ChatRequest
 
 MAX_OPEN_REQUESTS = 256  # each holds a thread and two of the usual 1,024 descriptors
@@ -29,7 +29,7 @@ _STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"ca
 
 class Completions:
     def __init__(
-        self, personas: Mapping[str, Persona], model: ServedModel, tools_enabled: bool, facts: Mapping[str, object]
+        self, personas: Mapping[str, ServedMode], model: ServedModel, tools_enabled: bool, facts: Mapping[str, object]
     ) -> None:
         self._personas = personas
         self._model = model
@@ -46,7 +46,7 @@ class Completions:
         return JSONResponse(self._entry(request.path_params["name"]))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = parsed(ChatRequest, await Request(scope, receive).body())
+        request = parse_body(ChatRequest, await Request(scope, receive).body())
         if request.tools and not self._tools_enabled:
             raise ApiError(400, "This server takes no tools. Start it with --serve-enable-tools.", param="tools")
         generation = Generation(request, self._persona(request.model), self._model)
@@ -73,7 +73,7 @@ class Completions:
                 generation.run(post)
                 post(None)
             except Exception as error:
-                if not generation.hangup.happened:
+                if not generation.cancellation.is_cancelled:
                     post(as_api_error(error))
             finally:
                 self._places.release()
@@ -94,9 +94,9 @@ class Completions:
             yield deltas()
         finally:
             watching.cancel()
-            generation.hangup.now()
+            generation.cancellation.cancel()
 
-    def _persona(self, name: str) -> Persona:
+    def _persona(self, name: str) -> ServedMode:
         if name not in self._personas:
             message = f"There is no model {name[:100]!r}. {did_you_mean(name[:100], self._personas)}"
             raise ApiError(404, message, "model_not_found", "model")

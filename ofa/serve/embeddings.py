@@ -16,7 +16,7 @@ from starlette.responses import JSONResponse
 from tokenizers import Tokenizer
 
 from ofa.config.paths import IMAGE_ROOT
-from ofa.serve.errors import ApiError, parsed
+from ofa.serve.errors import ApiError, parse_body
 from ofa.serve.request import Form, as_list
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Embeddings:
         self._one_core = threading.Lock()  # this is often a login node
 
     async def answer(self, request: Request) -> JSONResponse:
-        return JSONResponse(await run_in_threadpool(self._embed, parsed(_Asked, await request.body())))
+        return JSONResponse(await run_in_threadpool(self._embed, parse_body(_Asked, await request.body())))
 
     def _embed(self, asked: _Asked) -> dict[str, Any]:
         with self._one_core:

@@ -43,7 +43,7 @@ def as_api_error(error: Exception) -> ApiError:
     return ApiError(500, "ofa failed on this request. The server's output has the details.")
 
 
-def parsed[T: pydantic.BaseModel](form: type[T], body: bytes) -> T:
+def parse_body[T: pydantic.BaseModel](form: type[T], body: bytes) -> T:
     try:
         return form.model_validate_json(body)
     except pydantic.ValidationError as error:

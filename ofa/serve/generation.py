@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ofa.model.backend import (
+    Abilities,
     ContextFullError,
     Delta,
     Message,
@@ -17,11 +18,11 @@ from ofa.model.backend import (
     TransientModelError,
     Usage,
 )
-from ofa.model.hangup import Hangup
+from ofa.model.cancellation import Cancellation
 from ofa.model.ollama.backend import OllamaBackend
 from ofa.model.openai.backend import EndpointBackend
-from ofa.model.schema_tools import WithSchemaFallback, call_schema
-from ofa.serve.prompts import Persona
+from ofa.model.schema_fallback import SchemaFallback, call_schema
+from ofa.serve.prompts import ServedMode
 from ofa.serve.request import ChatRequest
 
 ServedModel = OllamaBackend | EndpointBackend
@@ -29,11 +30,11 @@ _RETRY_PAUSE_SECONDS = 1.0  # the keeper may not have noticed yet that an alloca
 
 
 class Generation:
-    def __init__(self, request: ChatRequest, persona: Persona, model: ServedModel) -> None:
-        self.hangup = Hangup()
+    def __init__(self, request: ChatRequest, persona: ServedMode, model: ServedModel) -> None:
+        self.cancellation = Cancellation()
         self.usage = Usage(0, 0)
         self.calls = 0
-        self._cut_short = False
+        self._is_truncated = False
         self._has_begun = False
         self._request = request
         self._messages = request.conversation()
@@ -43,25 +44,34 @@ class Generation:
 
     @property
     def finish_reason(self) -> str:
-        return "length" if self._cut_short else "tool_calls" if self.calls else "stop"
+        return "length" if self._is_truncated else "tool_calls" if self.calls else "stop"
 
     def run(self, emit: Callable[[Delta], None]) -> None:
         """Each delta has text, thinking or a call."""
         try:
             self._attempt(emit)
         except TransientModelError:
-            if self._has_begun or self.hangup.happened:
+            if self._has_begun or self.cancellation.is_cancelled:
                 raise
             time.sleep(_RETRY_PAUSE_SECONDS)
             self._attempt(emit)
 
+    def abilities(self) -> Abilities:
+        return self._model.abilities()
+
     def chat(
-        self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec] = (),
+        schema: dict[str, Any] | None = None,
+        sampling: Mapping[str, Any] = {},
     ) -> Iterator[Delta]:
         """The model as a back end, with this request's sampling. A call by schema takes two of these."""
-        for delta in self._model.chat(messages, tools, schema, self._request.sampling(), self.hangup):
+        for delta in self._model.chat(
+            messages, tools, schema, {**self._request.sampling(), **sampling}, self.cancellation
+        ):
             self.usage = delta.usage or self.usage
-            self._cut_short |= delta.cut_short
+            self._is_truncated |= delta.truncated
             yield delta
 
     def _attempt(self, emit: Callable[[Delta], None]) -> None:
@@ -72,7 +82,7 @@ class Generation:
                 if self._has_begun:
                     break
             except TransientModelError:
-                if self._cut_short:  # max_tokens ended a call, which finish_reason says
+                if self._is_truncated:  # max_tokens ended a call, which finish_reason says
                     return None
                 raise
         raise ContextFullError
@@ -89,7 +99,7 @@ class Generation:
 
     def _reply(self, prompt: list[Message]) -> Iterator[Delta]:
         if not self._request.must_call():
-            model, schema = WithSchemaFallback(self), self._request.reply_schema()
+            model, schema = SchemaFallback(self), self._request.reply_schema()
             if not (schema and self._tools):
                 yield from model.chat(prompt, self._tools, schema)
                 return
@@ -98,7 +108,7 @@ class Generation:
             if any(delta.call for delta in calls):
                 yield from (delta._replace(text="") for delta in calls)
             else:
-                self._cut_short = False
+                self._is_truncated = False
                 yield from model.chat(prompt, schema=schema)
             return
         # Ollama has no tool_choice, so a grammar leaves the model nothing but a call.

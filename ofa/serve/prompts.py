@@ -25,7 +25,7 @@ _PROMPTS_SHARE = 0.85  # of the window; the rest is the reply's
 _SEARCHED_QUESTIONS = 32  # from this many to twice as many, so that the first one seldom moves
 
 
-class Persona(NamedTuple):
+class ServedMode(NamedTuple):
     """A mode, as a model id."""
 
     system: str

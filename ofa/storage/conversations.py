@@ -44,16 +44,16 @@ class SavedChat(NamedTuple):
             mode, title = header["mode"], header["title"]
         except (OSError, ValueError, LookupError, TypeError):
             mode, title = "", "damaged"
-        lasts = list(self.files)[-1].parents[1] == self.store.lasting
+        lasts = list(self.files)[-1].parents[1] == self.store.persistent
         return {"id": self.id, "mode": mode, "title": title, "time": self.changed, "bytes": self.size, "lasts": lasts}
 
-    def line(self) -> str:
+    def summary_line(self) -> str:
         about, when = self.describe(), time.strftime("%b %d %H:%M", time.localtime(self.changed))
         return f"{self.id}  {when}  {about['mode']}  {about['title']}{'' if about['lasts'] else '  (in scratch)'}"
 
     def delete(self) -> None:
         """With its undo records."""
-        for place in self.store.places:
+        for place in self.store.folders:
             with suppress(FileNotFoundError):
                 shutil.rmtree(place / self.id)
 
@@ -62,16 +62,16 @@ class ChatStore(NamedTuple):
     """One project's conversations."""
 
     scratch: Path
-    lasting: Path | None = None
+    persistent: Path | None = None
 
     @property
-    def places(self) -> list[Path]:
-        return [self.scratch, *filter(None, [self.lasting])]
+    def folders(self) -> list[Path]:
+        return [self.scratch, *filter(None, [self.persistent])]
 
     def chats(self) -> list[SavedChat]:
         """Newest first."""
         by_id: dict[str, dict[Path, os.stat_result]] = {}
-        for file in (file for place in self.places for file in place.glob("*/*.jsonl")):
+        for file in (file for place in self.folders for file in place.glob("*/*.jsonl")):
             with suppress(FileNotFoundError):
                 if (found := file.stat()).st_size:  # a node that crashes can leave an empty file
                     by_id.setdefault(file.parent.name, {})[file] = found
@@ -92,7 +92,7 @@ class ChatStore(NamedTuple):
 
     def delete(self, wanted: str, in_use: str) -> list[SavedChat]:
         """From within a chat, which would only save its own conversation again."""
-        chosen = [chat for chat in named(self.chats(), wanted) if chat.id != in_use]
+        chosen = [chat for chat in select_chats(self.chats(), wanted) if chat.id != in_use]
         if not chosen and wanted != "all":
             raise ConfigError("That is this conversation. /clear starts a new one, and then it can be deleted.")
         for chat in chosen:
@@ -100,9 +100,9 @@ class ChatStore(NamedTuple):
         return chosen
 
 
-def chat_store(state: Path, lasting: Path | None, is_trial: bool = False) -> ChatStore:
+def chat_store(state: Path, persistent: Path | None, is_trial: bool = False) -> ChatStore:
     """`state` is the agent's folder for the project. An evaluation's conversations are kept where none is moved."""
-    return ChatStore(state / ("trials" if is_trial else _IN_STATE), lasting)
+    return ChatStore(state / ("trials" if is_trial else _IN_STATE), persistent)
 
 
 def project_store(paths: Paths, key: str) -> ChatStore:
@@ -118,7 +118,7 @@ def newest_first(chats: Iterable[SavedChat]) -> list[SavedChat]:
     return sorted(chats, key=lambda chat: (chat.changed, list(chat.files)[-1].name), reverse=True)
 
 
-def named(chats: list[SavedChat], wanted: str) -> list[SavedChat]:
+def select_chats(chats: list[SavedChat], wanted: str) -> list[SavedChat]:
     """All, or the one whose id holds that text."""
     return chats if wanted == "all" else [_one_of(chats, wanted, "Give `all`, or one of")]
 
@@ -132,10 +132,10 @@ def _one_of(chats: list[SavedChat], wanted: str, advice: str) -> SavedChat:
 
 def _listing(chats: list[SavedChat]) -> str:
     more = [f"and {len(chats) - _LISTED} more, which `ofa chats` lists"] * (len(chats) > _LISTED)
-    return "\n".join([*(chat.line() for chat in chats[:_LISTED]), *more])
+    return "\n".join([*(chat.summary_line() for chat in chats[:_LISTED]), *more])
 
 
-def lasting_folder(paths: Paths, key: str, warn: Callable[[str], None]) -> Path | None:
+def make_persistent_folder(paths: Paths, key: str, warn: Callable[[str], None]) -> Path | None:
     """A project's, made if need be."""
     try:
         for folder in (paths.conversations, paths.conversations / key):
@@ -149,7 +149,7 @@ def lasting_folder(paths: Paths, key: str, warn: Callable[[str], None]) -> Path 
     return folder.resolve()
 
 
-def settle(paths: Paths, warn: Callable[[str], None], limit: int = MAX_LASTING_BYTES) -> None:
+def rebalance_chats(paths: Paths, warn: Callable[[str], None], limit: int = MAX_LASTING_BYTES) -> None:
     """Move the newest conversations that fit the limit to the home folder, and the others to scratch."""
     moves: list[tuple[Path, Path]] = []
     room, leaving = limit, 0
@@ -157,7 +157,7 @@ def settle(paths: Paths, warn: Callable[[str], None], limit: int = MAX_LASTING_B
         for chat in newest_first(chat for store in all_stores(paths) for chat in store.chats()):
             fits = chat.size <= room
             room -= chat.size * fits
-            place = (fits and chat.store.lasting) or chat.store.scratch
+            place = (fits and chat.store.persistent) or chat.store.scratch
             misplaced = [(file, place / chat.id / file.name) for file in chat.files if file.parents[1] != place]
             leaving += bool(misplaced) and not fits
             moves = [*moves, *misplaced] if fits else [*misplaced, *moves]  # those that make room go first

@@ -55,7 +55,7 @@ class Memory:
         with self._locked():
             self._write([])
 
-    def take_in(self) -> str | None:
+    def import_from_scratch(self) -> str | None:
         """The entries of a file in scratch, which is then renamed so that /forget lasts. Says what was done."""
         if not self._dropped_off.is_file():
             return None

@@ -13,7 +13,7 @@ from ofa.common.errors import ModelError
 from ofa.model.backend import ContextFullError, Message, NoToolSupportError, ToolCall, ToolSpec
 from ofa.model.ollama.backend import OllamaBackend
 from ofa.model.openai.backend import EndpointBackend
-from ofa.model.schema_tools import call_schema
+from ofa.model.schema_fallback import call_schema
 
 OPTIONS = {"temperature": 0, "num_predict": 100, "num_ctx": 512, "num_thread": 1}
 HELLO = [{"role": "user", "content": "Say hello."}]

@@ -8,7 +8,7 @@ from ofa.agent.workspace.files import Workspace
 from ofa.agent.workspace.outputs import OutputStore
 from ofa.agent.workspace.undo import UndoClient
 from ofa.config.settings import TrashSettings
-from ofa.storage.trash.history import History
+from ofa.storage.trash.history import UndoHistory
 from ofa.storage.trash.store import Trash
 
 
@@ -29,7 +29,7 @@ class Project:
         self.places = [self.state / "home", self.state / "scratch"]
         self.settings = TrashSettings(**settings)
         self.trash = Trash(self.places, "key", [self.folder], self.settings, [self.data])
-        self.history = History(self.trash, {}, self.state / "conversations")
+        self.history = UndoHistory(self.trash, {}, self.state / "conversations")
         self.undo = UndoClient(self.workspace, self.history.call, lambda: "chat", self.events.append)
         self.tools = [
             self.reader.tool(),

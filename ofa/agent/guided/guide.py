@@ -13,7 +13,7 @@ from ofa.agent.prompt.intent import Goal, asks_for_slurm_state, intent_for_goal
 from ofa.agent.reply_strategy import ToolChoice
 from ofa.agent.tools.base import ToolResult
 from ofa.model.backend import Delta, Message, ToolCall, ToolSpec
-from ofa.model.schema_tools import WithSchemaFallback
+from ofa.model.schema_fallback import SchemaFallback
 
 # The procedures use these. Any other tool is the model's to call, when the message has asked for it.
 _USUAL_TOOLS = re.compile("read|write|edit|bash|grep|find|jobs|search_docs|read_doc|plan|skill|more_tools")
@@ -105,7 +105,7 @@ class Guide:
             return
         model = self._resources.model
         replies = (
-            WithSchemaFallback(model, is_native=False).chat(messages, further)
+            SchemaFallback(model, is_native=False).chat(messages, further)
             if further
             else model.chat(_plain(messages, _BRIEFLY))
         )

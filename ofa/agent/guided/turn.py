@@ -13,7 +13,7 @@ from ofa.agent.tools.base import ToolResult
 from ofa.agent.tools.read import FileReader
 from ofa.agent.workspace.files import Workspace
 from ofa.common.errors import OfaError, suppress
-from ofa.model.backend import Delta, Message, Model, ToolCall, Usage
+from ofa.model.backend import Backend, Delta, Message, ToolCall, Usage
 
 # A procedure yields deltas. After one that holds a call, it is sent that call's outcome.
 type Steps[T] = Generator[Delta, ToolResult | None, T]
@@ -40,7 +40,7 @@ class Request(NamedTuple):
 
 
 class Resources(NamedTuple):
-    model: Model
+    model: Backend
     evidence: Evidence
     workspace: Workspace
     reader: FileReader

@@ -48,7 +48,7 @@ def _conversations(stores: Iterable[ChatStore]) -> list[list[Path]]:
     """Each one's files, with the drafts that a crash has left."""
     found = defaultdict(list)
     for store in stores:
-        for file in (file for place in store.places for file in place.glob("*/[0-9]*")):
+        for file in (file for place in store.folders for file in place.glob("*/[0-9]*")):
             if file.suffix in (".jsonl", ".new"):
                 found[store, file.parent.name].append(file)
     return list(found.values())

@@ -73,11 +73,11 @@ class Journal:
         return bool(self._edits_now() - self._edits)
 
     def _edits_now(self) -> set[str]:
-        return {mark.name for place in self._store.places for mark in (place / self.id).glob(f"{EDITED}*")}
+        return {mark.name for place in self._store.folders for mark in (place / self.id).glob(f"{EDITED}*")}
 
     @property
     def is_saved(self) -> bool:
-        return self._file is not None or any(any(place.glob(f"{self.id}/*.jsonl")) for place in self._store.places)
+        return self._file is not None or any(any(place.glob(f"{self.id}/*.jsonl")) for place in self._store.folders)
 
     def added(self, entry: Entry) -> None:
         if entry.kind is EntryKind.QUESTION and not self._title:  # which is in the file's first line
@@ -136,8 +136,8 @@ class Journal:
 
     def _create(self, content: bytes) -> int:
         problem = ""
-        if self._store.lasting:
-            self._path = self._store.lasting / self.id / self._name
+        if self._store.persistent:
+            self._path = self._store.persistent / self.id / self._name
             try:
                 file = atomic_create(self._path, content)
             except OSError as error:

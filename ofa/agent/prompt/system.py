@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ofa.agent import events
 from ofa.common.errors import OfaError
-from ofa.config.modes import Mode, layered_text
+from ofa.config.modes import Mode, read_layered_text
 from ofa.config.paths import Paths
 from ofa.config.settings import Settings
 from ofa.knowledge.secrets.masking import mask_secrets
@@ -26,7 +26,7 @@ _HEADINGS = {
 
 def server_system_prompt(mode: Mode, layers: Sequence[Path], settings: Settings) -> str:
     """For a client of the server, which has none of ofa's tools, folders or checks."""
-    return "\n\n".join([layered_text("prompts/common.md", layers), mode.prompt, *_about_the_site(settings)])
+    return "\n\n".join([read_layered_text("prompts/common.md", layers), mode.prompt, *_about_the_site(settings)])
 
 
 def system_prompt(
@@ -44,8 +44,8 @@ def system_prompt(
         facts.append("`module` and the site's MPI work.")
     elif has_workbench:
         facts.append("You have git, make, gcc, g++, gfortran and python3, but no modules or MPI.")
-    sandbox = [layered_text("AGENTS.md", layers)] if has_workbench else []
-    rules = "\n".join(layered_text(f"prompts/{name}.md", layers) for name in ("common", "tools"))
+    sandbox = [read_layered_text("AGENTS.md", layers)] if has_workbench else []
+    rules = "\n".join(read_layered_text(f"prompts/{name}.md", layers) for name in ("common", "tools"))
     return "\n\n".join([rules, mode.prompt, *sandbox, "\n".join(facts)])
 
 

@@ -18,7 +18,7 @@ from ofa.agent.workspace.walk import GENERATED
 
 MAX_EDIT_BYTES = 5 << 20
 _TITLE_CHARS = 60
-CallHistory = Callable[..., Any]  # given the name of a method of History, and its arguments
+CallHistory = Callable[..., Any]  # given the name of a method of UndoHistory, and its arguments
 
 
 class UndoClient:
@@ -95,7 +95,7 @@ class UndoClient:
         return str(self._call("trash", action, path, str(self._workspace.cwd)))
 
     def diff(self, turns_back: int = 1) -> str:
-        turn, shown = self._call("sides", self._conversation(), turns_back), self._workspace.display_path
+        turn, shown = self._call("turn_changes", self._conversation(), turns_back), self._workspace.display_path
         lines = [f"Moved {shown(Path(old))} to {shown(Path(new))}." for old, new in turn["moves"]]
         for path, before, after in turn["changes"]:
             if not self._is_generated(Path(path)):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ofa.common.cores import polite_cores
 from ofa.common.errors import ConfigError, KnowledgeError, printable, tell
-from ofa.config.collections import Collections, file_with, load_collections
+from ofa.config.collections import Collections, choose_collections_file, load_collections
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.knowledge.index.embedder import embedder_name
 from ofa.knowledge.index.generations import only_writer, published, read_manifest
@@ -29,7 +29,7 @@ def index(arguments: argparse.Namespace) -> int:
         raise ConfigError("--slurm needs the launcher, on the host. `unpack PREFIX` writes it.")
     config = paths.collections_toml(arguments.config)
     if not arguments.config:
-        config = file_with(arguments.collection, config, IMAGE_ROOT / "collections.toml")
+        config = choose_collections_file(arguments.collection, config, IMAGE_ROOT / "collections.toml")
     if arguments.list and not arguments.config and not config.exists():
         config = IMAGE_ROOT / "collections.toml"
     collections = load_collections(config, arguments.checkouts or paths.state / "checkouts")

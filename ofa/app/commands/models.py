@@ -16,7 +16,7 @@ from ofa.common.errors import ModelError, suppress, tell
 from ofa.config.models import (
     DEMO_MODEL,
     DEMO_SOURCE,
-    REGISTRY,
+    KNOWN_MODELS,
     SMALL_MEMORY_GB,
     SMALL_MODEL,
     SMALL_SOURCE,
@@ -55,7 +55,7 @@ def models(arguments: argparse.Namespace) -> int:
 def setup(client: httpx.Client, default: str, memory_gb: int, weights: Path) -> int:
     if default:
         return pull(client, default, weights, ask=True)
-    fitting = [name for name, needed in REGISTRY.items() if 0 < needed <= memory_gb]
+    fitting = [name for name, needed in KNOWN_MODELS.items() if 0 < needed <= memory_gb]
     try:
         if fitting:
             return pull(client, fitting[0], weights, ask=True)

@@ -28,7 +28,7 @@ from ofa.model.openai.backend import EndpointBackend, open_endpoint
 from ofa.model.thinking_level import ThinkingChoice
 
 if TYPE_CHECKING:
-    from ofa.serve.prompts import Persona
+    from ofa.serve.prompts import ServedMode
 
 _RESULTS_KEPT = 256  # for each mode: a client sends its earlier questions again with every new one
 
@@ -151,8 +151,8 @@ class _Model:
 
 def _personas(
     paths: Paths, settings: Settings, memory: Callable[[], str], retrieve: bool, with_bare: bool
-) -> dict[str, Persona]:
-    from ofa.serve.prompts import Persona
+) -> dict[str, ServedMode]:
+    from ofa.serve.prompts import ServedMode
 
     layers = [IMAGE_ROOT, paths.root]
     personas = {}
@@ -160,9 +160,9 @@ def _personas(
     for name in sorted({path.stem for layer in layers for path in (layer / "prompts/modes").glob("*.toml")}):
         mode = load_mode(name, layers)
         library = libraries(mode.collections) if retrieve and mode.collections else None
-        personas[f"ofa-{name}"] = Persona(server_system_prompt(mode, layers, settings), memory, library)
+        personas[f"ofa-{name}"] = ServedMode(server_system_prompt(mode, layers, settings), memory, library)
     if with_bare:  # for an agent that brings its own rules
-        personas["ofa-bare"] = Persona("", str, None)
+        personas["ofa-bare"] = ServedMode("", str, None)
     return personas
 
 

@@ -8,7 +8,7 @@ from ofa.agent.reply_strategy import NativeToolCalling, ToolChoice
 from ofa.app.managed_backend import ManagedBackend
 from ofa.app.setup import Setup
 from ofa.common.errors import ModelError, tell
-from ofa.model.backend import Delta, Message, Model, ToolSpec
+from ofa.model.backend import Backend, Delta, Message, ToolSpec
 from ofa.model.openai.backend import open_endpoint
 from ofa.model.output_repair.text_calls import calls_in_text
 from ofa.model.thinking_level import ThinkingChoice
@@ -28,7 +28,7 @@ def tool_trial(setup: Setup) -> int:
     return 0
 
 
-def try_a_call(model: Model) -> str:
+def try_a_call(model: Backend) -> str:
     """Ask as the agent does, first freely and then with a call required. Return how the call came."""
     caller = NativeToolCalling(model)
     text = ""

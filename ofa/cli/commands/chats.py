@@ -8,7 +8,7 @@ import os
 
 from ofa.common.errors import ConfigError, printable, tell
 from ofa.sandbox.context import Context, project_key
-from ofa.storage.conversations import all_stores, named, newest_first, project_store, settle
+from ofa.storage.conversations import all_stores, newest_first, project_store, rebalance_chats, select_chats
 
 
 def chats(arguments: argparse.Namespace) -> int:
@@ -17,14 +17,14 @@ def chats(arguments: argparse.Namespace) -> int:
     if arguments.action and not arguments.id:
         raise ConfigError("Say which: `ofa chats delete ID`, or `ofa chats delete all`.")
     if not arguments.action:
-        settle(paths, tell)
+        rebalance_chats(paths, tell)
     stores = all_stores(paths) if arguments.all_projects else [project_store(paths, project_key(context.view.project))]
     found = newest_first(chat for store in stores for chat in store.chats())
     if arguments.action:
-        found = named(found, arguments.id)
+        found = select_chats(found, arguments.id)
     report = json.dumps([chat.describe() for chat in found]) if arguments.json else ""
     for chat in found:
-        line = printable(chat.line())
+        line = printable(chat.summary_line())
         if arguments.action:
             chat.delete()
         if not arguments.json:

@@ -6,7 +6,7 @@ import argparse
 import os
 from pathlib import Path
 
-from ofa.config.collections import file_with, load_collections
+from ofa.config.collections import choose_collections_file, load_collections
 from ofa.host.launcher import run_agent, writable_mount
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
@@ -27,7 +27,7 @@ def index(arguments: argparse.Namespace) -> int:
     context = Context(os.environ)
     config = context.paths.collections_toml(arguments.config)
     if not arguments.config:
-        config = file_with(arguments.collection, config, context.install / "collections.toml")
+        config = choose_collections_file(arguments.collection, config, context.install / "collections.toml")
     checkouts = context.paths.state_folder("checkouts")
     argv = [*_without_slurm(arguments), f"--config={config}", f"--checkouts={checkouts}"]
     if arguments.list:

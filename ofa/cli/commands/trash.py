@@ -10,17 +10,17 @@ from ofa.common.errors import ConfigError, printable
 from ofa.sandbox.context import Context, project_key
 from ofa.storage.conversations import project_store
 from ofa.storage.trash import contents
-from ofa.storage.trash.history import History
-from ofa.storage.trash.store import Trash, trash_places
+from ofa.storage.trash.history import UndoHistory
+from ofa.storage.trash.store import Trash, trash_roots
 
 
-def open_history(context: Context) -> History:
+def open_history(context: Context) -> UndoHistory:
     context.paths.state_folder()  # which checks whose it is
     key = project_key(context.view.project)
     binds = {str(folder.target): str(folder.source) for folder in context.view.folders if folder.writable}
-    places, folders = trash_places(context.paths), context.view.writable_sources()
+    places, folders = trash_roots(context.paths), context.view.writable_sources()
     store = Trash(places, key, folders, context.settings.trash, context.protected)
-    return History(store, binds, project_store(context.paths, key).scratch)
+    return UndoHistory(store, binds, project_store(context.paths, key).scratch)
 
 
 def trash(arguments: argparse.Namespace) -> int:
@@ -38,7 +38,7 @@ def trash(arguments: argparse.Namespace) -> int:
 
     is_whole = True
     if arguments.action == "restore":
-        path = contents.absolute(str(arguments.path), str(context.folder))
+        path = contents.resolve_path(str(arguments.path), str(context.folder))
         text, is_whole = contents.restore(store, path, shown, arguments.version)
     elif arguments.action == "empty":
         text = contents.empty(store)
@@ -46,8 +46,8 @@ def trash(arguments: argparse.Namespace) -> int:
         store.expire_by_age()
         store.expire_by_size()
         if arguments.json:
-            print(json.dumps([item.as_json() for item in contents.items(store)]))
+            print(json.dumps([item.as_json() for item in contents.list_items(store)]))
             return 0
-        text = contents.listing(store, shown)
+        text = contents.format_listing(store, shown)
     print(printable(text))
     return 0 if is_whole else 1

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ofa.common.errors import ConfigError, did_you_mean
-from ofa.config.toml_files import checked, read_toml
+from ofa.config.toml_files import read_toml, validate_table
 
 LEVELS = ("easy", "medium", "hard")
 SHIPPED = Path(__file__).with_name("tasks")
@@ -43,7 +43,7 @@ def load_tasks(files: Sequence[Path], names: Sequence[str]) -> list[Task]:
 
 
 def _task(name: str, table: object, file: Path) -> Task:
-    task = Task(name, **checked(table, Task._field_defaults, file, name))
+    task = Task(name, **validate_table(table, Task._field_defaults, file, name))
     if not (task.prompt and task.judge):
         raise ConfigError(f"{file}: [{name}] needs a prompt and a judge.")
     if task.level not in LEVELS:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ofa.common import walltime
 from ofa.common.errors import SlurmError, tell
 from ofa.config.paths import within
-from ofa.config.settings import Limits, Scheduler
+from ofa.config.settings import Limits, SchedulerSettings
 from ofa.sandbox.context import Context
 from ofa.sandbox.host_software import SYSTEM_FOLDERS
 from ofa.sandbox.mounts import Mount
@@ -72,7 +72,7 @@ def _from_slurm(slurm: Slurm) -> Iterator[Proposal]:
     yield Proposal("scheduler.gres", "gpu:1" if with_gpus else "none", "The model's GPUs")
     if with_gpus:
         # A debug partition is often quicker, but allows a user one job, which the model would use up.
-        wanted = walltime.minutes(Scheduler().walltime) or 0
+        wanted = walltime.minutes(SchedulerSettings().walltime) or 0
         best = max(with_gpus, key=lambda kind: (kind.minutes >= wanted, "debug" not in kind.partition, kind.number))
         partitions = {line.split("|")[1].rstrip("*") for line in listing.splitlines() if "|" in line}
         yield Proposal("scheduler.partition", best.partition, "The model's partition", partitions)

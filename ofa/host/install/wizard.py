@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from ofa.common.errors import ConfigError, did_you_mean, printable, tell
-from ofa.config.settings import Settings, overlaid
+from ofa.config.settings import Settings, overlay_settings
 from ofa.host.install.proposals import Proposal
 
 
@@ -33,7 +33,7 @@ def _ask(proposal: Proposal) -> Proposal | None:
                 value = [word.rstrip(",") for word in shlex.split(typed)]
             elif isinstance(proposal.value, int) and typed.isdecimal():
                 value = int(typed)
-            overlaid(Settings(), {table: {name: value}}, "That will not do")
+            overlay_settings(Settings(), {table: {name: value}}, "That will not do")
             for unknown in set(typed.split(",")).difference(proposal.choices) if proposal.choices else ():
                 raise ConfigError(f"Slurm lists no {name} {unknown}. {did_you_mean(unknown, proposal.choices)}")
             return proposal._replace(value=value)

@@ -21,10 +21,10 @@ from ofa.model.backend import (
     ToolSpec,
     TransientModelError,
 )
-from ofa.model.hangup import Hangup
+from ofa.model.cancellation import Cancellation
 from ofa.model.ollama import placement
 from ofa.model.ollama.model_info import OllamaModel
-from ofa.model.ollama.stream import read_reply, unframed
+from ofa.model.ollama.stream import read_reply, strip_response_tags
 from ofa.model.server_errors import server_error
 from ofa.model.thinking_level import ThinkingChoice
 
@@ -100,7 +100,7 @@ class OllamaBackend:
         tools: Sequence[ToolSpec] = (),
         schema: dict[str, Any] | None = None,
         sampling: Mapping[str, Any] = {},
-        hangup: Hangup | None = None,
+        cancellation: Cancellation | None = None,
     ) -> Iterator[Delta]:
         """`sampling` has OpenAI's names, and lies over the model's parameters."""
         worker = self._acquire()
@@ -119,12 +119,12 @@ class OllamaBackend:
                 "truncate": False,
                 "shift": False,
             }
-            extensions = {"trace": hangup.trace} if hangup else {}
+            extensions = {"trace": cancellation.trace} if cancellation else {}
             with self._http.stream("POST", "/api/chat", content=json.dumps(body), extensions=extensions) as response:
                 if not response.is_success:
                     raise ollama.ResponseError(response.read().decode(errors="replace"), response.status_code)
                 deltas = read_reply(response.iter_bytes())
-                yield from unframed(deltas) if model.frames_answers and body.get("think") else deltas
+                yield from strip_response_tags(deltas) if model.uses_response_tags and body.get("think") else deltas
 
     def _model(self) -> OllamaModel:
         with self._showing:

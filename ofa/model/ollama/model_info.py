@@ -32,7 +32,7 @@ class OllamaModel:
         self._parser = "harmony" if architecture in ("gptoss", "gpt-oss") else named[1] if named else ""
         self._template = shown.template or ""
         self.has_chat_format = self._template != "{{ .Prompt }}" or "\nRENDERER " in (shown.modelfile or "")
-        self.frames_answers = "<response></response>" in self._template  # Granite 3.3, when it thinks
+        self.uses_response_tags = "<response></response>" in self._template  # Granite 3.3, when it thinks
 
     def prompt_fields(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> dict[str, Any]:
         if "vision" not in self.capabilities and any(each.images for each in messages):  # Ollama drops them silently

@@ -89,14 +89,14 @@ class OllamaServer:
         self._reader = in_background(self._last_lines.extend, self.process.stdout)
         if not is_up:
             self.close()
-            raise ModelError(self.last_words())
+            raise ModelError(self.describe_exit())
 
     def dial(self) -> socket.socket:
         connection = socket.create_connection(("127.0.0.1", self._port))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return connection
 
-    def last_words(self) -> str:
+    def describe_exit(self) -> str:
         self._reader.join(timeout=1)
         said = b"".join(self._last_lines).decode(errors="replace").strip()
         return f"Ollama ended with status {self.process.poll()}: {said[-300:]}"

@@ -25,23 +25,23 @@ def read_reply(stream: Iterable[bytes]) -> Iterator[Delta]:
     for part in map(json.loads, lines(stream)):
         if "error" in part:
             raise ollama.ResponseError(json.dumps(part), 500)
-        said, cut_short = part["message"], part.get("done_reason") == "length"
+        said, truncated = part["message"], part.get("done_reason") == "length"
         written += (each["token"] for each in part.get("logprobs") or ())
         shown.append(said.get("content", ""))
-        yield Delta(shown[-1], said.get("thinking", ""), cut_short=cut_short)
+        yield Delta(shown[-1], said.get("thinking", ""), truncated=truncated)
         for call in said.get("tool_calls", ()):
             has_calls = True
             yield Delta(call=ToolCall(call["function"]["name"], call["function"]["arguments"] or {}))
         if part["done"]:
             dropped = _CALL.findall(_THINKING.sub("", "".join(written)))
-            if dropped and not (has_calls or cut_short or _CALL.search("".join(shown))):
+            if dropped and not (has_calls or truncated or _CALL.search("".join(shown))):
                 yield Delta("\n" + "\n".join(dropped))
             yield Delta(usage=Usage(part.get("prompt_eval_count", 0), part.get("eval_count", 0)))
             return
     raise TransientModelError("The model's reply broke off.")
 
 
-def unframed(deltas: Iterable[Delta]) -> Iterator[Delta]:
+def strip_response_tags(deltas: Iterable[Delta]) -> Iterator[Delta]:
     """Take off the tags that Granite puts around an answer after thinking."""
     held, has_begun = "", False
     for delta in deltas:

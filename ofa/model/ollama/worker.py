@@ -36,7 +36,7 @@ class _Supervisor:
                 now = time.monotonic()
                 self._restarts = [then for then in self._restarts if now - then < _WITHIN_SECONDS]
                 if len(self._restarts) >= _MAX_RESTARTS:
-                    raise ModelError(self._server.last_words())
+                    raise ModelError(self._server.describe_exit())
                 self._restarts.append(now)
                 self._server.close()
                 self._server = OllamaServer(self._variables)

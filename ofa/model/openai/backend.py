@@ -12,10 +12,10 @@ from typing import Any
 import httpx
 
 from ofa.common.errors import ModelError, tell
-from ofa.config.settings import Model
+from ofa.config.settings import ModelSettings
 from ofa.model import history, tool_schemas
 from ofa.model.backend import DEFAULT_CONTEXT, Abilities, BadRequestError, Delta, Message, ToolSpec, TransientModelError
-from ofa.model.hangup import Hangup
+from ofa.model.cancellation import Cancellation
 from ofa.model.openai.model_info import Service, describe_service
 from ofa.model.openai.stream import THINKING_FIELDS, read_reply, reason_in
 from ofa.model.server_errors import server_error
@@ -27,7 +27,7 @@ _LONGEST_WAIT = 300
 
 
 def open_endpoint(
-    settings: Model,
+    settings: ModelSettings,
     model: str,
     parameters: Mapping[str, float],
     thinking: ThinkingChoice,
@@ -46,7 +46,7 @@ class EndpointBackend:
         parameters: Mapping[str, float],
         thinking: ThinkingChoice | None = None,
         notify: Callable[[str], None] = tell,
-        timeout: float = Model().endpoint_timeout,
+        timeout: float = ModelSettings().endpoint_timeout,
     ) -> None:
         """`timeout` is how many seconds the service may stay silent."""
         self._client = httpx.Client(
@@ -87,7 +87,7 @@ class EndpointBackend:
         tools: Sequence[ToolSpec] = (),
         schema: dict[str, Any] | None = None,
         sampling: Mapping[str, Any] = {},
-        hangup: Hangup | None = None,
+        cancellation: Cancellation | None = None,
     ) -> Iterator[Delta]:
         """No field for thinking is in every API. Those that a service refuses are left out from then on."""
         has_images = any(message.images for message in messages)
@@ -99,7 +99,7 @@ class EndpointBackend:
                 continue
             tried.append(body)
             try:
-                for delta in self._replies(body, has_images, hangup or Hangup()):
+                for delta in self._replies(body, has_images, cancellation or Cancellation()):
                     if "level" in set(left_out) - self._refused and self._thinking.level:
                         self._notify(f"{self._client.base_url} takes no level of thinking for {self._model}.")
                     self._refused.update(left_out)
@@ -141,8 +141,8 @@ class EndpointBackend:
             body["response_format"] = {"type": "json_schema", "json_schema": {"name": "step", "schema": schema}}
         return body
 
-    def _replies(self, body: Mapping[str, Any], has_images: bool, hangup: Hangup) -> Iterator[Delta]:
-        url, extensions = self._client.base_url, {"trace": hangup.trace}
+    def _replies(self, body: Mapping[str, Any], has_images: bool, cancellation: Cancellation) -> Iterator[Delta]:
+        url, extensions = self._client.base_url, {"trace": cancellation.trace}
         has_answered = False
         try:
             for usual_pause in (*_BUSY_PAUSES, None):
@@ -158,7 +158,7 @@ class EndpointBackend:
                     when = f"in {pause / 60:.0f} minutes" if pause > _LONGEST_WAIT else "later"
                     raise ModelError(f"{url} is busy ({status}): {reason.rstrip('.')}. Try again {when}.")
                 self._notify(f"{url} is busy ({status}). Asking again in {pause:.0f} s.")
-                if hangup.wait(pause):
+                if cancellation.wait(pause):
                     raise ModelError("The request was withdrawn.")
         except httpx.ReadTimeout:
             raise TransientModelError(

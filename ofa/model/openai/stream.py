@@ -44,7 +44,7 @@ def read_reply(stream: Iterable[bytes], timeout: float, has_images: bool) -> Ite
         for choice in event.get("choices") or ():
             delta, finish_reason = choice.get("delta") or {}, choice.get("finish_reason") or finish_reason
             thinking = next(filter(None, map(delta.get, THINKING_FIELDS)), "")
-            yield Delta(delta.get("content") or "", thinking, cut_short=finish_reason == "length")
+            yield Delta(delta.get("content") or "", thinking, truncated=finish_reason == "length")
             for piece in delta.get("tool_calls") or ():
                 _add(piece, calls)
     if finish_reason in (None, "error", "abort"):

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ofa.model.backend import Abilities, Delta, Message, Model, ToolSpec
+from ofa.model.backend import Abilities, Backend, Delta, Message, ToolSpec
 
 _OPEN, _CLOSE = "<think>", "</think>"
 
 
-class WithFoldedThinking:
+class ThinkTagParser:
     """A reply that starts with <think> is thinking up to </think>, so no call is ever looked for in there."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Backend) -> None:
         self._model = model
 
     def abilities(self) -> Abilities:

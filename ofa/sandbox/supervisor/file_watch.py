@@ -16,7 +16,7 @@ from ofa.sandbox.apptainer import effective
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.supervisor.notifications import Call, can_watch_files
 from ofa.storage.trash.files import is_inside, status_of
-from ofa.storage.trash.history import History
+from ofa.storage.trash.history import UndoHistory
 from ofa.storage.trash.journal import CONTENT, LENGTH, MODE
 from ofa.storage.trash.recorder import Recorder
 from ofa.storage.trash.store import CannotKeepError
@@ -51,7 +51,7 @@ AskToLose = Callable[[str, str], bool]  # given the path, and why it cannot be k
 
 
 class FileWatch:
-    def __init__(self, history: History, mounts: Sequence[Mount], ask_to_lose: AskToLose) -> None:
+    def __init__(self, history: UndoHistory, mounts: Sequence[Mount], ask_to_lose: AskToLose) -> None:
         self._history = history
         self._ask_to_lose = ask_to_lose
         self._mounts = [(str(each.target), str(each.source), each.writable) for each in reversed(effective(mounts))]
@@ -74,7 +74,7 @@ class FileWatch:
             follows = action in ("write", "chmod") or (action == "open" and not (flags & os.O_NOFOLLOW or is_exclusive))
             paths = [_path(call, folder, text, follows) for folder, text in places]
             real = [self._on_the_host(call.thread, path) for path in paths]
-            if any(path and self._history.store.holds(path) for path in real):
+            if any(path and self._history.store.contains(path) for path in real):
                 return errno.EPERM
             if not all(real):
                 return 0
@@ -108,7 +108,7 @@ class FileWatch:
         """Empty unless it is in a writable folder of the user's."""
         for target, source, writable in self._mounts:
             if is_inside(path, target):
-                if not (writable and self._history.store.is_bound(source)):
+                if not (writable and self._history.store.is_in_writable_folder(source)):
                     break
                 status = status_of(source)
                 if not (status and os.path.samestat(status, os.stat(f"/proc/{thread}/root{target}"))):
@@ -126,7 +126,7 @@ class FileWatch:
         return False
 
 
-def file_watch(history: History, mounts: Sequence[Mount], ask_to_lose: AskToLose) -> FileWatch | None:
+def file_watch(history: UndoHistory, mounts: Sequence[Mount], ask_to_lose: AskToLose) -> FileWatch | None:
     """None where the kernel cannot report the calls."""
     return FileWatch(history, mounts, ask_to_lose) if can_watch_files() else None
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from ofa.common.errors import ConfigError
 from ofa.storage.trash.files import is_inside, status_of
-from ofa.storage.trash.journal import CONTENT, Header, Journal, Record
+from ofa.storage.trash.journal import CONTENT, Journal, Record, TurnHeader
 from ofa.storage.trash.recorder import Recorder
 from ofa.storage.trash.report import report, shown_at_most
 from ofa.storage.trash.revert import Reverter
-from ofa.storage.trash.store import Trash, amount
+from ofa.storage.trash.store import Trash, format_size
 
 Shown = Callable[[str], str]
 
@@ -40,7 +40,7 @@ class Item(NamedTuple):
         }
 
 
-def items(trash: Trash) -> list[Item]:
+def list_items(trash: Trash) -> list[Item]:
     """Newest first."""
     found, versions = [], Counter[str]()
     for journal in reversed(trash.journals()):
@@ -51,8 +51,8 @@ def items(trash: Trash) -> list[Item]:
     return found
 
 
-def listing(trash: Trash, shown: Shown, limit: int | None = None) -> str:
-    found = items(trash)
+def format_listing(trash: Trash, shown: Shown, limit: int | None = None) -> str:
+    found = list_items(trash)
     if not found:
         return "The trash is empty. Each folder in which ofa is started has its own."
     lines = []
@@ -60,13 +60,13 @@ def listing(trash: Trash, shown: Shown, limit: int | None = None) -> str:
         about = item.as_json()
         when = time.strftime("%b %d %H:%M", time.localtime(item.time))
         version = f" (version {item.version})" * (item.version > 1)
-        size = amount(item.record.before.size if item.record.before else 0)
+        size = format_size(item.record.before.size if item.record.before else 0)
         lines.append(f"{when}  {about['how']:8}  {size:>8}  {shown(item.record.path)}{version}  by {about['turn']}")
-    total = f"{len(found):,} kept, {amount(sum(item.record.disk_bytes for item in found))} in all."
+    total = f"{len(found):,} kept, {format_size(sum(item.record.disk_bytes for item in found))} in all."
     return "\n".join([*shown_at_most(lines, limit), f"{total} `ofa trash restore PATH` brings one back."])
 
 
-def absolute(name: str, folder: str) -> str:
+def resolve_path(name: str, folder: str) -> str:
     """With links resolved, except for the last part, which may be the link that is wanted back."""
     above, last = os.path.split(os.path.normpath(os.path.join(folder, os.path.expanduser(name))))
     return os.path.join(os.path.realpath(above), last)
@@ -74,7 +74,7 @@ def absolute(name: str, folder: str) -> str:
 
 def restore(trash: Trash, path: str, shown: Shown, version: int | None = None) -> tuple[str, bool]:
     """Put back a file, or a folder's files, as before the last turn that took any. Also returns whether all is back."""
-    below = [item for item in items(trash) if is_inside(item.record.path, path)]
+    below = [item for item in list_items(trash) if is_inside(item.record.path, path)]
     chosen = [item for item in below if version is None or (item.version == version and item.record.path == path)]
     if not chosen:
         raise ConfigError(f"The trash has no {f'version {version} of ' * bool(version)}{shown(path)}. See `ofa trash`.")
@@ -84,7 +84,7 @@ def restore(trash: Trash, path: str, shown: Shown, version: int | None = None) -
         is_folder = record.before and record.before.kind == "folder" and not record.moved_to
         if is_folder and not record.after and is_inside(record.path, path) and not status_of(record.path):
             records.setdefault(record.path, record)
-    recorder = Recorder(trash, trash.start_turn(Header(f"restoring {os.path.basename(path)}")))
+    recorder = Recorder(trash, trash.start_turn(TurnHeader(f"restoring {os.path.basename(path)}")))
     reverter = Reverter(trash, recorder)
     reverter.revert([record._replace(step=0, is_open=True, is_unchanged=False) for record in records.values()])
     lines = report(reverter, shown)
@@ -94,6 +94,8 @@ def restore(trash: Trash, path: str, shown: Shown, version: int | None = None) -
 
 
 def empty(trash: Trash) -> str:
-    found = items(trash)
+    found = list_items(trash)
     trash.empty()
-    return f"Deleted for good: {len(found):,} kept, {amount(sum(item.record.disk_bytes for item in found))} in all."
+    return (
+        f"Deleted for good: {len(found):,} kept, {format_size(sum(item.record.disk_bytes for item in found))} in all."
+    )

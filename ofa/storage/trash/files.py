@@ -20,7 +20,7 @@ _CHUNK_BYTES = 1 << 20
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
-class State(NamedTuple):
+class FileState(NamedTuple):
     kind: str  # file, folder, link or other
     mode: int
     size: int
@@ -29,7 +29,7 @@ class State(NamedTuple):
     digest: str = ""
 
     @classmethod
-    def of(cls, status: os.stat_result) -> State:
+    def of(cls, status: os.stat_result) -> FileState:
         kind = _KINDS.get(stat.S_IFMT(status.st_mode), "other")
         return cls(kind, stat.S_IMODE(status.st_mode), status.st_size, status.st_mtime_ns, status.st_ino)
 
@@ -69,11 +69,11 @@ def status_of(path: str) -> os.stat_result | None:
         return None
 
 
-def state_of(path: str, with_digest: bool = False) -> State | None:
+def state_of(path: str, with_digest: bool = False) -> FileState | None:
     status = status_of(path)
     if status is None:
         return None
-    state = State.of(status)
+    state = FileState.of(status)
     return state._replace(digest=digest_of(path, state)) if with_digest and state.size <= SMALL_BYTES else state
 
 
@@ -81,7 +81,7 @@ def digest(content: bytes) -> str:
     return hashlib.blake2b(content, digest_size=16).hexdigest()
 
 
-def digest_of(path: str, state: State) -> str:
+def digest_of(path: str, state: FileState) -> str:
     """Empty for what has no content or cannot be read."""
     with suppress(OSError):
         if state.kind in ("file", "link"):
@@ -89,7 +89,7 @@ def digest_of(path: str, state: State) -> str:
     return ""
 
 
-def content_of(path: str, state: State) -> bytes:
+def content_of(path: str, state: FileState) -> bytes:
     if state.kind == "link":
         with pinned(path) as name:
             return os.fsencode(os.readlink(name))
@@ -97,7 +97,7 @@ def content_of(path: str, state: State) -> bytes:
         return os.pread(file, state.size, 0)
 
 
-def has_state(path: str, now: State | None, expected: State | None) -> bool:
+def has_state(path: str, now: FileState | None, expected: FileState | None) -> bool:
     """Whether the path, whose state is `now`, holds what `expected` describes."""
     if now is None or expected is None:
         return now is expected

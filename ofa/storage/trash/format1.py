@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from ofa.common.errors import ConfigError, cause
-from ofa.storage.trash.files import State, digest
-from ofa.storage.trash.journal import CONTENT, Header, Record
+from ofa.storage.trash.files import FileState, digest
+from ofa.storage.trash.journal import CONTENT, Record, TurnHeader
 from ofa.storage.trash.store import Trash
 
 
@@ -22,7 +22,7 @@ def take_in(trash: Trash, folder: Path, conversation: str) -> None:
                 raise ValueError("another version of ofa wrote it")
             gaps = " ".join(stored[-1]["gaps"])
             title = time.strftime("the turn of %b %d %H:%M", time.localtime(int(turn.name) / 1e9))
-            journal = trash.journal(turn.name, Header(title, conversation, note=gaps and f"Not covered. {gaps}"))
+            journal = trash.journal(turn.name, TurnHeader(title, conversation, note=gaps and f"Not covered. {gaps}"))
             records = []
             for step, each in enumerate(stored):
                 for change in each["changes"]:
@@ -39,8 +39,8 @@ def take_in(trash: Trash, folder: Path, conversation: str) -> None:
         shutil.rmtree(turn)
 
 
-def _side(stored: tuple[str, int] | None) -> tuple[bytes, State | None]:
+def _side(stored: tuple[str, int] | None) -> tuple[bytes, FileState | None]:
     if stored is None:
         return b"", None
     content = stored[0].encode(errors="surrogateescape")
-    return content, State("file", stored[1], len(content), time.time_ns(), 0, digest(content))
+    return content, FileState("file", stored[1], len(content), time.time_ns(), 0, digest(content))

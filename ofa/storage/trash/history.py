@@ -11,21 +11,21 @@ from typing import Any
 
 from ofa.common.errors import ConfigError, cause, suppress
 from ofa.storage.trash import contents, files, format1
-from ofa.storage.trash.files import SMALL_BYTES, State, is_inside
-from ofa.storage.trash.journal import CONTENT, Header, Journal, Record
+from ofa.storage.trash.files import SMALL_BYTES, FileState, is_inside
+from ofa.storage.trash.journal import CONTENT, Journal, Record, TurnHeader
 from ofa.storage.trash.recorder import Recorder
 from ofa.storage.trash.report import innermost, report
 from ofa.storage.trash.revert import Reverter
 from ofa.storage.trash.store import CannotKeepError, Trash
 
-_CALLS = ("start_turn", "begin_command", "begin_edit", "end", "undo", "redo", "sides", "trash")
+_CALLS = ("start_turn", "begin_command", "begin_edit", "end", "undo", "redo", "turn_changes", "trash")
 _EDIT = -1  # the mark of an edit, which no command has
 _EDIT_SECONDS = 30
 _MAX_REPORTED_PATHS, _MAX_LISTED = 3000, 40
 _MAX_SIDE_BYTES, _MAX_DIFF_BYTES = 5 * SMALL_BYTES, 10 * SMALL_BYTES
 
 
-class History:
+class UndoHistory:
     def __init__(self, trash: Trash, binds: Mapping[str, str], conversations: Path) -> None:
         """`binds` maps each writable folder, as a container names it, to its real path."""
         self.store = trash
@@ -48,13 +48,13 @@ class History:
             raise ConfigError(f"{cause(error)}.") from None
 
     def start_turn(self, conversation: str, title: str) -> None:
-        self._turn = self.store.start_turn(Header(title, conversation))
+        self._turn = self.store.start_turn(TurnHeader(title, conversation))
         with suppress(OSError):  # so that /undo knows of a turn that changes nothing
             self._turn.write()
 
     def begin_command(self, mark: int, own_title: str = "") -> None:
         """With a title of its own, it is no part of the turn."""
-        journal = self._turn if self._turn and not own_title else self.store.start_turn(Header(own_title))
+        journal = self._turn if self._turn and not own_title else self.store.start_turn(TurnHeader(own_title))
         self._recorders[mark] = Recorder(self.store, journal)
 
     def recorder(self, mark: int) -> Recorder:
@@ -92,7 +92,7 @@ class History:
             is_recent = time.monotonic() - self._edit_began < _EDIT_SECONDS
             if _EDIT in self._recorders and is_recent:  # the agent was killed while it wrote
                 records = [each for each in self._finish(_EDIT) if each.before]
-                Reverter(self.store, Recorder(self.store, self.store.start_turn(Header("a crash")))).revert(records)
+                Reverter(self.store, Recorder(self.store, self.store.start_turn(TurnHeader("a crash")))).revert(records)
             self._finish_all()
             self.store.expire_by_age()
             if self._has_kept:
@@ -108,7 +108,7 @@ class History:
             raise ConfigError("No turn of this conversation has a change on record.")
         if not idle:
             return self._revert(done[-1], folder, is_redo=False)
-        self._write(Header("/undo", conversation, [each.turn for each in idle]))
+        self._write(TurnHeader("/undo", conversation, [each.turn for each in idle]))
         return (
             f"Nothing was taken back, since {idle[0].header.title} changed no file. "
             f"/undo again takes back {done[-1].header.title}."
@@ -120,7 +120,7 @@ class History:
             raise ConfigError("No /undo of this conversation is left to take back.")
         return self._revert(undone[-1], folder, is_redo=True)
 
-    def sides(self, conversation: str, turns_back: int) -> dict[str, Any]:
+    def turn_changes(self, conversation: str, turns_back: int) -> dict[str, Any]:
         """What /diff shows: for each path, the mode and text before and after. Text that is unknown is None."""
         turns = [each for each in self._stacks(conversation)[0] if _changes(each)]
         if not turns:
@@ -153,11 +153,11 @@ class History:
     def trash(self, action: str, path: str, folder: str) -> str:
         self._finish_all()
         if action == "restore":
-            real = contents.absolute(_translated(path, self._binds), _translated(folder, self._binds))
+            real = contents.resolve_path(_translated(path, self._binds), _translated(folder, self._binds))
             return contents.restore(self.store, real, self._shown_from(folder))[0]
         if action == "empty":
             return contents.empty(self.store)
-        return contents.listing(self.store, self._shown_from(folder), _MAX_LISTED)
+        return contents.format_listing(self.store, self._shown_from(folder), _MAX_LISTED)
 
     def _finish(self, mark: int) -> list[Record]:
         recorder = self._recorders[mark]
@@ -184,7 +184,9 @@ class History:
 
     def _revert(self, journal: Journal, folder: str, is_redo: bool) -> tuple[str, bool]:
         title = journal.header.title.removeprefix("/undo of ")
-        header = Header(title if is_redo else f"/undo of {title}", journal.header.conversation, [journal.turn], is_redo)
+        header = TurnHeader(
+            title if is_redo else f"/undo of {title}", journal.header.conversation, [journal.turn], is_redo
+        )
         records = _changes(journal)
         repositories = {top for top in {_repository(each.path) for each in records} if top and os.path.lexists(top)}
         own = self._write(header)
@@ -204,7 +206,7 @@ class History:
             opening = f"Redid {title}." if is_redo else f"Took back {title}. /redo reverses this."
         return "\n".join([opening, *lines, *filter(None, [journal.header.note])]), has_changed
 
-    def _write(self, header: Header) -> Journal:
+    def _write(self, header: TurnHeader) -> Journal:
         journal = self.store.start_turn(header)
         try:
             journal.write()
@@ -233,7 +235,7 @@ def _translated(path: str, folders: Mapping[str, str]) -> str:
     return path if holder is None else folders[holder] + path[len(holder) :]
 
 
-def _side(state: State | None, candidates: list[str], room: int) -> tuple[int, str | None] | None:
+def _side(state: FileState | None, candidates: list[str], room: int) -> tuple[int, str | None] | None:
     """The text comes from the first candidate that still has it."""
     if state is None or state.kind == "folder":
         return None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ofa.common.atomic_write import write_all
 from ofa.common.errors import ConfigError, suppress
-from ofa.storage.trash.files import State
+from ofa.storage.trash.files import FileState
 
 FORMAT = 2
 # What a call can change, from least to most. Each covers those before it.
@@ -21,8 +21,8 @@ class Record(NamedTuple):
 
     step: int
     path: str
-    before: State | None = None  # None: nothing was there
-    after: State | None = None
+    before: FileState | None = None  # None: nothing was there
+    after: FileState | None = None
     scope: int = NAME
     kept: str = ""  # the old file, in the trash
     disk_bytes: int = 0  # of that
@@ -39,7 +39,7 @@ class Record(NamedTuple):
         return bool(self.moved_to and self.before and self.before.kind == "folder")
 
 
-class Header(NamedTuple):
+class TurnHeader(NamedTuple):
     title: str
     conversation: str = ""  # empty for what /undo does not take back
     reverts: Sequence[str] = ()  # the turns that this one took back
@@ -50,7 +50,7 @@ class Header(NamedTuple):
 class Journal:
     """A turn's lines go to the first folder that has room, so a turn is its file in each of them."""
 
-    def __init__(self, folders: Sequence[str], turn: str, header: Header | None = None) -> None:
+    def __init__(self, folders: Sequence[str], turn: str, header: TurnHeader | None = None) -> None:
         self.turn = turn
         self.files = [f"{folder}/{turn}.jsonl" for folder in folders]
         self._header = header
@@ -89,7 +89,7 @@ class Journal:
             os.close(descriptor)
 
     @property
-    def header(self) -> Header:
+    def header(self) -> TurnHeader:
         for file in self.files:
             with suppress(OSError, ValueError, LookupError, TypeError):
                 if self._header is None:
@@ -97,8 +97,8 @@ class Journal:
                         fields = json.loads(lines.readline())
                     if fields["format"] != FORMAT:
                         raise ConfigError(f"A newer version of ofa wrote {file}. Use that version.")
-                    self._header = Header(*(fields[name] for name in Header._fields))
-        return self._header or Header("a turn whose record is damaged")
+                    self._header = TurnHeader(*(fields[name] for name in TurnHeader._fields))
+        return self._header or TurnHeader("a turn whose record is damaged")
 
     @property
     def modified(self) -> float:
@@ -136,7 +136,7 @@ def _parsed(line: bytes) -> Record | None:
     """None for the header, and for a line that a crash or a full disk cut short."""
     try:
         fields: dict[str, Any] = json.loads(line)
-        sides = {side: State(*fields[side]) for side in ("before", "after") if fields.get(side)}
+        sides = {side: FileState(*fields[side]) for side in ("before", "after") if fields.get(side)}
         return Record(**{**fields, **sides})
     except (ValueError, TypeError, AttributeError):
         return None

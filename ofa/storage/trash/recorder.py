@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from ofa.common.errors import cause, suppress
 from ofa.storage.trash import files
-from ofa.storage.trash.files import SMALL_BYTES, State, opened, pinned, state_of, status_of
+from ofa.storage.trash.files import SMALL_BYTES, FileState, opened, pinned, state_of, status_of
 from ofa.storage.trash.journal import CONTENT, LENGTH, MODE, NAME, Journal, Record
 from ofa.storage.trash.store import CannotKeepError, Trash
 
@@ -151,7 +151,7 @@ class Recorder:
             self._open[path] = Record(self._step, path, is_open=True)
             self._note_placed(path)
             return
-        record = Record(self._step, path, State.of(status), scope=scope, is_open=not is_removal)
+        record = Record(self._step, path, FileState.of(status), scope=scope, is_open=not is_removal)
         has_content = scope >= CONTENT and not stat.S_ISDIR(status.st_mode)
         try:
             if has_content:
@@ -203,8 +203,8 @@ class Recorder:
                     return
         self.end_step()
         self._created.clear()
-        after = State.of(replaced) if replaced else None  # the empty folder that gives way
-        record = Record(self._step, source, State.of(moved), after, moved_to=target)
+        after = FileState.of(replaced) if replaced else None  # the empty folder that gives way
+        record = Record(self._step, source, FileState.of(moved), after, moved_to=target)
         self._write([record])
         self._closed.append(record)
         self._step = time.time_ns()
@@ -249,7 +249,7 @@ class Recorder:
         return True
 
 
-def _is_unchanged(record: Record, after: State | None) -> bool:
+def _is_unchanged(record: Record, after: FileState | None) -> bool:
     before = record.before
     if before is None or after is None or before[:2] != after[:2]:
         return False

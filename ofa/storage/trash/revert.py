@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from ofa.common.errors import cause, suppress
 from ofa.storage.trash import files
-from ofa.storage.trash.files import SMALL_BYTES, State, has_state, opened, pinned, state_of
+from ofa.storage.trash.files import SMALL_BYTES, FileState, has_state, opened, pinned, state_of
 from ofa.storage.trash.journal import CONTENT, LENGTH, MODE, NAME, Record
 from ofa.storage.trash.recorder import Recorder
 from ofa.storage.trash.store import CannotKeepError, Trash
@@ -87,7 +87,7 @@ class Reverter:
             return not reason
         return False
 
-    def _obstacle(self, record: Record, now: State | None) -> str:
+    def _obstacle(self, record: Record, now: FileState | None) -> str:
         if not self._trash.may_write(record.path):
             return "it is not in a writable folder of this project"
         if record.scope == MODE:
@@ -135,7 +135,7 @@ class Reverter:
         else:
             self.reverted[record.path] = False
 
-    def _put_back(self, record: Record, before: State, moved: str | None) -> None:
+    def _put_back(self, record: Record, before: FileState, moved: str | None) -> None:
         path, now = record.path, state_of(record.path)
         if before.kind == "folder":
             self._make_folders(path)
@@ -151,7 +151,7 @@ class Reverter:
                 os.utime(name, follow_symlinks=False)  # or make would take what was built since for up to date
         self.reverted[path] = True
 
-    def _rewrite(self, record: Record, before: State, now: State) -> None:
+    def _rewrite(self, record: Record, before: FileState, now: FileState) -> None:
         """In place, as it was changed, so that its other names and open descriptors stay with it."""
         if not now.mode & stat.S_IWUSR:
             self._set_mode(record.path, now.mode | stat.S_IWUSR)
@@ -169,7 +169,7 @@ class Reverter:
         if record.kept:
             self._trash.discard(record.kept)
 
-    def _place(self, record: Record, before: State, source: str, is_borrowed: bool) -> None:
+    def _place(self, record: Record, before: FileState, source: str, is_borrowed: bool) -> None:
         draft = files.draft_beside(record.path)
         try:
             with pinned(source) as old, pinned(draft) as new:
@@ -231,7 +231,7 @@ class Reverter:
             self.refused[path], self.has_failed = cause(error), True
 
 
-def _copy(source: str, target: str, state: State) -> None:
+def _copy(source: str, target: str, state: FileState) -> None:
     if state.kind == "link":
         with pinned(target) as name:
             os.symlink(files.content_of(source, state), os.fsencode(name))
@@ -243,7 +243,7 @@ def _copy(source: str, target: str, state: State) -> None:
         os.utime(new, ns=(state.modified, state.modified))
 
 
-def _identities(state: State) -> list[object]:
+def _identities(state: FileState) -> list[object]:
     """Two files with one of these in common have the same content, as far as can be told cheaply."""
     if state.kind != "file" or not state.size:
         return []

@@ -16,7 +16,7 @@ from ofa.config.paths import TRASH_PREFIX, Paths, trash_name
 from ofa.config.settings import TrashSettings
 from ofa.storage.trash import files
 from ofa.storage.trash.files import SMALL_BYTES, is_inside, opened, pinned, status_of
-from ofa.storage.trash.journal import Header, Journal, make_private_folders
+from ofa.storage.trash.journal import Journal, TurnHeader, make_private_folders
 
 _DAY_SECONDS = 86400
 _BYTES_IN_A_GB = 10**9
@@ -48,10 +48,10 @@ class Trash:
         self._names = itertools.count()
         self._used: tuple[str, int] = ("", 0)  # in which turn the bytes were counted, and how many
 
-    def start_turn(self, header: Header) -> Journal:
+    def start_turn(self, header: TurnHeader) -> Journal:
         return self.journal(str(time.time_ns()), header)
 
-    def journal(self, turn: str, header: Header | None = None) -> Journal:
+    def journal(self, turn: str, header: TurnHeader | None = None) -> Journal:
         return Journal(self._places, turn, header)
 
     def journals(self) -> list[Journal]:
@@ -60,13 +60,13 @@ class Trash:
         return [self.journal(turn) for turn in sorted(filter(str.isdecimal, turns), key=int)]
 
     def may_write(self, path: str) -> bool:
-        is_protected = self.holds(path) or any(is_inside(path, each) for each in self._protected)
-        return self.is_bound(path) and not is_protected
+        is_protected = self.contains(path) or any(is_inside(path, each) for each in self._protected)
+        return self.is_in_writable_folder(path) and not is_protected
 
-    def is_bound(self, path: str) -> bool:
+    def is_in_writable_folder(self, path: str) -> bool:
         return any(is_inside(path, folder) for folder in self._folders)
 
-    def holds(self, path: str) -> bool:
+    def contains(self, path: str) -> bool:
         return f"/{TRASH_PREFIX}" in path or any(is_inside(path, top) for top in self._tops)
 
     def is_bind(self, path: str) -> bool:
@@ -91,7 +91,7 @@ class Trash:
         beside = self._places_beside(path, status)
         # Homes have small quotas, so home comes last unless the file is there already.
         own = self._places if self._places[0] in beside else self._places[::-1]
-        reason = f"a copy would take {amount(size)}, and trash.max_copy_gb is {self._settings.max_copy_gb:g}"
+        reason = f"a copy would take {format_size(size)}, and trash.max_copy_gb is {self._settings.max_copy_gb:g}"
         for place in dict.fromkeys([*own, *beside] if may_copy else beside):
             try:
                 with self._new_name(place, turn) as (kept, name):
@@ -163,7 +163,7 @@ class Trash:
             self._used = (turn, self.expire_by_size(needed))
         if self._used[1] + needed > self.max_bytes:
             raise CannotKeepError(
-                f"the trash holds {amount(self._used[1])} of the last day, and trash.max_gb is "
+                f"the trash holds {format_size(self._used[1])} of the last day, and trash.max_gb is "
                 f"{self._settings.max_gb:g}. `ofa trash empty` makes room"
             )
 
@@ -197,12 +197,12 @@ class Trash:
                 raise
 
 
-def trash_places(paths: Paths) -> list[Path]:
+def trash_roots(paths: Paths) -> list[Path]:
     """Home comes first, since sites purge scratch."""
     return [Path(os.path.realpath(folder / "trash")) for folder in (paths.conversations.parent, paths.state)]
 
 
-def amount(size: float) -> str:
+def format_size(size: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"
@@ -212,7 +212,7 @@ def amount(size: float) -> str:
 
 def _copy(path: str, status: os.stat_result, name: str, may_copy: bool, durable: bool) -> None:
     if stat.S_ISLNK(status.st_mode):
-        os.symlink(files.content_of(path, files.State.of(status)), os.fsencode(name))
+        os.symlink(files.content_of(path, files.FileState.of(status)), os.fsencode(name))
         return
     if not stat.S_ISREG(status.st_mode):
         raise OSError(errno.EINVAL, "it is not a regular file")

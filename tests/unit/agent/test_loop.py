@@ -18,7 +18,7 @@ from ofa.agent.tools.base import Arguments, Tool, ToolResult
 from ofa.agent.tools.toolbox import Toolbox
 from ofa.common.errors import ImagesRefusedError
 from ofa.model.backend import Abilities, Delta, ToolCall, TransientModelError
-from ofa.model.output_repair.thinking import WithFoldedThinking
+from ofa.model.output_repair.thinking import ThinkTagParser
 
 AS_TEXT = '{"name": "step", "arguments": {"name": "a"}}'
 
@@ -39,7 +39,7 @@ class Chat:
         self._tool_choice = tool_choice
         self.requests, self.constraints, self.ran, self.shown, changed = [], [], [], [], []
         self._changed = changed
-        model, toolbox = WithFoldedThinking(self), Toolbox([Tool("step", "", Step, self._step)])
+        model, toolbox = ThinkTagParser(self), Toolbox([Tool("step", "", Step, self._step)])
         evidence = Evidence(lambda: [changed.pop()] if changed else [], str, lambda _: False, True, lambda: 0)
         evidence.start_turn(intent)
         context = ContextWindow(model, lambda: toolbox.specs, lambda: 10**6, self.shown.append)
@@ -123,7 +123,7 @@ def test_thinking_is_folded_away_and_never_run_however_it_is_split(cuts):
 
 
 def test_a_reply_that_is_cut_short_or_interrupted_is_not_run():
-    chat = Chat([call("a"), Delta(cut_short=True)], [call("b"), KeyboardInterrupt()])
+    chat = Chat([call("a"), Delta(truncated=True)], [call("b"), KeyboardInterrupt()])
     assert not chat.agent.run_turn("One.")
     with pytest.raises(KeyboardInterrupt):
         chat.agent.run_turn("Two.")

@@ -48,9 +48,9 @@ def test_chats_that_add_at_once_lose_nothing(paths):
 def test_a_file_in_scratch_is_taken_in_once(paths, encoding):
     (paths.scratch / ".ofa_prefs.txt").write_bytes("café\r\n\r\ntwo".encode(encoding))
     memory = Memory(paths, PREFERENCES)
-    assert "Took 2" in memory.take_in() and memory.entries() == ["café", "two"]
+    assert "Took 2" in memory.import_from_scratch() and memory.entries() == ["café", "two"]
     memory.forget()
-    assert memory.take_in() is None and memory.entries() == []
+    assert memory.import_from_scratch() is None and memory.entries() == []
 
 
 def test_only_the_users_own_words_are_kept_unasked_and_only_a_few_a_turn(paths, tmp_path):

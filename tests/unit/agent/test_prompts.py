@@ -5,7 +5,7 @@ from pathlib import Path
 from ofa.agent.prompt.system import server_system_prompt, system_prompt
 from ofa.config.modes import load_mode
 from ofa.config.paths import AUTORUN_NAMES
-from ofa.config.settings import Settings, Site
+from ofa.config.settings import Settings, SiteSettings
 
 LAYERS = [Path(__file__).parents[3]]
 MODE = load_mode("code", LAYERS)
@@ -21,7 +21,7 @@ def test_a_client_of_the_server_is_not_told_of_the_chats_tools():
 
 def test_each_fact_about_the_site_is_told_without_the_others():
     for key in ("name", "long_name", "org", "description"):
-        assert "Tundra" in system_prompt(MODE, LAYERS, Settings(Site(**{key: "Tundra"})), {}, True)
+        assert "Tundra" in system_prompt(MODE, LAYERS, Settings(SiteSettings(**{key: "Tundra"})), {}, True)
 
 
 def test_the_model_is_told_of_every_read_only_name():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ofa.common.errors import ConfigError, ModelError
 from ofa.config.models import DEMO_MODEL, ModelName, choose_model, installed_models, model_parameters
-from ofa.config.settings import Model
+from ofa.config.settings import ModelSettings
 
 
 def install(weights, *names):
@@ -47,21 +47,21 @@ def test_a_name_round_trips_and_stays_in_the_weights_or_is_refused(text):
 def test_the_best_installed_model_is_chosen_and_the_demonstration_last(tmp_path):
     install(tmp_path, DEMO_MODEL, "own", "phi4:14b", "gemma4:26b")
     assert installed_models(tmp_path) == ["gemma4:26b", "phi4:14b", "own", DEMO_MODEL]
-    assert choose_model(None, Model(), tmp_path) == "gemma4:26b"
-    assert choose_model(None, Model(default="own:latest"), tmp_path) == "own"
-    assert choose_model("phi4:14b", Model(default="own"), tmp_path) == "phi4:14b"
+    assert choose_model(None, ModelSettings(), tmp_path) == "gemma4:26b"
+    assert choose_model(None, ModelSettings(default="own:latest"), tmp_path) == "own"
+    assert choose_model("phi4:14b", ModelSettings(default="own"), tmp_path) == "phi4:14b"
 
 
 def test_a_missing_model_is_never_replaced_by_another(tmp_path):
     with pytest.raises(ModelError, match="ofa models setup"):
-        choose_model(None, Model(), tmp_path)
+        choose_model(None, ModelSettings(), tmp_path)
     install(tmp_path, "own")
     with pytest.raises(ModelError, match=r"ofa models pull phi4:14b.*one of: own"):
-        choose_model(None, Model(default="phi4:14b"), tmp_path)
+        choose_model(None, ModelSettings(default="phi4:14b"), tmp_path)
 
 
 def test_an_endpoint_takes_any_name_but_needs_one(tmp_path):
-    endpoint = Model(endpoint="http://node1/v1")
+    endpoint = ModelSettings(endpoint="http://node1/v1")
     assert choose_model("Org/Model X", endpoint, tmp_path) == "Org/Model X"
     with pytest.raises(ModelError, match="--model or OFA_MODEL"):
         choose_model(None, endpoint, tmp_path)

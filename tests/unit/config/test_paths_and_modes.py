@@ -6,7 +6,7 @@ import pytest
 from ofa.cli.flags import MODES
 from ofa.common.cores import polite_cores, usable_cores
 from ofa.common.errors import ConfigError
-from ofa.config.modes import layered_text, load_mode
+from ofa.config.modes import load_mode, read_layered_text
 from ofa.config.paths import Paths, within
 
 SOURCE = Path(__file__).parents[3]
@@ -62,7 +62,7 @@ def test_a_site_adds_and_replaces_modes_and_texts(tmp_path):
     (tmp_path / "AGENTS.md").write_text("Our rules.\n")
     layers = [SOURCE, tmp_path]
     assert load_mode("hpc", layers)[:3] == ("hpc", "Ours.", ())
-    assert layered_text("AGENTS.md", layers) == "Our rules."
+    assert read_layered_text("AGENTS.md", layers) == "Our rules."
     with pytest.raises(ConfigError, match="Did you mean collections"):
         load_mode("chemistry", layers)
     with pytest.raises(ConfigError, match=r"Choose from: .*chemistry, code"):

@@ -12,7 +12,7 @@ from ofa.common import walltime
 from ofa.common.errors import ConfigError
 from ofa.config.paths import Paths
 from ofa.config.settings import Limits, Settings, load_settings
-from ofa.config.toml_files import checked, parse_toml
+from ofa.config.toml_files import parse_toml, validate_table
 
 SHIPPED = Path(__file__).parents[3] / "site.toml"
 
@@ -119,7 +119,7 @@ values = st.recursive(
 @given(st.sampled_from([True, 1, 1.5, "", (), {}]), values | st.just(10**400))
 def test_a_checked_value_has_its_defaults_kind_or_is_refused(default, value):
     try:
-        entries = checked({"key": value}, {"key": default}, "file", "table")
+        entries = validate_table({"key": value}, {"key": default}, "file", "table")
     except ConfigError as error:
         assert str(error).startswith("file: table.key must be")
     else:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ofa.cli.main import run
 from ofa.common.errors import ConfigError
-from ofa.config.settings import Modules, Settings, overlaid
+from ofa.config.settings import ModuleSettings, Settings, overlay_settings
 from ofa.host.doctor import runner
 from ofa.host.doctor.failure import Failed
 from ofa.host.doctor.trials import Trials
@@ -25,7 +25,7 @@ TEMPLATE = (SOURCE / "site.toml").read_text()
 @pytest.mark.parametrize("name", ["nvidia-cluster", "cray-amd", "workstation"])
 def test_each_example_site_is_valid(name):
     tables = tomllib.loads((SOURCE / f"examples/sites/{name}.toml").read_text())
-    assert overlaid(Settings(), tables, name) != Settings()
+    assert overlay_settings(Settings(), tables, name) != Settings()
 
 
 @given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\x7f")))
@@ -61,7 +61,7 @@ def test_the_model_is_kept_from_debug_down_and_cpu_partitions(tmp_path):
 )
 def test_the_cuda_module_follows_the_nodes_release(tmp_path, release, loaded):
     (tmp_path / "os-release").write_text(f"NAME=x\n{release}\n")
-    assert modules_for_release(Modules((), "a", "b"), tmp_path / "os-release") == loaded
+    assert modules_for_release(ModuleSettings((), "a", "b"), tmp_path / "os-release") == loaded
 
 
 def test_doctor_gives_up_on_a_runtime_that_hangs(tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ from ofa.model.backend import (
     TransientModelError,
     Usage,
 )
-from ofa.model.hangup import Hangup
+from ofa.model.cancellation import Cancellation
 from ofa.model.openai.backend import EndpointBackend
 from ofa.model.openai.stream import read_reply
 from ofa.model.thinking_level import ThinkingChoice
@@ -59,7 +59,7 @@ def sent(server, backend, messages=HI, **more):
 @pytest.fixture
 def pauses(monkeypatch):
     pauses = []
-    monkeypatch.setattr(Hangup, "wait", lambda _, seconds: pauses.append(seconds))
+    monkeypatch.setattr(Cancellation, "wait", lambda _, seconds: pauses.append(seconds))
     return pauses
 
 
@@ -129,14 +129,14 @@ def test_the_window_is_the_listed_one_within_the_users_bound(server, listed, par
 
 
 def test_a_hangup_ends_a_request_that_has_no_reply_yet():
-    hangup = Hangup()
+    cancellation = Cancellation()
     with socket.create_server(("127.0.0.1", 0)) as busy, ThreadPoolExecutor() as pool:
         backend = EndpointBackend("http://{}:{}/v1".format(*busy.getsockname()), "", "m", {})
-        reply = pool.submit(list, backend.chat([Message("user", "Hi.")], hangup=hangup))
+        reply = pool.submit(list, backend.chat([Message("user", "Hi.")], cancellation=cancellation))
         busy.accept()[0].close()  # it has no list of models
         with busy.accept()[0] as connection:
             assert connection.recv(4) == b"POST"
-            hangup.now()
+            cancellation.cancel()
             assert isinstance(reply.exception(timeout=30), ModelError)
 
 
@@ -162,7 +162,7 @@ def test_calls_are_joined_however_they_are_cut_and_numbered(paths, size, index, 
 
 def test_a_call_that_the_token_limit_cut_is_reported_as_that(server):
     deltas = ask(server, [piece(0, name="read", arguments='{"pa'), {"choices": [{"finish_reason": "length"}]}])
-    assert deltas[-1].cut_short and not any(delta.call for delta in deltas)
+    assert deltas[-1].truncated and not any(delta.call for delta in deltas)
 
 
 def test_a_busy_service_is_asked_again_when_it_says(server, pauses):

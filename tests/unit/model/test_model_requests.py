@@ -20,7 +20,7 @@ from ofa.model.backend import (
     ToolSpec,
     TransientModelError,
 )
-from ofa.model.ollama.stream import unframed
+from ofa.model.ollama.stream import strip_response_tags
 from ofa.model.server_errors import server_error
 from ofa.model.tool_schemas import flattened
 
@@ -72,7 +72,7 @@ def test_references_and_optional_types_are_written_out_even_in_a_schema_that_hol
 def test_granites_tags_come_off_an_answer_however_it_is_cut(answer, is_framed, size):
     text = f"\n<response>{answer}</response>\n" if is_framed else answer
     deltas = (Delta(text[start : start + size]) for start in range(0, len(text), size))
-    assert "".join(delta.text for delta in unframed(deltas)) == answer
+    assert "".join(delta.text for delta in strip_response_tags(deltas)) == answer
 
 
 QUOTED = "out of memory; image exceeds the context; does not support tools"

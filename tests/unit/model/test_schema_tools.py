@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ofa.model.backend import Delta, Message, NoToolSupportError, ToolCall, ToolSpec, TransientModelError
-from ofa.model.schema_tools import WithSchemaFallback, call_schema
+from ofa.model.schema_fallback import SchemaFallback, call_schema
 
 TOOLS = [ToolSpec("read", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}})]
 CALL = ToolCall("read", {"path": "a"})
@@ -29,7 +29,7 @@ class WithoutTools:
 
 
 def reply(model, messages=QUESTION):
-    deltas = list(WithSchemaFallback(model).chat(messages, TOOLS))
+    deltas = list(SchemaFallback(model).chat(messages, TOOLS))
     return "".join(delta.text for delta in deltas), [delta.call for delta in deltas if delta.call]
 
 
@@ -52,7 +52,7 @@ def test_an_answer_with_braces_is_passed_on_whole(text):
 
 def test_text_is_passed_on_before_the_reply_ends():
     pieces = iter(["One ", "two"])
-    assert next(WithSchemaFallback(WithoutTools(pieces)).chat(QUESTION, TOOLS)).text == "One "
+    assert next(SchemaFallback(WithoutTools(pieces)).chat(QUESTION, TOOLS)).text == "One "
     assert list(pieces) == ["two"]
 
 
@@ -81,7 +81,7 @@ def test_the_model_is_shown_a_call_before_the_question():
 
 def test_native_calls_are_tried_only_once():
     model = WithoutTools(["Hello."])
-    backend = WithSchemaFallback(model)
+    backend = SchemaFallback(model)
     for _ in range(2):
         list(backend.chat(QUESTION, TOOLS))
     assert [bool(tools) for _, tools, _ in model.requests] == [True, False, False]

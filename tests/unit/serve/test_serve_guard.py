@@ -14,10 +14,10 @@ from ofa.common.ipc import in_background
 from ofa.listener.ports import AuthPolicy
 from ofa.model.ollama.backend import OllamaBackend
 from ofa.serve import completions
-from ofa.serve.app import api_routes, application
+from ofa.serve.app import api_routes, build_app
 from ofa.serve.guard import MAX_BODY_BYTES
 from ofa.serve.peers import is_own_process
-from ofa.serve.prompts import Persona
+from ofa.serve.prompts import ServedMode
 
 KEY = "the-right-key"
 PNG = b"\x89PNG and so on"
@@ -36,8 +36,8 @@ def model(tmp_path_factory):
 
 @contextlib.contextmanager
 def serving(model, names=()):
-    routes = api_routes({"ofa-code": Persona("Be brief.", str, None)}, model, True, None, {})
-    app = application(routes, None, AuthPolicy(KEY, "key", list(names)), quiet=True)
+    routes = api_routes({"ofa-code": ServedMode("Be brief.", str, None)}, model, True, None, {})
+    app = build_app(routes, None, AuthPolicy(KEY, "key", list(names)), quiet=True)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = "http://{}:{}".format(*listener.getsockname())

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ofa.model.backend import Message
-from ofa.serve.errors import ApiError, parsed
-from ofa.serve.prompts import Persona
+from ofa.serve.errors import ApiError, parse_body
+from ofa.serve.prompts import ServedMode
 from ofa.serve.request import ChatRequest
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}
@@ -36,7 +36,7 @@ anything = st.recursive(
 
 
 def understood(body):
-    request = parsed(ChatRequest, json.dumps(body).encode())
+    request = parse_body(ChatRequest, json.dumps(body).encode())
     return request.conversation(), request.callable_tools(), request.sampling(), request.reply_schema()
 
 
@@ -86,7 +86,7 @@ def test_a_refusal_names_the_field(change, param):
 
 def test_a_long_conversation_fits_the_window_and_seldom_changes_its_beginning():
     library = SimpleNamespace(search=lambda query, *_: (query.ljust(6000, "."), []))
-    persona = Persona("Be brief.", str, lambda: library)
+    persona = ServedMode("Be brief.", str, lambda: library)
     history, prompt, changes = [], [], 0
     for number in range(100):
         history.append(Message("user", f"Which Slurm partition suits large memory job number {number}?"))

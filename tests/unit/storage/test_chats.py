@@ -9,7 +9,7 @@ from ofa.agent.history import journal
 from ofa.agent.history.conversation import Conversation
 from ofa.common.errors import ConfigError
 from ofa.config.paths import Paths
-from ofa.storage.conversations import ChatStore, project_store, settle
+from ofa.storage.conversations import ChatStore, project_store, rebalance_chats
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_those_in_scratch_move_home_in_their_order_and_leave_their_undo_records(
     undo = talk(ChatStore(one.scratch), "old", age=20).folder / "undo"
     talk(ChatStore(two.scratch), "two")
     undo.mkdir()
-    settle(paths, pytest.fail)
+    rebalance_chats(paths, pytest.fail)
     assert undo.is_dir() and not list(paths.scratch.rglob("*.jsonl"))
     shutil.rmtree(paths.scratch)
     assert (titles(one), titles(two)) == ([("new", True), ("old", True)], [("two", True)])
@@ -45,20 +45,20 @@ def test_past_the_limit_the_oldest_go_to_scratch_and_come_back_when_there_is_roo
     store, warnings = project_store(paths, "one"), []
     new, old = (talk(store, name + "x" * 1000, age) for name, age in (("new", 10), ("old", 20)))
     for _ in range(2):
-        settle(paths, warnings.append, limit=2000)
+        rebalance_chats(paths, warnings.append, limit=2000)
     assert titles(store) == [("new", True), ("old", False)] and len(warnings) == 1
     assert journal.load(store, old.id).entries[0].core_text == "old" + "x" * 1000
     store.delete(new.id, in_use="")
-    settle(paths, pytest.fail, limit=2000)
+    rebalance_chats(paths, pytest.fail, limit=2000)
     assert titles(store) == [("old", True)]
 
 
 def test_a_home_that_takes_nothing_loses_nothing(paths):
     store, warnings = project_store(paths, "one"), []
     paths.conversations.mkdir(parents=True)
-    store.lasting.touch()
+    store.persistent.touch()
     talk(store, "one", warn=warnings.append)
-    settle(paths, pytest.fail)
+    rebalance_chats(paths, pytest.fail)
     assert titles(store) == [("one", False)] and "saved in scratch" in warnings[0]
 
 
@@ -75,7 +75,7 @@ def test_deleting_takes_the_undo_records_too_and_spares_the_open_chat(paths):
 
 def test_a_file_that_a_crash_left_empty_hides_nothing(paths):
     store = project_store(paths, "one")
-    (store.lasting / talk(store, "one").id / "9.jsonl").touch()
+    (store.persistent / talk(store, "one").id / "9.jsonl").touch()
     assert journal.load(store, "").title == "one"
 
 

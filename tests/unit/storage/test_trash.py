@@ -12,8 +12,8 @@ from support.watched import run, tree
 
 from ofa.common.errors import ConfigError
 from ofa.storage.trash import contents, recorder
-from ofa.storage.trash.files import State
-from ofa.storage.trash.journal import Header, Record
+from ofa.storage.trash.files import FileState
+from ofa.storage.trash.journal import Record, TurnHeader
 
 LARGE = bytes(range(256)) * 12_000  # 3 MB
 SMALL_BOUNDS = {"max_copy_gb": 0.002}
@@ -56,7 +56,7 @@ def project(tmp_path):
 
 
 def names(project):
-    return sorted(os.path.relpath(item.record.path, project.folder) for item in contents.items(project.trash))
+    return sorted(os.path.relpath(item.record.path, project.folder) for item in contents.list_items(project.trash))
 
 
 def restore(project, name, version=None):
@@ -79,7 +79,7 @@ def test_a_large_file_is_kept_without_a_copy_when_it_is_deleted_replaced_or_empt
     (project / "c").chmod(0o640)
     inodes = sorted((project / name).stat().st_ino for name in "abc")
     run(project, "rm a; echo >t; mv t b; echo new >c")
-    assert sorted(os.stat(item.record.kept).st_ino for item in contents.items(project.trash)) == inodes
+    assert sorted(os.stat(item.record.kept).st_ino for item in contents.list_items(project.trash)) == inodes
     assert tree(project)["c"] == (0o640, b"new\n") and not project.asked
     project.undo.undo()
     assert sorted((project / name).stat().st_ino for name in "abc") == inodes
@@ -101,7 +101,7 @@ def test_a_sparse_file_costs_only_its_data(project):
         file.seek(10**11)
         file.write(b"end")
     run(project, "echo x 1<>a")
-    assert os.stat(contents.items(project.trash)[0].record.kept).st_blocks < 1000 and not project.asked
+    assert os.stat(contents.list_items(project.trash)[0].record.kept).st_blocks < 1000 and not project.asked
     project.undo.undo()
     with (project / "a").open("rb") as file:
         assert (file.read(1), file.seek(10**11), file.read()) == (b"\0", 10**11, b"end")
@@ -138,7 +138,7 @@ def test_restoring_takes_a_folder_or_a_version_and_keeps_what_gives_way(project)
     project.undo.start_turn()
     run(project, "echo -n v3 >f")
     assert names(project) == ["f", "f", "r/a", "r/deep/b", "r/link"]
-    assert "f (version 2)" in contents.listing(project.trash, os.path.basename)
+    assert "f (version 2)" in contents.format_listing(project.trash, os.path.basename)
     restore(project, "r")
     assert restore(project, "f", 2) == "Restored f.\nWhat was there is now in the trash." and tree(project) == before
     restore(project, "f")
@@ -190,12 +190,12 @@ def test_a_full_or_purged_place_gives_way_to_the_other(project):
 
 
 paths = st.binary(min_size=1, max_size=8).map(os.fsdecode)
-states = st.none() | st.builds(State, st.sampled_from(["file", "link"]), *[st.integers(0)] * 4)
+states = st.none() | st.builds(FileState, st.sampled_from(["file", "link"]), *[st.integers(0)] * 4)
 
 
 @given(st.lists(st.builds(Record, st.just(1), paths, states, states), unique_by=lambda each: each.path), st.data())
 def test_a_journal_that_was_cut_short_anywhere_keeps_its_whole_lines_and_takes_more(tmp_path_factory, records, data):
-    journal = Project(tmp_path_factory.mktemp("journal")).trash.start_turn(Header("title"))
+    journal = Project(tmp_path_factory.mktemp("journal")).trash.start_turn(TurnHeader("title"))
     journal.write(records)
     assert journal.records() == records
     size = data.draw(st.integers(1, os.path.getsize(journal.files[0])))

@@ -57,7 +57,7 @@ def test_after_a_turn_that_changed_nothing_an_older_one_is_named_first(project):
     run(project, "cat a; exec 3<>a; rm missing; mv a nowhere/a; mv data nowhere/data")
     report, has_changed = project.undo.undo()
     assert report == 'Nothing was taken back, since "explain it" changed no file. /undo again takes back "write it".'
-    assert not has_changed and (project / "a").exists() and contents.items(project.trash) == []
+    assert not has_changed and (project / "a").exists() and contents.list_items(project.trash) == []
     assert undo(project) == ["Removed a."]
 
 
@@ -116,7 +116,7 @@ def test_a_background_process_stays_with_the_turn_that_started_it(project):
     run(project, "echo 1 >c")
     background.communicate("\n")
     assert undo(project) == ["Removed c."]
-    kept = {os.path.basename(item.record.path): item.record.kept for item in contents.items(project.trash)}
+    kept = {os.path.basename(item.record.path): item.record.kept for item in contents.list_items(project.trash)}
     assert undo(project) == ["Restored a."] and (project / "a").read_text() == "1"
     with open(kept["b"]) as file:  # it was written only after its command had ended
         assert file.read() == "1"
@@ -135,7 +135,7 @@ def test_a_move_leaves_nothing_in_the_trash_and_goes_back_as_the_same_file(proje
     project.put({"a": "1", "b": "2", "d/x": "3"})
     before, inode = tree(project), (project / "a").stat().st_ino
     run(project, "mv d e; mv a t; mv b a; mv t b")
-    assert contents.items(project.trash) == [] and (project / "b").stat().st_nlink == 1
+    assert contents.list_items(project.trash) == [] and (project / "b").stat().st_nlink == 1
     assert undo(project) == ["Moved e back to d.", "Restored a.", "Restored b."]
     assert tree(project) == before and (project / "a").stat().st_ino == inode
 
@@ -312,7 +312,7 @@ def test_undo_loses_no_byte_that_the_turn_did_not_make(tmp_path_factory, script)
         return theirs(content for _, content in tree(project).values())
 
     def in_trash():
-        paths = [item.record.kept for item in contents.items(project.trash)]
+        paths = [item.record.kept for item in contents.list_items(project.trash)]
         return theirs(open(path, "rb").read() for path in paths if not os.path.islink(path))
 
     def missing(lines, places):

@@ -12,7 +12,7 @@ from ofa.common.ipc import hang_up
 _CONNECTED = tuple(f"connection.{step}.complete" for step in ("connect_tcp", "connect_unix_socket", "start_tls"))
 
 
-class Hangup:
+class Cancellation:
     """Closing a reply is not enough: there is none while the prompt waits its turn or is being read."""
 
     def __init__(self) -> None:
@@ -20,14 +20,14 @@ class Hangup:
         self._connection: socket.socket | None = None
 
     @property
-    def happened(self) -> bool:
+    def is_cancelled(self) -> bool:
         return self._event.is_set()
 
     def wait(self, seconds: float) -> bool:
         """Pause for that long, or until it happens. Return whether it did."""
         return self._event.wait(seconds)
 
-    def now(self) -> None:
+    def cancel(self) -> None:
         self._event.set()
         if self._connection:
             hang_up(self._connection)
@@ -36,5 +36,5 @@ class Hangup:
         """For httpx's extension of that name, on a client that keeps no connection for later."""
         if event in _CONNECTED:
             self._connection = details["return_value"].get_extra_info("socket")
-            if self.happened:
-                self.now()
+            if self.is_cancelled:
+                self.cancel()

@@ -17,7 +17,7 @@ _CALL_START = '{"action"'
 _CALL_FORM = '{"action": NAME, "arguments": {...}}'
 
 
-class WithSchemaFallback:
+class SchemaFallback:
     def __init__(self, backend: Backend, is_native: bool = True) -> None:
         self._backend = backend
         self._native = is_native
