@@ -43,7 +43,6 @@ from ofa.agent.workspace.shell import Shell
 from ofa.agent.workspace.undo import UndoClient
 from ofa.app.library import open_library
 from ofa.app.managed_backend import ManagedBackend
-from ofa.app.own_history import own_history
 from ofa.app.setup import Setup
 from ofa.checks.environment import CheckEnvironment, text_of
 from ofa.checks.job_script import is_job_script
@@ -51,7 +50,6 @@ from ofa.checks.results import CannotCheckError, Result
 from ofa.common.once import once
 from ofa.config.modes import DEFAULT_BUDGET
 from ofa.config.paths import IMAGE_ROOT
-from ofa.model.openai.backend import open_endpoint
 from ofa.model.output_repair.thinking import ThinkTagParser
 
 if TYPE_CHECKING:
@@ -65,30 +63,25 @@ class Parts:
         self,
         setup: Setup,
         approvals: Approvals,
-        model: ManagedBackend | None,
+        model: ManagedBackend,
         library: Callable[[], Library] | None,
         emit: events.Emit,
     ) -> None:
-        outside = setup.surroundings
+        outside = setup.environment
         self._setup = setup
         self._emit = emit
-        source = model or open_endpoint(
-            setup.settings.model,
-            outside.model,
-            outside.parameters,
-            setup.thinking,
-            lambda text: emit(events.Notice(text)),
-        )
+        source = model
         self.workspace = Workspace(outside.folders, outside.project or Path("/"))
-        self._outputs = OutputStore(setup.state)
+        self._outputs = OutputStore(setup.environment.state)
         self.reader = FileReader(self.workspace, self._outputs, source.sees_images)
-        history = outside.call_history or own_history(setup.paths, setup.settings, outside, setup.state).call
-        self.undo = UndoClient(self.workspace, history, lambda: self.journal.id, emit, outside.covers_commands)
+        self.undo = UndoClient(
+            self.workspace, outside.call_history, lambda: self.journal.id, emit, outside.covers_commands
+        )
         self.remember = Remember(setup.paths, approvals)
         self.documentation = DocumentationSearch(library) if library else None
         self._strict_library = once(self._open_strict_library)
         self.bash = shell = None
-        if outside.open_workbench:
+        if outside.has_launcher:
             shell = Shell(outside.open_workbench)
             self.bash = BashTool(shell, self.workspace, self._outputs, self.undo, approvals, emit, setup.settings)
         bench = ProjectCheckEnvironment(self.workspace, shell, approvals)
@@ -105,7 +98,9 @@ class Parts:
         )
         options = Options(setup.is_fast, setup.is_checked, self._save_case if setup.save_to else None)
         self.cases = CaseWriter(bench, library, options, emit, self._report)
-        self._briefer = BriefingBuilder(self.workspace, self.reader, outside.describe_jobs)
+        self._briefer = BriefingBuilder(
+            self.workspace, self.reader, outside.describe_jobs if outside.has_slurm else None
+        )
         self._toolbox = self._tools(approvals)
         self._model = ThinkTagParser(source)
         resources = Resources(
@@ -179,7 +174,9 @@ class Parts:
     def follow_saved_conversation(self) -> None:
         """--forget-private may have taken passages out of it meanwhile."""
         if self.journal.is_outdated:
-            self.agent.conversation = self._conversation(journal.load(self._setup.conversations, self.journal.id))
+            self.agent.conversation = self._conversation(
+                journal.load(self._setup.environment.conversations, self.journal.id)
+            )
             self._emit(events.Notice("A private collection was forgotten, so this conversation has lost its passages."))
 
     def start_afresh(self) -> None:
@@ -191,7 +188,7 @@ class Parts:
             self.documentation.forget_topic()
 
     def system(self) -> str:
-        setup, outside = self._setup, self._setup.surroundings
+        setup, outside = self._setup, self._setup.environment
         layers = [IMAGE_ROOT, setup.paths.root]
         others = {path: writable for path, writable in outside.folders.items() if path != outside.project}
         rules = system_prompt(setup.mode, layers, setup.settings, others, self.bash is not None)
@@ -200,7 +197,8 @@ class Parts:
         return "\n\n".join(filter(None, [rules, self._notes]))
 
     def _conversation(self, start: journal.SavedConversation) -> Conversation:
-        store, rescue = self._setup.conversations, self._setup.surroundings.create_in_state
+        environment = self._setup.environment
+        store, rescue = environment.conversations, environment.create_in_state if environment.has_launcher else None
         self.journal = journal.Journal(store, start, lambda text: self._emit(events.Notice(text)), rescue)
         return Conversation(self.system(), self.journal, start.entries, start.plan)
 
@@ -211,7 +209,7 @@ class Parts:
             *files.tools(),
             *FileSearcher(self.workspace, self._outputs).tools(),
             *([self.bash.tool()] if self.bash else []),
-            *([jobs_tool(setup.surroundings.describe_jobs)] if setup.surroundings.describe_jobs else []),
+            *([jobs_tool(setup.environment.describe_jobs)] if setup.environment.has_slurm else []),
             *(self.documentation.tools() if self.documentation else []),
             *(WebTools(approvals).tools() if setup.settings.web.enabled else []),
             *mcp_tools(setup.settings, approvals, lambda text: self._emit(events.Notice(text))),

@@ -1,4 +1,4 @@
-"""What a chat gets from outside its container, and how it asks the launcher for that."""
+"""The agent's side of host/rpc_server.py: how it asks the launcher for whatever lies outside its container."""
 
 from __future__ import annotations
 
@@ -6,105 +6,118 @@ import contextlib
 import errno
 import os
 import socket
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from ofa.app.environment import Environment
+from ofa.common import protocol
 from ofa.common.errors import ConfigError, ModelError, OfaError, SlurmError, suppress
 from ofa.common.ipc import Channel
+from ofa.common.struct import Struct
+from ofa.model.connection import ModelConnection
 
 
-class Surroundings(NamedTuple):
-    model: str
-    parameters: Mapping[str, float]
-    model_socket: str
-    model_states: Callable[[], Iterator[Mapping[str, Any]]]  # the last one is ready
-    folders: dict[Path, bool]  # whether each is writable
-    project: Path | None
-    installed: Sequence[str] = ()  # models
-    protected: Sequence[str] = ()  # read-only, within the folders
-    model_status: Callable[[], Mapping[str, Any]] = dict  # asks for no model
-    open_workbench: Callable[[Sequence[str]], tuple[Channel, Channel]] | None = None  # given the grants
-    notices: Callable[[], list[str]] = list
-    describe_jobs: Callable[[str, float], str] | None = None  # given an id or none, and how long to wait
-    job_ends: Callable[[], Iterable[str]] = list
-    create_in_state: Callable[[Path, bytes], int] | None = None  # for when a purge has taken the bound folder
-    call_history: Callable[..., Any] | None = None  # see ofa/storage/trash/history.py
-    covers_commands: bool = True  # the trash gets what they destroy
+class LauncherClient:
+    """What the launcher gave this container at its start, and the socket for asking it for more."""
+
+    def __init__(self, start: protocol.StartAgent) -> None:
+        self.server = start.server
+        self.has_model = start.model is not None
+        self._start = start
+        self._socket = None if start.rpc_fd is None else socket.socket(fileno=start.rpc_fd)
+
+    def model(self) -> ModelConnection:
+        assert self._start.model
+        return LauncherModel(self, self._start.model)
+
+    def environment(self, is_trial: bool = False) -> Environment:
+        assert self._start.view
+        return LauncherEnvironment(self, self._start.view, is_trial)
+
+    def call(self, request: Struct, *extra: socket.socket) -> Channel:
+        """Send a request on a new connection, which is returned. The extra sockets are given away."""
+        assert self._socket
+        ours, theirs = socket.socketpair()
+        socket.send_fds(self._socket, [b"call"], [each.fileno() for each in (theirs, *extra)])
+        for each in (theirs, *extra):
+            each.close()
+        launcher = Channel(ours)
+        with suppress(OSError):  # a launcher with no descriptor left has closed its end, so no reply comes either
+            launcher.send(request)
+        return launcher
+
+    def ask(self, request: Struct, error: type[OfaError]) -> Any:
+        """Return the request's result, or raise that kind of error."""
+        with contextlib.closing(self.call(request)) as launcher:
+            reply = launcher.receive((protocol.Result, protocol.Failure))
+        if isinstance(reply, protocol.Result):
+            return reply.value
+        raise error(reply.message if isinstance(reply, protocol.Failure) else "The launcher did not answer. Try again.")
 
 
-def from_launcher(session: Mapping[str, Any]) -> Surroundings:
-    requests = socket.socket(fileno=session["requests"])
-    model_socket = os.open(os.devnull, os.O_PATH)  # becomes the keeper's, whenever the model is ready
+class LauncherModel(ModelConnection):
+    """The model that the model daemon holds."""
 
-    def call(service: str, count: int = 1) -> list[Channel]:
-        pairs = [socket.socketpair() for _ in range(count)]
-        socket.send_fds(requests, [service.encode()], [theirs.fileno() for _, theirs in pairs])
-        for _, theirs in pairs:
-            theirs.close()
-        return [Channel(ours) for ours, _ in pairs]
+    def __init__(self, launcher: LauncherClient, choice: protocol.ModelChoice) -> None:
+        self._launcher = launcher
+        self._socket_fd = os.open(os.devnull, os.O_PATH)  # replaced by the daemon's socket whenever the model is ready
+        super().__init__(choice, f"/proc/self/fd/{self._socket_fd}")
 
-    def model_states() -> Iterator[Mapping[str, Any]]:
-        launcher, for_socket = call("model", 2)
-        with contextlib.closing(launcher), contextlib.closing(for_socket):
-            for status in launcher:
-                if "error" in status:
-                    raise ModelError(status["error"])
-                if status["state"] == "ready":
-                    for descriptor in socket.recv_fds(for_socket.connection, 16, 1)[1]:
-                        os.dup2(descriptor, model_socket, inheritable=False)
+    def status(self) -> protocol.ModelStatus | None:
+        with contextlib.closing(self._launcher.call(protocol.GetStatus())) as launcher:
+            return launcher.receive(protocol.ModelStatus)
+
+    def _start(self) -> Iterator[protocol.ModelStatus]:
+        carrier, theirs = socket.socketpair()
+        with carrier, contextlib.closing(self._launcher.call(protocol.AcquireModel(), theirs)) as launcher:
+            for reply in launcher.messages((protocol.ModelStatus, protocol.Failure)):
+                if isinstance(reply, protocol.Failure):
+                    raise ModelError(reply.message)
+                assert isinstance(reply, protocol.ModelStatus)
+                if reply.state == "ready":
+                    for descriptor in socket.recv_fds(carrier, 16, 1)[1]:
+                        os.dup2(descriptor, self._socket_fd, inheritable=False)
                         os.close(descriptor)
-                yield status
+                yield reply
 
-    def create_in_state(path: Path, content: bytes) -> int:
-        with contextlib.closing(call("state file")[0]) as launcher:
-            launcher.send(name=str(path.relative_to(session["state"])), text=content.decode())
-            reply, descriptors, _, _ = socket.recv_fds(launcher.connection, 16, 1)
-        if not descriptors:
-            number = int(reply or errno.EPIPE)
-            raise OSError(number, os.strerror(number))
-        return descriptors[0]
 
-    def open_workbench(grants: Sequence[str]) -> tuple[Channel, Channel]:
-        shell, control = call("workbench", 2)
-        with suppress(OSError):  # the first reply is then missing too
-            control.send(grants=grants)
-        return shell, control
+class LauncherEnvironment(Environment):
+    has_launcher = True
 
-    def one_reply(service: str) -> Mapping[str, Any]:
-        with contextlib.closing(call(service)[0]) as launcher:
-            return launcher.receive() or {}
+    def __init__(self, launcher: LauncherClient, view: protocol.ProjectView, is_trial: bool) -> None:
+        super().__init__(view, is_trial)
+        self._launcher = launcher
 
-    def ask(service: str, failure: type[OfaError], **request: object) -> Mapping[str, Any]:
-        with contextlib.closing(call(service)[0]) as launcher:
-            with suppress(OSError):  # a launcher with no descriptor left has closed its end
-                launcher.send(**request)
-            reply = launcher.receive() or {"error": "The launcher did not answer. Try again."}
-        if "error" in reply:
-            raise failure(reply["error"])
-        return reply
+    def call_history(self, method: str, *arguments: Any) -> Any:
+        return self._launcher.ask(protocol.CallHistory(method=method, arguments=arguments), ConfigError)
 
-    def call_history(*arguments: object) -> Any:
-        return ask("history", ConfigError, arguments=arguments)["result"]
+    def open_workbench(self, grants: Sequence[str]) -> tuple[Channel, Channel]:
+        shell, theirs = socket.socketpair()
+        return Channel(shell), self._launcher.call(protocol.OpenWorkbench(grants=grants), theirs)
 
-    def describe_jobs(job_id: str, wait_seconds: float) -> str:
-        return str(ask("jobs", SlurmError, id=job_id, wait_seconds=wait_seconds)["text"])
+    def describe_jobs(self, job_id: str, wait_seconds: float) -> str:
+        if not self.has_slurm:
+            return super().describe_jobs(job_id, wait_seconds)
+        return str(self._launcher.ask(protocol.DescribeJobs(job_id=job_id, wait_seconds=wait_seconds), SlurmError))
 
-    return Surroundings(
-        model=session["model"],
-        parameters=session["parameters"],
-        model_socket=f"/proc/self/fd/{model_socket}",
-        model_states=model_states,
-        protected=session.get("protected", ()),
-        folders={Path(path): writable for path, writable in session["folders"].items()},
-        project=session["project"] and Path(session["project"]),
-        installed=session.get("installed", ()),
-        model_status=lambda: one_reply("model status"),
-        open_workbench=open_workbench,
-        notices=lambda: list(one_reply("notices").get("notices", ())),
-        describe_jobs=describe_jobs if session.get("has_slurm") else None,
-        job_ends=lambda: (message["text"] for message in call("job ends")[0]),
-        create_in_state=create_in_state,
-        call_history=call_history,
-        covers_commands=session.get("covers_commands", False),
-    )
+    def job_ends(self) -> Iterator[str]:
+        return self._notices(protocol.WatchJobs())
+
+    def notices(self) -> list[str]:
+        return list(self._notices(protocol.GetNotices()))
+
+    def create_in_state(self, path: Path, content: bytes) -> int:
+        request = protocol.CreateStateFile(name=str(path.relative_to(self.state)), text=content.decode())
+        carrier, theirs = socket.socketpair()
+        with carrier, contextlib.closing(self._launcher.call(request, theirs)) as launcher:
+            for descriptor in socket.recv_fds(carrier, 16, 1)[1]:
+                return descriptor
+            failure = launcher.receive(protocol.Failure)
+        number = (failure.errno or errno.EIO) if failure else errno.EPIPE
+        raise OSError(number, os.strerror(number))
+
+    def _notices(self, request: Struct) -> Iterator[str]:
+        with contextlib.closing(self._launcher.call(request)) as launcher:
+            for notice in launcher.messages(protocol.Notice):
+                yield notice.text

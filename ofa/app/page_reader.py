@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
-from ofa.app.launcher_client import from_launcher
 from ofa.common.errors import ModelError, tell
-from ofa.common.progress import describe
+from ofa.common.protocol import ModelStatus
 from ofa.config.modes import read_layered_text
 from ofa.config.paths import IMAGE_ROOT
+from ofa.model.connection import ModelConnection
 
 _PAGE_SECONDS = 900
 _OPTIONS = {"temperature": 0, "repeat_penalty": 1.0, "num_ctx": 16384, "num_predict": 8192}
 
 
 class PageReader:
-    def __init__(self, session: Mapping[str, Any]) -> None:
-        self._outside = from_launcher(session)
+    def __init__(self, model: ModelConnection) -> None:
+        self._model = model
         self._usable = True
 
     def read(self, png: bytes) -> str | None:
+        """Return the page as Markdown, or None if the model cannot read it."""
         import httpx
         import ollama
 
         if self._usable:
-            transport = httpx.HTTPTransport(uds=self._outside.model_socket)
+            transport = httpx.HTTPTransport(uds=self._model.socket_path)
             client = ollama.Client("http://localhost", transport=transport, trust_env=False, timeout=_PAGE_SECONDS)
             try:
                 with transport:
@@ -37,19 +37,19 @@ class PageReader:
         return None
 
     def _ask(self, client: Any, png: bytes) -> str | None:
-        model = self._outside.model
-        for status in self._outside.model_states():
-            if status["state"] == "ready":
-                break
-            tell(describe(status))
-        else:
-            raise ModelError("The launcher has gone")
+        model = self._model.name
+        worker = self._model.acquire(_tell_while_waiting)
         if "vision" not in (client.show(model).capabilities or ()):
             raise ModelError(f"{model} does not see images")
         message = {"role": "user", "content": read_layered_text("prompts/ocr.md", [IMAGE_ROOT]), "images": [png]}
-        options = {**_OPTIONS, "num_thread": status["cores"]}
+        options = {**_OPTIONS, "num_thread": worker.cores}
         parts = list(client.chat(model, [message], think=False, options=options, stream=True))
-        if not parts or parts[-1].done_reason != "stop":  # it ran in circles, or broke off
+        if not parts or parts[-1].done_reason != "stop":  # it repeated itself up to the token limit, or broke off
             return None
         text = "".join(part.message.content or "" for part in parts).strip()
         return re.sub(r"(?s)\A```(?:markdown|md)\n(.*)\n```\Z", r"\1", text)
+
+
+def _tell_while_waiting(status: ModelStatus) -> None:
+    if status.state != "ready":
+        tell(status.describe())

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ofa.agent import events
 from ofa.agent.approvals import Approvals
@@ -14,6 +14,7 @@ from ofa.app.setup import Setup
 from ofa.common.errors import OfaError, SandboxError, suppress
 from ofa.common.ipc import in_background
 from ofa.common.once import once
+from ofa.common.protocol import ModelStatus
 
 if TYPE_CHECKING:
     from ofa.app.build_agent import Parts
@@ -29,25 +30,22 @@ class Session:
         self.approvals = approvals
         self.emit = emit
         self._library = once(self._open_library) if setup.retrieves else None
-        self._model = (
-            None if setup.settings.model.endpoint else ManagedBackend(setup.surroundings, setup.thinking, emit)
-        )
+        self._model = ManagedBackend(setup.model, setup.settings.model, setup.thinking, emit)
         self.parts = once(self._assemble)
         self._assembled: Parts | None = None
         self._warm = self._asked = False
-        self._model_status: tuple[float, Mapping[str, Any]] = (0, {})
+        self._model_status: tuple[float, ModelStatus | None] = (0, None)
         self._ended_jobs: list[str] = []  # of which the model has not heard
         self._held_notices: list[str] | None = None  # during a turn, whose reply they would tear apart
         self._holding = threading.Lock()
-        self.title = f"ofa {setup.mode.name}, {setup.surroundings.model}"
+        self.title = f"ofa {setup.mode.name}, {setup.model.name}"
         if setup.settings.model.endpoint:
             self.title += f" at {setup.settings.model.endpoint}"
 
     def warm_up(self, interactive: bool = True) -> None:
         if not self._warm:
             self._warm = True
-            if self._model:
-                self._model.start_loading(report_failure=interactive)
+            self._model.start_loading(report_failure=interactive)
             in_background(self._load_libraries, interactive)
             if interactive:
                 in_background(self._announce_job_ends)
@@ -64,10 +62,10 @@ class Session:
             return parts.turn(typed, piped, is_a_case)
         finally:
             parts.journal.catch_up()
-            self._model_status = (0, {})
+            self._model_status = (0, None)
             with self._holding:
                 held, self._held_notices = self._held_notices, None
-            for notice in (*held, *self.setup.surroundings.notices()):
+            for notice in (*held, *self.setup.environment.notices()):
                 self.emit(events.Notice(notice))
 
     def run_command(self, command: str) -> None:
@@ -81,13 +79,13 @@ class Session:
 
     def facts(self) -> list[str]:
         """For the toolbar, which waits for nothing slow."""
-        facts = [self.setup.mode.name, self.setup.surroundings.model]
+        facts = [self.setup.mode.name, self.setup.model.name]
         if self._assembled:
             agent = self._assembled.agent
             if agent.context.size:
                 share = agent.context.used(agent.conversation) / agent.context.size
                 facts.append(f"context {share:.0%} of {agent.context.size / 1024:.0f}k")
-            facts += self._allocation() if self._model else []
+            facts += [] if self._model.is_endpoint else self._allocation()
         return facts
 
     def plan(self) -> events.Plan:
@@ -109,14 +107,14 @@ class Session:
     def _allocation(self) -> list[str]:
         asked, status = self._model_status
         if time.monotonic() - asked > _STATUS_SECONDS:
-            status = self.setup.surroundings.model_status()
-            self._model_status = (time.monotonic() if status.get("state") == "ready" else 0, status)
-        if status.get("state") == "stopped":
+            status = self.setup.model.status()
+            self._model_status = (time.monotonic() if status and status.state == "ready" else 0, status)
+        if status and status.state == "stopped":
             return ["no model running"]
-        return [f"{max(0, status['end'] - time.time()) / 60:.0f} min left"] if status.get("end") else []
+        return [f"{status.minutes_left():.0f} min left"] if status and status.end else []
 
     def _announce_job_ends(self) -> None:
-        for text in self.setup.surroundings.job_ends():
+        for text in self.setup.environment.job_ends():
             self._ended_jobs.append(text)
             with self._holding:
                 if self._held_notices is None:
@@ -129,7 +127,7 @@ class Session:
             if self._library:
                 self._library()
             agent = self.parts().agent
-            if interactive and self._model and self._model.has_loaded() and not self._asked:
+            if interactive and self._model.has_loaded() and not self._asked:
                 agent.warm_cache()
                 self.emit(events.Status(""))  # the toolbar has more to show now
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from ofa.agent.history.journal import SavedConversation
 from ofa.agent.prompt.skills import Skills
-from ofa.app.launcher_client import Surroundings
+from ofa.app.environment import Environment
 from ofa.config.modes import Mode
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.config.settings import Settings
+from ofa.model.connection import ModelConnection
 from ofa.model.thinking_level import ThinkingChoice
-from ofa.storage.conversations import ChatStore
 
 
 class Setup(NamedTuple):
@@ -20,9 +20,8 @@ class Setup(NamedTuple):
     retrieves: bool
     paths: Paths
     settings: Settings
-    surroundings: Surroundings
-    state: Path  # this project's
-    conversations: ChatStore
+    model: ModelConnection
+    environment: Environment
     start: SavedConversation
     thinking: ThinkingChoice
     is_checked: bool = True

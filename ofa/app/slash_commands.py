@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ofa.agent.history.conversation import Conversation, EntryKind
 from ofa.app.session import Session
-from ofa.common.errors import ConfigError, SlurmError
+from ofa.common.errors import ConfigError
 from ofa.config.models import THINKING_LEVELS, describe_models
 from ofa.storage.memory import LESSONS, PREFERENCES, Memory
 from ofa.ui.commands import Command
@@ -83,9 +83,7 @@ class Commands:
         return ""
 
     def _jobs(self, job_id: str) -> str:
-        if self._setup.surroundings.describe_jobs is None:
-            raise SlurmError("Slurm cannot be reached from here. Start `ofa` on a cluster.")
-        return self._setup.surroundings.describe_jobs(job_id, 0)
+        return self._setup.environment.describe_jobs(job_id, 0)
 
     def _clear(self, _: str) -> str:
         farewell = self._session.farewell()
@@ -103,7 +101,7 @@ class Commands:
         return f"{table} {f'of {context.size:,} ' * bool(context.size)}tokens"
 
     def _chats(self, words: str) -> str:
-        store = self._setup.conversations
+        store = self._setup.environment.conversations
         match words.split():
             case []:
                 return store.listing() or "None is saved yet."
@@ -152,9 +150,9 @@ class Commands:
         return f"Turned off {', '.join(ending)}."
 
     def _models(self, _: str) -> str:
-        outside, settings = self._setup.surroundings, self._setup.settings.model
-        names = [outside.model] if settings.endpoint else outside.installed
-        return f"{describe_models(names, outside.model, settings.tested)}\nFor another: ofa --resume --model ID"
+        model, settings = self._setup.model, self._setup.settings.model
+        names = [model.name] if settings.endpoint else model.installed
+        return f"{describe_models(names, model.name, settings.tested)}\nFor another: ofa --resume --model ID"
 
     def _think(self, level: str) -> str:
         if level and level not in THINKING_LEVELS:
@@ -164,7 +162,7 @@ class Commands:
         return f"Thinking is {thinking.level or 'left to the model, and off for a small one'}."
 
     def _sandbox(self, _: str) -> str:
-        settings, outside = self._setup.settings, self._setup.surroundings
+        settings, outside = self._setup.settings, self._setup.environment
         folders = [*outside.folders.items(), *((Path(path), False) for path in dict.fromkeys(outside.protected))]
         lines = [f"{'writable ' if writable else 'read-only'}  {path}" for path, writable in folders]
         system = "the node's /usr, /etc and /opt" if settings.sandbox.software == "host" else "the image"

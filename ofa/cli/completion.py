@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from ofa.cli import flags
+from ofa.cli import chat
+from ofa.cli.registry import command_names, load_command
 
 _SCRIPT = """_ofa() {{
     local typed=${{COMP_WORDS[COMP_CWORD]}} words
@@ -21,15 +22,14 @@ complete -o default -F _ofa ofa
 
 
 def bash_completion() -> str:
-    commands = flags.SUMMARIES
+    commands = command_names()
     return _SCRIPT.format(
         commands=" ".join(commands),
-        flags=_options(flags.chat_parser()),
+        flags=_options(chat.make_parser()),
         cases="\n".join(
-            f'    *:{name}) [[ $typed != -* ]] || words="{_options(flags.command_parser(name))}" ;;'
-            for name in commands
+            f'    *:{name}) [[ $typed != -* ]] || words="{_options(load_command(name)[1])}" ;;' for name in commands
         ),
-        approval_modes=" ".join(flags.APPROVAL_MODES),
+        approval_modes=" ".join(chat.APPROVAL_MODES),
     )
 
 

@@ -1,11 +1,14 @@
-"""The errors that ofa expects, and how a person sees them."""
+"""The errors that ofa expects, and how the user sees them."""
 
 from __future__ import annotations
 
 import errno
 import re
 import sys
-from collections.abc import Callable, Iterable
+
+TYPE_CHECKING = False  # every container's start loads this module
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
 
 # C0 and C1 controls except tab and newline, the overrides that reorder text, and undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -71,11 +74,12 @@ def printable(text: str) -> str:
 
 
 def tell(message: str) -> None:
+    """Print a message for the user on stderr."""
     print(printable(f"ofa: {message}"), file=sys.stderr, flush=True)
 
 
 def cause(error: OSError) -> str:
-    """As a clause, with no errno."""
+    """Return the error's reason as a clause, without its number."""
     if error.errno in _NO_ROOM:
         return f"{FULL} ({error.strerror})"
     if error.errno in (errno.ENOENT, errno.ESTALE) and _IN_SCRATCH.search(str(error.filename)):
@@ -84,6 +88,7 @@ def cause(error: OSError) -> str:
 
 
 def explained(error: OfaError | OSError) -> str:
+    """Return the sentence that the user sees for an expected error."""
     if isinstance(error, OfaError):
         return str(error)
     reason = cause(error)
@@ -99,6 +104,15 @@ def did_you_mean(name: str, valid: Iterable[str]) -> str:
     names = sorted(valid)
     nearest = get_close_matches(name, names, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def report_failure(task: Callable[[], object]) -> None:
+    """Run a background task. Tell the user of an expected failure, and carry on."""
+    try:
+        task()
+    except OfaError as error:
+        _log("warning", "Failed in the background", error)
+        tell(str(error))
 
 
 def exit_status(program: Callable[[], int]) -> int:

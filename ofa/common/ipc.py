@@ -1,44 +1,52 @@
-"""JSON messages between ofa's processes, one a line, over Unix sockets."""
+"""Unix sockets between ofa's processes, and the threads that serve them."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
-import json
 import os
 import socket
 import threading
 import time
 
+from ofa.common.errors import suppress
+from ofa.common.struct import Struct, decode, encode
+
 TYPE_CHECKING = False  # every container's start loads this module, and typing is slow to load
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
-    from typing import Any
+    from typing import TypeVar
+
+    Expected = TypeVar("Expected", bound=Struct)
 
 MAX_MESSAGE_BYTES = 32 << 20
 _RETRY_SECONDS = 0.1
 
 
 class Channel:
+    """One end of a connection that carries the messages of protocol.py."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self._lines = connection.makefile("rb")
         self._sending = threading.RLock()  # signal handlers send too
 
-    def send(self, **message: object) -> None:
+    def send(self, message: Struct) -> None:
         with self._sending:
-            self.connection.sendall(json.dumps(message).encode() + b"\n")
+            self.connection.sendall(encode(message).encode() + b"\n")
 
-    def receive(self) -> dict[str, Any] | None:
-        """The next message, or None once the peer has gone or has sent anything else."""
-        try:
-            message = json.loads(self._lines.readline(MAX_MESSAGE_BYTES))
-        except (OSError, ValueError, RecursionError):
-            return None
-        return message if isinstance(message, dict) else None
+    def receive(self, expected: type[Expected] | tuple[type[Expected], ...]) -> Expected | None:
+        """Return the next message, or None once the peer has gone or has sent anything else."""
+        with suppress(OSError, ValueError):
+            line = self._lines.readline(MAX_MESSAGE_BYTES)
+            if line and isinstance(message := decode(line), expected):
+                return message
+        return None
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return iter(self.receive, None)
+    def messages(self, expected: type[Expected] | tuple[type[Expected], ...]) -> Iterator[Expected]:
+        """Yield messages until `receive` gives None."""
+        while message := self.receive(expected):
+            yield message
 
     def close(self) -> None:
         hang_up(self.connection)
@@ -47,8 +55,8 @@ class Channel:
 
 
 def hang_up(connection: socket.socket) -> None:
-    """Unlike close, this wakes other threads that wait on the socket."""
-    with contextlib.suppress(OSError):
+    """Shut the socket down. Unlike close, this wakes other threads that wait on it."""
+    with suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
 
 
@@ -59,7 +67,7 @@ def in_background(target: Callable[..., object], *arguments: object) -> threadin
 
 
 def accept_forever(listener: socket.socket, handle: Callable[[socket.socket], object]) -> None:
-    """Give each connection a thread, until the listener is hung up. A lack of descriptors or threads passes."""
+    """Give each connection a thread, until the listener is hung up. Wait out a lack of descriptors or threads."""
     is_reported = False
     while True:
         try:
@@ -80,9 +88,9 @@ def accept_forever(listener: socket.socket, handle: Callable[[socket.socket], ob
 
 
 def report_shortage(consequence: str, cause: str | None = None) -> None:
-    """Needs no new descriptor, not even for an import."""
+    """Tell the user that descriptors or threads have run out. This needs no new descriptor itself."""
     cause = cause or os.strerror(errno.EMFILE)
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         os.write(2, f"ofa: {consequence}: {cause}. Run less at once, or raise `ulimit -n` and `ulimit -u`.\n".encode())
 
 

@@ -92,6 +92,13 @@ def start_stream_log(stream: TextIO, process: str, prefix: str = "") -> None:
     logging.getLogger(__name__).info("Started: %s, version %s", process, __version__)
 
 
+def log_relayed(line: str) -> bool:
+    """Log a line of the model's container if it is one of its records, and return whether it was."""
+    if line.startswith(RELAYED):
+        logging.getLogger(__name__).info("From the model's container: %s", line.removeprefix(RELAYED))
+    return line.startswith(RELAYED)
+
+
 def log_descriptor() -> int | None:
     """Return the open log, for a container that cannot see the folder. None if this process has no log."""
     handlers = logging.getLogger("ofa").handlers

@@ -13,15 +13,16 @@ from __future__ import annotations
 import base64
 import io
 import itertools
-import json
 import queue
 import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any, cast
+from typing import IO, cast
 
 from ofa.common.errors import suppress
 from ofa.common.ipc import hang_up, in_background
+from ofa.common.protocol import WorkerInfo
+from ofa.common.struct import decode, encode
 
 _CLOSE = b""
 _NUDGE, _NUDGE_BACK = b"?\n", b"\n"
@@ -29,28 +30,29 @@ _GREETING = b"ofa-worker "
 
 
 def lines(stream: Iterable[bytes]) -> Iterator[bytes]:
-    """Only whole ones, and broken only at line feeds: httpx also breaks at U+0085, which JSON may hold."""
+    """Yield each whole line. Split only at line feeds: httpx also splits at U+0085, which JSON may hold."""
     rest = b""
     for data in stream:
         *whole, rest = (rest + data).split(b"\n")
         yield from whole
 
 
-def send_greeting(outgoing: IO[bytes], **details: object) -> None:
-    """The far end's first line, which says that its server is up."""
-    outgoing.write(b"\n" + _GREETING + json.dumps(details).encode() + b"\n")
+def send_greeting(outgoing: IO[bytes], worker: WorkerInfo) -> None:
+    """Send the far end's first line, which says that its server is up."""
+    outgoing.write(b"\n" + _GREETING + encode(worker).encode() + b"\n")
     outgoing.flush()
 
 
-def read_greeting(incoming: IO[bytes]) -> dict[str, Any] | None:
+def read_greeting(incoming: IO[bytes]) -> WorkerInfo | None:
+    """Wait for the greeting. Return None if the far end closes the pipe first."""
     for line in incoming:
         if line.startswith(_GREETING):
-            return dict(json.loads(line[len(_GREETING) :]))
+            return cast(WorkerInfo, decode(line[len(_GREETING) :]))
     return None
 
 
 class Tunnel:
-    """One end. The near end calls `carry`; the far end passes `dial` to reach the real server."""
+    """One end of the tunnel. The near end calls `carry`; the far end passes `dial` to reach the real server."""
 
     def __init__(
         self, incoming: IO[bytes], outgoing: IO[bytes], dial: Callable[[], socket.socket] | None = None
@@ -110,7 +112,7 @@ class Tunnel:
             yield data
 
     def _nudge(self) -> None:
-        """Not by the reading thread: with both pipes full, each end would wait for the other."""
+        """Send the nudges. The reading thread must not: with both pipes full, each end would wait for the other."""
         while self._owes_nudge.wait() and not self._ended:
             self._owes_nudge.clear()
             with self._writing:

@@ -1,38 +1,33 @@
-"""ofa --serve and ofa mcp, on the host: what the server's container gets. It never gets the project."""
+"""ofa --serve and ofa mcp, on the host. The server's container gets a listening socket, and never the project."""
 
 from __future__ import annotations
 
-import argparse
 import os
-import socket
 
-from ofa.host.chat import memory_mounts
-from ofa.host.launcher import run_agent
-from ofa.host.model_access import model_access
-from ofa.listener.ports import AuthPolicy, serve_api, serve_mcp
+from ofa.common.protocol import ServerSocket
+from ofa.common.requests import McpRequest, ServeRequest
+from ofa.host.launcher import memory_mounts, run_agent, select_model
+from ofa.host.rpc_server import RpcServer
+from ofa.listener.ports import serve_api, serve_mcp
 from ofa.sandbox.context import Context
 
 
-def serve(arguments: argparse.Namespace) -> int:
+def launch_api_server(request: ServeRequest) -> int:
     context = Context(os.environ)
-    model = model_access(context, arguments.model, arguments.local)
+    model = select_model(context, request.model)
     mounts = [mount._replace(writable=False) for mount in memory_mounts(context)]
-    context.paths.private_store()  # or a first collection, added later, would not be seen
+    context.paths.private_store()  # made now, or a first collection that is added later would not be seen
 
-    def in_container(listener: socket.socket, door: AuthPolicy) -> int:
-        session = {**model.session, "listener": listener.fileno(), "door": door}
-        return run_agent(context, arguments.argv, mounts, session, [listener, model.requests], keep_terminal=False)
+    def run_server(server: ServerSocket) -> int:
+        return run_agent(context, request, mounts, rpc=RpcServer(context, request.is_local), model=model, server=server)
 
-    return serve_api(arguments, context.paths, context.settings, in_container)
+    return serve_api(request, context.paths, context.settings, run_server)
 
 
-def mcp(arguments: argparse.Namespace) -> int:
-    context, private = Context(os.environ), not arguments.public
+def launch_mcp_server(request: McpRequest) -> int:
+    context = Context(os.environ)
 
-    def in_container(listener: socket.socket, door: AuthPolicy) -> int:
-        session = {"listener": listener.fileno(), "door": door}
-        return run_agent(context, arguments.argv, [], session, [listener], private=private, keep_terminal=False)
+    def run_server(server: ServerSocket | None) -> int:
+        return run_agent(context, request, server=server, sees_private_index=not request.is_public)
 
-    if arguments.http:
-        return serve_mcp(arguments, context.paths, context.settings, in_container)
-    return run_agent(context, arguments.argv, [], private=private)
+    return serve_mcp(request, context.paths, context.settings, run_server) if request.over_http else run_server(None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import errno
 import ipaddress
 import os
@@ -11,13 +10,14 @@ import secrets
 import socket
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from ofa.common.atomic_write import atomic_write
 from ofa.common.errors import ConfigError, suppress, tell
+from ofa.common.protocol import AuthPolicy, ServerSocket
+from ofa.common.requests import McpRequest, ServeRequest
 from ofa.config.paths import Paths, user_name
 from ofa.config.settings import Settings
-from ofa.listener.registry import listed_server, run_folder
+from ofa.listener.registry import registered_server, run_folder
 
 KEY_FILE, PORT_FILE = ".ofa_api_key", ".ofa_serve_port"
 _FIRST_PORT, _PORTS = 20000, 10000  # below those that the kernel hands out
@@ -25,32 +25,25 @@ _PORTS_APART = 7  # so that a move does not take the next user's port
 _TRIES = 200
 
 
-class AuthPolicy(NamedTuple):
-    """Whom a server lets in."""
-
-    key: str
-    admits: str  # "key", "owner" or "anyone"
-    names: list[str]  # this machine's, if it listens beyond loopback
-
-
 # Serves on the socket until it is told to end, and returns an exit status.
-Serve = Callable[[socket.socket, AuthPolicy], int]
+Serve = Callable[[ServerSocket], int]
 
 
-def serve_api(arguments: argparse.Namespace, paths: Paths, settings: Settings, serve: Serve) -> int:
-    with open_port(arguments.serve_host, arguments.serve_port, "--serve-") as listener:
-        names = _names(listener, arguments.serve_host, settings)
-        if arguments.serve_no_auth and names:
+def serve_api(request: ServeRequest, paths: Paths, settings: Settings, serve: Serve) -> int:
+    """Open the port, record it for scripts and `ofa status`, print how to connect, and call `serve`."""
+    with open_port(request.host, request.port, "--serve-") as listener:
+        names = _host_names(listener, request.host, settings)
+        if not request.needs_key and names:
             raise ConfigError("--serve-no-auth works only on loopback. Drop it, or drop --serve-host.")
-        key_file = _key_file(paths, arguments.serve_api_key_file)
-        door = AuthPolicy(read_or_make_key(key_file), "owner" if arguments.serve_no_auth else "key", names)
+        key_file = _key_file(paths, request.key_file)
+        auth = AuthPolicy(key=read_or_make_key(key_file), admits="key" if request.needs_key else "owner", names=names)
         url = f"{_url(listener)}/v1"
         port_file, port = paths.scratch / PORT_FILE, f"{listener.getsockname()[1]}\n"
-        with listed_server(run_folder(paths, os.environ), url, key_file) as stopped:
+        with registered_server(run_folder(paths, os.environ), url, key_file) as stopped:
             atomic_write(port_file, port.encode())
             try:
-                _banner(f"Serving at {url}", listener, door, key_file, settings, arguments.serve_local_port)
-                status = serve(listener, door)
+                _banner(f"Serving at {url}", listener, auth, key_file, settings, request.local_port)
+                status = serve(ServerSocket(socket_fd=listener.detach(), auth=auth))
             finally:
                 with suppress(OSError):  # scripts must not be sent to a port that anyone can now take
                     if port_file.read_text() == port:
@@ -58,20 +51,19 @@ def serve_api(arguments: argparse.Namespace, paths: Paths, settings: Settings, s
         return 0 if stopped.is_set() else status
 
 
-def serve_mcp(arguments: argparse.Namespace, paths: Paths, settings: Settings, serve: Serve) -> int:
-    with open_port(arguments.host, arguments.port, "--", offset=_PORTS // 2) as listener:
-        names, key_file = _names(listener, arguments.host, settings), paths.scratch / KEY_FILE
-        door = (
-            AuthPolicy("", "anyone", names)
-            if arguments.public
-            else AuthPolicy(read_or_make_key(_key_file(paths)), "key", names)
-        )
-        _banner(f"Serving the documentation at {_url(listener)}/mcp", listener, door, key_file, settings)
-        return serve(listener, door)
+def serve_mcp(request: McpRequest, paths: Paths, settings: Settings, serve: Serve) -> int:
+    with open_port(request.host, request.port, "--", offset=_PORTS // 2) as listener:
+        names, key_file = _host_names(listener, request.host, settings), paths.scratch / KEY_FILE
+        if request.is_public:
+            auth = AuthPolicy(key="", admits="anyone", names=names)
+        else:
+            auth = AuthPolicy(key=read_or_make_key(_key_file(paths)), admits="key", names=names)
+        _banner(f"Serving the documentation at {_url(listener)}/mcp", listener, auth, key_file, settings)
+        return serve(ServerSocket(socket_fd=listener.detach(), auth=auth))
 
 
 def open_port(host: str | None, port: int | None, flag_prefix: str, offset: int = 0) -> socket.socket:
-    """The port that was asked for, or else the user's own or the next free one."""
+    """Listen on the given port, or else on one that follows from the user's id, or the next free one."""
     stable = [_FIRST_PORT + (os.getuid() + offset + _PORTS_APART * step) % _PORTS for step in range(_TRIES)]
     host = host or "127.0.0.1"
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -109,7 +101,7 @@ def _key_file(paths: Paths, named: Path | None = None) -> Path:
     return named.expanduser().absolute() if named else paths.scratch / KEY_FILE
 
 
-def _names(listener: socket.socket, asked: str | None, settings: Settings) -> list[str]:
+def _host_names(listener: socket.socket, asked: str | None, settings: Settings) -> list[str]:
     if ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
         return []
     known = (
@@ -132,7 +124,7 @@ def _url(listener: socket.socket) -> str:
 
 
 def tunnel_command(listener: socket.socket, login_host: str, local_port: int | None) -> str:
-    """It ends on this very machine, since a login name may stand for several, and loopback is each one's own."""
+    """Return the ssh command for a laptop. It names this very machine, since a login name may stand for several."""
     here, port = socket.gethostname(), listener.getsockname()[1]
     if login_host.split(".")[0] == here.split(".")[0]:
         here, login_host = login_host, ""
@@ -145,7 +137,7 @@ def tunnel_command(listener: socket.socket, login_host: str, local_port: int | N
 def _banner(
     title: str,
     listener: socket.socket,
-    door: AuthPolicy,
+    auth: AuthPolicy,
     key_file: Path,
     settings: Settings,
     local_port: int | None = None,
@@ -157,9 +149,9 @@ def _banner(
     }
     lines = [
         title,
-        access[door.admits],
+        access[auth.admits],
         f"From a laptop: {tunnel_command(listener, settings.site.login_host, local_port)}",
     ]
-    if door.names:
+    if auth.names:
         lines.append("Other machines can connect, and the traffic is not encrypted.")
     tell("\n     ".join(lines))

@@ -1,4 +1,4 @@
-"""How `ofa status` and `ofa stop` find what is running."""
+"""How `ofa status` and `ofa stop` find running servers."""
 
 from __future__ import annotations
 
@@ -13,32 +13,33 @@ from pathlib import Path
 from ofa.common.errors import suppress
 from ofa.common.ipc import Channel, accept_forever, connect, hang_up, in_background, listen
 from ofa.common.processes import continue_if_stopped
+from ofa.common.protocol import GetStatus, ServerInfo, Stop
 from ofa.config.paths import Paths
 
 _ANSWER_SECONDS = 10
 
 
 def run_folder(paths: Paths, environ: Mapping[str, str]) -> Path:
-    """One a host; a job has its own, since it has its own GPUs and its own end."""
+    """Return this host's folder for sockets. A job has its own, since it has its own GPUs and its own end."""
     job = environ.get("SLURM_JOB_ID")
     return paths.state_folder("run", socket.gethostname() + (f"-job{job}" if job else ""))
 
 
 def ending_signals() -> list[signal.Signals]:
-    """Under nohup, a closed terminal is not one of them."""
+    """Return the signals that should end ofa. Under nohup, SIGHUP is not one of them."""
     return [signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
 
 
 @contextlib.contextmanager
-def listed_server(folder: Path, url: str, key_file: Path) -> Iterator[threading.Event]:
-    """`ofa stop` sets the event, sends this process SIGTERM, and waits for the end of this block."""
+def registered_server(folder: Path, url: str, key_file: Path) -> Iterator[threading.Event]:
+    """Answer `ofa status` during the block. `ofa stop` sets the event, sends us SIGTERM, and waits for its end."""
     stopped, ended = threading.Event(), threading.Event()
 
     def answer(connection: socket.socket) -> None:
         with contextlib.closing(Channel(connection)) as caller, suppress(OSError):
-            request = caller.receive()
-            caller.send(url=url, key_file=str(key_file))
-            if request == {"do": "stop"}:
+            request = caller.receive((GetStatus, Stop))
+            caller.send(ServerInfo(url=url, key_file=str(key_file)))
+            if isinstance(request, Stop):
                 stopped.set()
                 os.kill(os.getpid(), signal.SIGTERM)
                 ended.wait()
@@ -54,17 +55,17 @@ def listed_server(folder: Path, url: str, key_file: Path) -> Iterator[threading.
             ended.set()
 
 
-def ask_servers(folder: Path, action: str) -> list[dict[str, str]]:
-    """The url and the key_file of each that answered."""
-    servers: list[dict[str, str]] = []
+def ask_servers(folder: Path, request: GetStatus | Stop) -> list[ServerInfo]:
+    """Send the request to each of the user's servers on this host, and return their answers."""
+    servers: list[ServerInfo] = []
     for path in folder.glob("server-*.sock"):
         try:
             with contextlib.closing(Channel(connect(path))) as server:
-                if action == "stop":  # it may have been suspended
+                if isinstance(request, Stop):  # it may have been suspended
                     continue_if_stopped(server.connection)
                 server.connection.settimeout(_ANSWER_SECONDS)
-                server.send(do=action)
-                servers += server
+                server.send(request)
+                servers += server.messages(ServerInfo)
         except (ConnectionError, FileNotFoundError):  # it was killed, or has just ended
             path.unlink(missing_ok=True)
-    return sorted(servers, key=lambda server: server["url"])
+    return sorted(servers, key=lambda server: server.url)

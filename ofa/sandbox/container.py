@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -13,6 +15,7 @@ from pathlib import Path
 from ofa.common.errors import PURGED, SandboxError, suppress
 from ofa.common.ipc import Channel
 from ofa.common.processes import children, signal_each
+from ofa.common.protocol import ContainerSetup, Failure, Ready, SendSignal, StartAgent, StartWorkbench
 from ofa.config.paths import within
 from ofa.sandbox.apptainer import apptainer_argv, apptainer_environment, effective, explain_failure
 from ofa.sandbox.context import Context
@@ -21,17 +24,18 @@ from ofa.sandbox.mounts import Mount, with_submounts
 
 Streams = tuple[int, int, int]
 _GRACE_SECONDS = 5
+log = logging.getLogger(__name__)
 
 
 class Container:
-    """Runs `module`, which begins with `ofa.sandbox.guest.handshake` and receives `setup` from it."""
+    """Runs `module`, which begins with `ofa.sandbox.guest.handshake` and then receives `start`."""
 
     def __init__(
         self,
         context: Context,
         module: str,
         mounts: Sequence[Mount],
-        setup: dict[str, object],
+        start: StartAgent | StartWorkbench,
         *,
         network: bool,
         streams: Streams,
@@ -48,6 +52,7 @@ class Container:
         mounts = effective(with_submounts(mounts))
         fingerprints = [mount.fingerprint() for mount in mounts]
         command = apptainer_argv(apptainer, root or context.image(), mounts, network=network, gpus=gpus)
+        log.info("Starting %s: %s", module, shlex.join(command))
         ours, theirs = socket.socketpair()
         self.lifeline = Channel(ours)
         # Apptainer's own messages are kept apart, and quoted only if it fails.
@@ -69,12 +74,15 @@ class Container:
                 os.close(stderr)
             theirs.close()
             with suppress(OSError):
-                self.lifeline.send(mounts=fingerprints, stderr=stderr, **setup)
-            reply = self.lifeline.receive() or {}
-            if not reply.get("ready"):
+                self.lifeline.send(ContainerSetup(mounts=fingerprints, stderr_fd=stderr))
+                self.lifeline.send(start)
+            reply = self.lifeline.receive((Ready, Failure))
+            if not isinstance(reply, Ready):
                 self.close()
                 messages.seek(0)
-                cause = reply.get("error") or explain_failure(messages.read().decode(errors="replace"))
+                output = messages.read().decode(errors="replace")
+                log.warning("%s did not start: %s", module, output[-2000:])
+                cause = reply.message if isinstance(reply, Failure) else explain_failure(output)
                 if not reply and (death := describe_fatal_signal(self.wait())):
                     cause = f"it {death}."
                 elif any(within(each.source, context.paths.scratch) and not each.source.exists() for each in mounts):
@@ -84,7 +92,7 @@ class Container:
 
     def signal(self, number: int) -> None:
         with suppress(OSError):
-            self.lifeline.send(signal=number)
+            self.lifeline.send(SendSignal(number=number))
 
     def wait(self, timeout: float | None = None) -> int:
         status = self.process.wait(timeout)

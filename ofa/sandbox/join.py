@@ -20,11 +20,12 @@ from pathlib import Path
 
 from ofa.common.errors import SandboxError
 from ofa.common.ipc import in_background
+from ofa.common.protocol import Command
 from ofa.sandbox import syscalls
 from ofa.sandbox.container import describe_fatal_signal
 from ofa.sandbox.guest.exec_command import JOB_SIGNALS, exec_command
 from ofa.sandbox.guest.init import NAMESPACES
-from ofa.sandbox.workbench import Command, Relay, serve_command
+from ofa.sandbox.workbench import Relay, serve_command
 
 _SAME_SIGNAL_SECONDS = 0.1
 
@@ -90,7 +91,7 @@ def _escort(namespace_fds: Sequence[int], command: Command, to_host: socket.sock
     syscalls.forbid_inspection()
     child = os.fork()
     if child == 0:
-        exec_command(command._asdict(), to_host)
+        exec_command(command, to_host)
     # Among them is the workbench's lifeline, which must close if the parent is killed.
     for descriptor in inherited:
         if descriptor > 2 and descriptor != parent.fileno():

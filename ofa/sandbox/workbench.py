@@ -8,11 +8,12 @@ import glob
 import os
 import socket
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ofa.common.ipc import hang_up, in_background, report_shortage
+from ofa.common.protocol import Command, StartWorkbench
 from ofa.config.paths import trash_name, user_name
 from ofa.sandbox import host_software
 from ofa.sandbox.apptainer import has_network_namespaces, is_setuid
@@ -34,20 +35,6 @@ _ALWAYS_PASSED = ("TERM", "TZ", "NO_COLOR", "SBATCH_ACCOUNT", "SBATCH_PARTITION"
 Relay = Callable[[socket.socket], object]  # given the socket that listens inside
 
 
-class Command(NamedTuple):
-    words: Sequence[str]
-    environment: Mapping[str, str]
-    folder: str
-    gated: bool = False  # the host makes its connections
-    watched: bool = False  # the host sees each change to a file first
-    blocked: bool = False  # it can open no network socket
-    own_terminal: bool = False
-    descriptors: Sequence[int] = ()  # kept open besides the standard three
-    relayed: Sequence[str] = ()  # variables that end in a port, to be replaced by one that the host relays
-    umask: int | None = None
-    soft_limits: Sequence[Sequence[int]] = ()
-
-
 class Workbench(NamedTuple):
     container: Container
     broker: socket.socket  # on which its Slurm commands call
@@ -57,7 +44,7 @@ class Workbench(NamedTuple):
     def start(self, command: Command, relay: Relay | None = None, watch: FileCalls | None = None) -> None:
         """The workbench ends when this command does."""
         in_background(serve_command, self.from_inside, relay, watch)
-        self.container.lifeline.send(command=command._replace(watched=watch is not None)._asdict())
+        self.container.lifeline.send(command.replace(watched=watch is not None))
 
 
 def workbench_environment(context: Context) -> dict[str, str]:
@@ -95,7 +82,7 @@ def confined(context: Context, command: Command, network: bool = False) -> Comma
     if (gpus := _gpus(context)).flags:
         libraries = filter(None, [environment.get("LD_LIBRARY_PATH"), "/.singularity.d/libs"])
         environment.update(gpus.environment, LD_LIBRARY_PATH=":".join(libraries))
-    return command._replace(environment=environment, gated=gated, blocked=blocked)
+    return command.replace(environment=environment, gated=gated, blocked=blocked)
 
 
 def user_command(context: Context, words: Sequence[str], own_terminal: bool = False, network: bool = False) -> Command:
@@ -103,7 +90,11 @@ def user_command(context: Context, words: Sequence[str], own_terminal: bool = Fa
     if context.settings.sandbox.software == "host" and "MODULESHOME" in context.environ:
         words = after_loading([*loaded_modules(context.environ), *modules_for_release(context.settings.modules)], words)
     folder = str(context.view.project or WORKBENCH_HOME)
-    return confined(context, Command(words, workbench_environment(context), folder, own_terminal=own_terminal), network)
+    return confined(
+        context,
+        Command(argv=words, environment=workbench_environment(context), folder=folder, own_terminal=own_terminal),
+        network,
+    )
 
 
 def serve_command(from_inside: socket.socket, relay: Relay | None, watch: FileCalls | None = None) -> None:
@@ -155,12 +146,9 @@ def workbench(
                 context,
                 "ofa.sandbox.guest.init",
                 mounts,
-                {
-                    "broker": broker.fileno(),
-                    "broker_path": BROKER_SOCKET,
-                    "to_host": theirs.fileno(),
-                    "for_job": for_job,
-                },
+                StartWorkbench(
+                    broker_fd=broker.fileno(), broker_path=BROKER_SOCKET, host_fd=theirs.fileno(), for_job=for_job
+                ),
                 network=network,
                 streams=streams,
                 shared=[broker, theirs],
@@ -184,7 +172,7 @@ def run_in_workbench(context: Context, script: str, *arguments: str, stdin: byte
         given.seek(0)
         words = ["timeout", "10", "sh", "-c", f"exec 2>/dev/null; {script}", "sh", *arguments]
         with workbench(context, (given.fileno(), said.fileno(), 2), **options) as bench:
-            bench.start(confined(context, Command(words, {"PATH": os.defpath}, "/")))
+            bench.start(confined(context, Command(argv=words, environment={"PATH": os.defpath}, folder="/")))
             bench.container.wait()
         said.seek(0)
         return said.read()

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import BaseRoute, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ofa.listener.ports import AuthPolicy
+from ofa.common.protocol import AuthPolicy
 from ofa.serve.completions import Completions
 from ofa.serve.docs_mcp import docs_server
 from ofa.serve.embeddings import Embeddings

@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ofa.common.errors import tell
-from ofa.listener.ports import AuthPolicy
+from ofa.common.protocol import AuthPolicy
 from ofa.serve.errors import ApiError, as_api_error
 from ofa.serve.peers import is_own_process
 

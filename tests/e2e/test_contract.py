@@ -10,6 +10,7 @@ from support.site import DEMO_MODEL
 from ofa.agent.tools.edit import FileEditor
 from ofa.agent.tools.read import FileReader
 from ofa.common.errors import ModelError
+from ofa.common.protocol import WorkerInfo
 from ofa.model.backend import ContextFullError, Message, NoToolSupportError, ToolCall, ToolSpec
 from ofa.model.ollama.backend import OllamaBackend
 from ofa.model.openai.backend import EndpointBackend
@@ -67,7 +68,7 @@ def chat(server, model="plain", messages=HELLO, **more):
 
 
 def backend(server, model="plain"):
-    return OllamaBackend(server.socket, lambda: {"cores": 1, "gpus": None, "gpu_bytes": 0}, model, OPTIONS)
+    return OllamaBackend(server.socket, lambda: WorkerInfo(cores=1, gpus=None, gpu_bytes=0), model, OPTIONS)
 
 
 def shape(value, path=""):

@@ -160,7 +160,7 @@ def test_a_stopped_keeper_and_a_stale_lock_hold_up_no_start(user):
     assert user.output(ASK) == "Hello there.\n" and pids_of(user, "ofa.host.model_daemon.server") == keeper
     user.output("ofa stop")
     user.assert_nothing_is_left()
-    (lock,) = user.state.glob("run/*/lock")
+    (lock,) = user.state.glob("run/*/daemon/lock")
     user.start(["flock", lock, "sh", "-c", "touch locked; exec sleep 100"])
     wait_for((user.project / "locked").exists, "the lock")
     assert user.output(ASK) == "Hello there.\n"

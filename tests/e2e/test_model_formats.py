@@ -15,6 +15,7 @@ from support.tiny_model import CHATML, write_gguf
 
 from ofa.agent.tools.base import Arguments, Tool
 from ofa.common.errors import ImagesRefusedError
+from ofa.common.protocol import WorkerInfo
 from ofa.config.models import ModelName
 from ofa.model.backend import Abilities, Message, ToolCall, ToolSpec, TransientModelError
 from ofa.model.downloads import download, importer, store
@@ -54,7 +55,7 @@ class Models:
         return self.backend(str(name), level)
 
     def backend(self, name, level=""):
-        worker = {"cores": 1, "gpus": None, "gpu_bytes": 0}
+        worker = WorkerInfo(cores=1, gpus=None, gpu_bytes=0)
         return OllamaBackend(self.server.socket, lambda: worker, name, {"num_predict": 30}, ThinkingChoice(level))
 
     def request(self, backend, *arguments, **more):

@@ -22,7 +22,7 @@ def python():
 
 
 def test_every_trusted_module_imports(python):
-    parts = ("config", "sandbox", "slurm", "host")
+    parts = ("common", "cli", "config", "storage", "listener", "sandbox", "slurm", "host")
     files = [file.relative_to(SOURCE) for part in parts for file in (SOURCE / "ofa" / part).rglob("*.py")]
     modules = ", ".join(".".join(file.with_suffix("").parts) for file in files)
     script = f"import sys, ofa.cli.main, {modules}; print(sys.version)"

@@ -72,7 +72,7 @@ def test_a_killed_chat_says_so_and_gives_the_terminal_back(user, victim, message
 def test_a_chat_is_told_of_a_killed_keeper(user):
     chat = open_chat(user)
     kill(user, injuries.KEEPER)
-    assert "keeper was killed" in say(chat, "again")
+    assert "model daemon was killed" in say(chat, "again")
 
 
 def test_a_queued_allocation_ends_even_if_all_of_the_keeper_is_killed(user):

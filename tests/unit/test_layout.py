@@ -2,27 +2,32 @@
 
 import ast
 import graphlib
+import re
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).parents[2] / "ofa"
-SHARED = {"__version__", "errors", "tunnel", "wire"}
+SHARED = {"__version__", "common"}
 TRUSTED = {
+    "common": set(),
     "config": set(),
-    "trash": {"config"},
-    "sandbox": {"trash", "config"},
+    "storage": {"config"},
+    "listener": {"config"},
+    "sandbox": {"storage", "config"},
     "slurm": {"sandbox", "config"},
-    "host": {"slurm", "sandbox", "trash", "config"},
+    "host": {"slurm", "sandbox", "listener", "storage", "config"},
+    "cli": {"host", "slurm", "sandbox", "listener", "storage", "config"},
 }
-_BELOW_THE_AGENT = {"model", "knowledge", "checks", "config"}
+_BELOW_THE_AGENT = {"model", "knowledge", "checks", "storage", "config"}
 MAY_IMPORT = {
     **TRUSTED,
     **{name: {"config"} for name in ("model", "knowledge", "checks")},
     "agent": _BELOW_THE_AGENT,
     **{name: {"agent", *_BELOW_THE_AGENT} for name in ("ui", "serve")},
-    "image": {"cli", "ui", "serve", "agent", "sandbox", "trash", *_BELOW_THE_AGENT},
+    "app": {"ui", "serve", "agent", "sandbox", "listener", *_BELOW_THE_AGENT},
 }
 PARTS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
 
@@ -49,9 +54,26 @@ def test_no_modules_import_each_other():
     for file, name in imports(PACKAGE.rglob("*.py")):
         if name[0] == "ofa":  # its last part is a module, or a name in one
             graph.setdefault(file, set()).update(f"{'/'.join(name[1:end])}.py" for end in (-1, None))
-    assert "errors.py" in graphlib.TopologicalSorter(graph).static_order()
+    assert "common/errors.py" in graphlib.TopologicalSorter(graph).static_order()
 
 
 def test_the_trusted_parts_need_only_spython_and_tomli():
     files = [*PACKAGE.glob("*.py"), *(file for part in TRUSTED for file in (PACKAGE / part).rglob("*.py"))]
     assert {name[0] for _, name in imports(files)} - sys.stdlib_module_names == {"ofa", "spython", "tomli"}
+
+
+@pytest.mark.parametrize("package", sorted(PACKAGE.glob("*/**/__init__.py")), ids=lambda path: path.parent.name)
+def test_each_package_says_where_it_runs(package):
+    places = "on the host|agent's container|model's container|inside a workbench|every process"
+    assert re.search(places, " ".join(ast.get_docstring(ast.parse(package.read_text())).split()))
+
+
+def test_a_workbench_starts_without_slow_imports():
+    modules = ", ".join(f"ofa.sandbox.guest.{name}" for name in ("init", "exec_command"))
+    program = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-Sc", program], cwd=PACKAGE.parent, text=True).split()
+    assert "ofa.common.protocol" in loaded and not {"typing", "logging", "pathlib", "dataclasses"} & set(loaded)
+
+
+def test_no_process_is_forked_with_preexec_fn():
+    assert [file.name for file in PACKAGE.rglob("*.py") if "preexec_fn=" in file.read_text()] == []

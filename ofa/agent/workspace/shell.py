@@ -6,20 +6,34 @@ import contextlib
 import queue
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ofa.common.errors import PURGED, SandboxError, suppress
 from ofa.common.ipc import Channel, in_background
+from ofa.common.protocol import (
+    ApproveJob,
+    ApproveLoss,
+    Failure,
+    KillShellCommand,
+    Ready,
+    RunShellCommand,
+    ShellExit,
+    ShellOutput,
+    ShellPurged,
+    Verdict,
+)
+from ofa.common.struct import Struct
 
 # Starts a workbench with the given grants. Returns the channel to its shell, and the launcher's for approvals.
 OpenWorkbench = Callable[[Sequence[str]], tuple[Channel, Channel]]
 JudgeJob = Callable[[str, str], str | None]
 JudgeLoss = Callable[[str, str], str | None]  # given a file, and why the trash cannot keep it
 _KILL_SECONDS = 5
+_IN_THE_BACKGROUND = "a background process cannot ask for approval. Submit in the foreground."
 
 
 class Judges(NamedTuple):
-    """Each returns None for yes, or else the reason."""
+    """What decides on a command's jobs and lost files. Each returns None for yes, or else the reason for a no."""
 
     job: JudgeJob
     loss: JudgeLoss
@@ -45,12 +59,12 @@ class Shell:
         self._grants = grants
         self._environment: dict[str, str] = {}  # as the last command left it
         self._channels: tuple[Channel, Channel] | None = None
-        self._inbox: queue.Queue[tuple[Channel, dict[str, Any] | None]] = queue.Queue()
+        self._inbox: queue.Queue[Struct | None] = queue.Queue()
         self._running = False
 
     @contextlib.contextmanager
     def granted(self, grants: Sequence[str]) -> Iterator[Shell]:
-        """A shell with this one's folder and variables, in a workbench that ends with the block."""
+        """Yield a shell with this one's folder and variables, in a workbench that ends with the block."""
         shell = Shell(self._open_workbench, grants)
         shell._environment = self._environment
         try:
@@ -61,7 +75,7 @@ class Shell:
     def run(
         self, command: str, timeout: float, on_output: Callable[[str], None], judges: Judges, mark: int = 0
     ) -> Finished:
-        """Ctrl-C and the timeout end the command's whole process group. `mark` says whose its changes are."""
+        """Run a command. Ctrl-C and the timeout end its process group. The trash files its changes under `mark`."""
         try:
             return self._run(command, timeout, on_output, judges, mark)
         except _PurgedError:  # the command has not started
@@ -79,7 +93,7 @@ class Shell:
         self._running = True
         try:
             with suppress(OSError):  # a dead workbench is noticed below
-                shell.send(command=command, environment=inherited, mark=mark)
+                shell.send(RunShellCommand(command=command, environment=inherited, mark=mark))
             try:
                 return self._follow(timeout, on_output, judges)
             except TimeoutError:
@@ -92,24 +106,24 @@ class Shell:
 
     def _start(self) -> tuple[Channel, Channel]:
         shell, launcher = self._open_workbench(self._grants)
-        reply = launcher.receive() or {"error": "The launcher has gone."}
-        if "error" in reply:
+        reply = launcher.receive((Ready, Failure)) or Failure(message="The launcher has gone.")
+        if isinstance(reply, Failure):
             shell.close()
             launcher.close()
-            raise SandboxError(reply["error"])
+            raise SandboxError(reply.message)
         inbox = self._inbox = queue.Queue(maxsize=16)
 
-        def collect(channel: Channel) -> None:
-            for message in channel:
+        def collect(channel: Channel, expected: tuple[type[Struct], ...]) -> None:
+            for message in channel.messages(expected):
                 if self._running:
-                    inbox.put((channel, message))
+                    inbox.put(message)
                 elif channel is launcher:
-                    launcher.send(refusal="a background process cannot ask for approval. Submit in the foreground.")
+                    launcher.send(Verdict(refusal=_IN_THE_BACKGROUND))
             if channel is shell:
-                inbox.put((shell, None))
+                inbox.put(None)
 
-        in_background(collect, shell)
-        in_background(collect, launcher)
+        in_background(collect, shell, (ShellOutput, ShellExit, ShellPurged))  # so it cannot forge an approval
+        in_background(collect, launcher, (ApproveJob, ApproveLoss, Failure))
         return shell, launcher
 
     def _follow(self, timeout: float, on_output: Callable[[str], None], judges: Judges) -> Finished:
@@ -118,35 +132,37 @@ class Shell:
         deadline = time.monotonic() + timeout
         while (left := deadline - time.monotonic()) > 0:
             try:
-                sender, message = self._inbox.get(timeout=min(left, 3600))
+                message = self._inbox.get(timeout=min(left, 3600))
             except queue.Empty:
                 continue
             if message is None:
                 raise self._lost()
-            if sender is launcher:
+            if isinstance(message, Failure):
+                raise self._lost()
+            if isinstance(message, ApproveJob | ApproveLoss):
                 refusal: str | None = "the user interrupted."
                 try:
-                    if "loss" in message:
-                        refusal = judges.loss(message["loss"], message["reason"])
+                    if isinstance(message, ApproveLoss):
+                        refusal = judges.loss(message.path, message.reason)
                     else:
-                        refusal = judges.job(message["request"], message["script"])
+                        refusal = judges.job(message.request, message.script)
                 finally:
                     with suppress(OSError):
-                        launcher.send(refusal=refusal)
-                deadline = time.monotonic() + left  # the person's time is not the command's
-            elif message.get("purged"):
+                        launcher.send(Verdict(refusal=refusal))
+                deadline = time.monotonic() + left  # the user's time is not the command's
+            elif isinstance(message, ShellPurged):
                 raise _PurgedError(f"The command was not run, since {PURGED}. Try again.")
-            elif isinstance(message.get("status"), int) and isinstance(message.get("environment"), dict):
-                self._environment = {name: str(value) for name, value in message["environment"].items()}
-                return Finished(message["status"], self._environment.get("PWD", "/"), timed_out=False)
-            else:
-                on_output(str(message.get("output", "")))
+            elif isinstance(message, ShellExit) and type(message.status) is int and type(message.environment) is dict:
+                self._environment = {name: str(value) for name, value in message.environment.items()}
+                return Finished(message.status, self._environment.get("PWD", "/"), timed_out=False)
+            elif isinstance(message, ShellOutput):
+                on_output(str(message.text))
         raise TimeoutError
 
     def _kill(self, on_output: Callable[[str], None]) -> Finished:
         assert self._channels
         try:
-            self._channels[0].send(kill=True)
+            self._channels[0].send(KillShellCommand())
             return self._follow(_KILL_SECONDS, on_output, Judges.refusing("the command was stopped."))
         except (OSError, KeyboardInterrupt):  # TimeoutError is an OSError
             raise self._lost() from None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,31 +10,32 @@ from ofa.agent.approvals import Approvals
 from ofa.agent.workspace.check_environment import ProjectCheckEnvironment
 from ofa.agent.workspace.files import Workspace
 from ofa.agent.workspace.shell import Shell
-from ofa.app.launcher_client import from_launcher
+from ofa.app.launcher_client import LauncherClient
 from ofa.checks.environment import CheckEnvironment
 from ofa.checks.registry import Check, for_file, for_set
 from ofa.checks.results import Result
 from ofa.common.errors import ConfigError, printable
+from ofa.common.requests import CheckRequest
 from ofa.config.modes import CHECKS
 
 _KNOWN = "job scripts, OpenFOAM cases, VASP and AMReX inputs, ReFrame tests, OpenQASM 2 and source code"
 
 
-def check(arguments: argparse.Namespace) -> int:
+def run(request: CheckRequest, launcher: LauncherClient | None) -> int:
     workspace, shell = Workspace({Path("/"): False}, Path.cwd()), None
-    if session := getattr(arguments, "session", None):
-        outside = from_launcher(session)
-        workspace = Workspace(outside.folders, outside.project or Path("/"))
-        shell = Shell(outside.open_workbench) if outside.open_workbench else None
+    if launcher:
+        environment = launcher.environment()
+        workspace = Workspace(environment.folders, environment.project or Path("/"))
+        shell = Shell(environment.open_workbench)
     bench = ProjectCheckEnvironment(workspace, shell, Approvals("auto", None))  # typing the command is approving it
-    paths = [workspace.resolve(str(path)) for path in arguments.path]
+    paths = [workspace.resolve(str(path)) for path in request.paths]
     checks = dict.fromkeys(_chosen(path, bench) for path in paths)
     if all(each.verifier is _unfit for each in checks):
         raise ConfigError(f"No check fits {paths[0]}. Name a file or a case's folder: ofa checks {_KNOWN}.")
     status = 0
     for result in (result for each in checks for result in each.run(bench)):
         as_json = json.dumps(result.as_json(workspace.display_path))
-        print(as_json if arguments.json else printable(result.as_text(workspace.display_path)), flush=True)
+        print(as_json if request.as_json else printable(result.as_text(workspace.display_path)), flush=True)
         status |= result.state == "failed"
     return status
 

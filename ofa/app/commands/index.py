@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 from pathlib import Path
 
+from ofa.app.launcher_client import LauncherClient
 from ofa.common.cores import polite_cores
 from ofa.common.errors import ConfigError, KnowledgeError, printable, tell
+from ofa.common.requests import IndexRequest
 from ofa.config.collections import Collections, choose_collections_file, load_collections
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.knowledge.index.embedder import embedder_name
@@ -23,39 +24,37 @@ def indexing_options() -> Options:
     return Options(IMAGE_ROOT / "embedder", cores)
 
 
-def index(arguments: argparse.Namespace) -> int:
+def run(request: IndexRequest, launcher: LauncherClient | None) -> int:
     paths = Paths.find(os.environ)
-    if arguments.slurm:
+    if request.jobs:
         raise ConfigError("--slurm needs the launcher, on the host. `unpack PREFIX` writes it.")
-    config = paths.collections_toml(arguments.config)
-    if not arguments.config:
-        config = choose_collections_file(arguments.collection, config, IMAGE_ROOT / "collections.toml")
-    if arguments.list and not arguments.config and not config.exists():
+    config = paths.collections_toml(request.config)
+    if not request.config:
+        config = choose_collections_file(request.collections, config, IMAGE_ROOT / "collections.toml")
+    if request.only_lists and not request.config and not config.exists():
         config = IMAGE_ROOT / "collections.toml"
-    collections = load_collections(config, arguments.checkouts or paths.state / "checkouts")
-    if arguments.list:
+    collections = load_collections(config, request.checkouts or paths.state / "checkouts")
+    if request.only_lists:
         return _list(collections, paths)
-    collections = collections.only(arguments.collection)
-    options = indexing_options()._replace(
-        force=arguments.force, clear=arguments.clear, incremental=arguments.incremental
-    )
+    collections = collections.only(request.collections)
+    options = indexing_options()._replace(force=request.force, clear=request.clear, incremental=request.incremental)
     if collections.embedder != (baked := embedder_name(options.embedder)):
         raise ConfigError(f"{config} asks for {collections.embedder}, but the image has {baked}. Run `ofa build`.")
-    if not arguments.checkouts and any(source.git for source in collections.all_sources()):
+    if not request.checkouts and any(source.git for source in collections.all_sources()):
         paths.state_folder("checkouts")
         fetch_git_sources(collections.all_sources(), os.environ)
     refreshes = (Refresh(paths.vectordb / name, each, options) for name, each in collections.sources.items())
-    if arguments.dry_run:
+    if request.is_dry_run:
         for refresh in refreshes:
             changes = refresh.preview()
             print(printable("\n".join([f"{refresh.link.name}: {len(changes)} files to change", *changes])))
         return 0
     paths.vectordb.mkdir(parents=True, exist_ok=True)
-    if arguments.share:
+    if request.share:
         from ofa.knowledge.index.indexer import Indexer
 
         for refresh in (refresh for refresh in refreshes if refresh.is_needed):
-            tell(f"{refresh.link.name}: {Indexer(refresh).embed_share(*arguments.share)} passages embedded.")
+            tell(f"{refresh.link.name}: {Indexer(refresh).embed_share(*request.share)} passages embedded.")
         return 0
     status = 0
     with only_writer(paths.vectordb):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import re
 import shutil
@@ -12,7 +11,9 @@ from pathlib import Path
 
 import httpx
 
+from ofa.app.launcher_client import LauncherClient
 from ofa.common.errors import ModelError, suppress, tell
+from ofa.common.requests import ModelsRequest
 from ofa.config.models import (
     DEMO_MODEL,
     DEMO_SOURCE,
@@ -40,16 +41,16 @@ class DeclinedError(ModelError):
     """The user did not want a download of that size."""
 
 
-def models(arguments: argparse.Namespace) -> int:
+def run(request: ModelsRequest, launcher: LauncherClient | None) -> int:
     paths = Paths.find(os.environ)
-    if arguments.action == "list":
+    if request.action == "list":
         return list_models(paths.models)
     os.umask(0o022)  # the weights are shared
     paths.models.mkdir(parents=True, exist_ok=True)
     with download.web_client() as client:
-        if arguments.action == "pull":
-            return pull(client, arguments.name, paths.models, ask=False)
-        return setup(client, load_settings(paths, os.environ).model.default, arguments.memory_gb or 0, paths.models)
+        if request.action == "pull":
+            return pull(client, request.name, paths.models, ask=False)
+        return setup(client, load_settings(paths, os.environ).model.default, request.memory_gb or 0, paths.models)
 
 
 def setup(client: httpx.Client, default: str, memory_gb: int, weights: Path) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import os
 import re
@@ -13,8 +12,10 @@ from itertools import count
 from pathlib import Path
 
 from ofa.app.commands.index import indexing_options, summary
-from ofa.app.library import tell_if_sent
+from ofa.app.launcher_client import LauncherClient
+from ofa.app.library import warn_if_private_text_is_sent
 from ofa.common.errors import ConfigError, KnowledgeError, cause, did_you_mean, printable, suppress, tell
+from ofa.common.requests import PrivateRequest
 from ofa.config.collections import COLLECTION_NAME, Source
 from ofa.config.paths import Paths
 from ofa.config.settings import load_settings
@@ -23,10 +24,10 @@ from ofa.knowledge.index.refresh import Refresh
 from ofa.storage.conversations import ChatStore, all_stores
 
 
-def private(arguments: argparse.Namespace) -> int:
+def run(request: PrivateRequest, launcher: LauncherClient | None) -> int:
     paths = Paths.find(os.environ)
     store = paths.private_store()
-    if arguments.list_private:
+    if request.add is None and request.forget is None:
         origins = _origins(store)
         for name, origin in origins.items():
             print(printable(f"{name}: {summary(store / name)}\n    {origin}"))
@@ -34,11 +35,11 @@ def private(arguments: argparse.Namespace) -> int:
             tell("You have no private collection. Add one with `ofa --add-private DIR`.")
         return 0
     with only_writer(store):
-        if arguments.add_private:
-            _add(store, arguments)
-            tell_if_sent(paths, load_settings(paths, os.environ).model.endpoint)
+        if request.add:
+            _add(store, request.add, request, launcher)
+            warn_if_private_text_is_sent(paths, load_settings(paths, os.environ).model.endpoint)
         else:
-            _forget(store, arguments.forget_private, all_stores(paths))
+            _forget(store, request.forget or "", all_stores(paths))
     return 0
 
 
@@ -50,14 +51,14 @@ def _origins(store: Path) -> dict[str, str]:
     return origins
 
 
-def _add(store: Path, arguments: argparse.Namespace) -> None:
-    folder = arguments.add_private.resolve(strict=True)
-    name = _name(folder, arguments.private_name, _origins(store))
-    options = indexing_options()._replace(private=True, ocr=arguments.private_ocr or "auto")
-    if session := getattr(arguments, "session", None):
+def _add(store: Path, folder: Path, request: PrivateRequest, launcher: LauncherClient | None) -> None:
+    folder = folder.resolve(strict=True)
+    name = _name(folder, request.name, _origins(store))
+    options = indexing_options()._replace(private=True, ocr=request.ocr)
+    if launcher and launcher.has_model:
         from ofa.app.page_reader import PageReader
 
-        options = options._replace(vision=PageReader(session).read)
+        options = options._replace(vision=PageReader(launcher.model()).read)
     Refresh(store / name, [Source(folder)], options).run()
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import os
 import shlex
@@ -12,8 +11,9 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from ofa.cli.completion import bash_completion
+from ofa.app.launcher_client import LauncherClient
 from ofa.common.errors import ConfigError
+from ofa.common.requests import UnpackRequest
 from ofa.config.paths import IMAGE_ROOT
 
 _HOST_PACKAGES = ("ofa", "spython", "tomli", "sitecustomize.py", "launcher.bundle", "__pycache__")
@@ -24,8 +24,8 @@ exec "$version/python/bin/python3" -I -m ofa "$@"
 """
 
 
-def unpack(arguments: argparse.Namespace) -> int:
-    prefix = arguments.prefix.absolute()
+def run(request: UnpackRequest, launcher: LauncherClient | None) -> int:
+    prefix = request.prefix.absolute()
     if not os.access(prefix, os.W_OK):
         raise ConfigError(f"Cannot write to {prefix} from the image. Make it, and add `-B {prefix}` after `run`.")
     if set(":{}]\\\n") & set(str(prefix)):
@@ -37,7 +37,7 @@ def unpack(arguments: argparse.Namespace) -> int:
         (prefix / folder).mkdir(exist_ok=True)
     if not version.exists():
         with tempfile.TemporaryDirectory(prefix=".unpack-", dir=version.parent) as staging:
-            _write_version(Path(staging, "new"), version)
+            _write_version(Path(staging, "new"), version, request.bash_completion)
             Path(staging, "new").rename(version)
     if (IMAGE_ROOT / "models").exists():
         shutil.copytree(IMAGE_ROOT / "models", prefix / "models", dirs_exist_ok=True, copy_function=_copy_if_new)
@@ -48,13 +48,13 @@ def unpack(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _write_version(folder: Path, version: Path) -> None:
+def _write_version(folder: Path, version: Path, bash_completion: str) -> None:
     """`folder` will be renamed to `version`."""
     prefix = version.parents[1]
     shutil.copytree(sys.prefix, folder / "python", symlinks=True, ignore=_not_for_the_host)
     texts = {
         "bin/ofa": _LAUNCHER.format(prefix=shlex.quote(str(prefix)), version=shlex.quote(str(version))),
-        "share/bash-completion/completions/ofa": bash_completion(),
+        "share/bash-completion/completions/ofa": bash_completion,
     }
     for template in (IMAGE_ROOT / "modulefiles").iterdir():
         filled = template.read_text().replace("@PREFIX@", str(prefix)).replace("@VERSION@", version.name)

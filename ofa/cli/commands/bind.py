@@ -1,4 +1,4 @@
-"""ofa bind: the extra folders that this project's chats and jobs see."""
+"""ofa bind: list or remember extra folders for this project."""
 
 from __future__ import annotations
 
@@ -6,13 +6,19 @@ import argparse
 import os
 from pathlib import Path
 
+from ofa.cli.parser import Parser
 from ofa.common.errors import ConfigError, printable, tell
 from ofa.common.state_files import write_state
 from ofa.sandbox.context import Context, binds_file, damaged_binds_notice, remembered_binds
 from ofa.sandbox.mounts import Mount, first_link_within
 
 
-def bind(arguments: argparse.Namespace) -> int:
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("folder", nargs="?", metavar="DIR[:ro]")
+    parser.add_argument("--remove", action="store_true", help="forget the folder")
+
+
+def run(arguments: argparse.Namespace) -> int:
     # Without the remembered binds, one of which may be what stops every start.
     context = Context(os.environ, with_remembered_binds=False)
     if context.view.project is None:

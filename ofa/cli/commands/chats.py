@@ -6,12 +6,21 @@ import argparse
 import json
 import os
 
+from ofa.cli.parser import Parser
 from ofa.common.errors import ConfigError, printable, tell
 from ofa.sandbox.context import Context, project_key
 from ofa.storage.conversations import all_stores, newest_first, project_store, rebalance_chats, select_chats
 
 
-def chats(arguments: argparse.Namespace) -> int:
+def add_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    add("action", nargs="?", choices=("delete",))
+    add("id", nargs="?", metavar="ID|all", help="any unambiguous part of an id")
+    add("--all-projects", action="store_true", help="default: only this project's")
+    add("--json", action="store_true")
+
+
+def run(arguments: argparse.Namespace) -> int:
     context = Context(os.environ, with_remembered_binds=False)
     paths = context.paths
     if arguments.action and not arguments.id:

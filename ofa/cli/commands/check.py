@@ -1,43 +1,32 @@
-"""ofa check and --list-modes, on the host."""
+"""ofa check: verify a job script, a case or an input file."""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
-import socket
 
-from ofa.common.errors import tell
-from ofa.common.ipc import in_background
-from ofa.host.autorun_notices import autorun_notices
+from ofa.cli.parser import Parser, path
+from ofa.common.protocol import ProjectView
+from ofa.common.requests import CheckRequest
+from ofa.host.autorun_notices import reporting_changes
 from ofa.host.launcher import run_agent
 from ofa.host.rpc_server import RpcServer
 from ofa.sandbox.context import Context
 
 
-def check(arguments: argparse.Namespace) -> int:
-    """An agent and a workbench, as for a chat, but no model."""
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("path", nargs="+", type=path, metavar="PATH")
+    parser.add_argument("--json", action="store_true", help="print an object for each check")
+
+
+def make_request(arguments: argparse.Namespace) -> CheckRequest:
+    return CheckRequest(paths=arguments.path, as_json=arguments.json)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Give it an agent and a workbench, as for a chat, but no model."""
     context = Context(os.environ)
-    for notice in (*context.view.notices, *autorun_notices(context)):
-        tell(notice)
-    services = RpcServer(context, local=True)
-    requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    in_background(services.serve, requests)
-    session = {
-        "model": "",
-        "parameters": {},
-        "has_slurm": False,
-        "requests": theirs.fileno(),
-        "project": context.view.project and str(context.view.project),
-        "folders": {str(folder.target): False for folder in context.view.folders},
-    }
-    try:
-        return run_agent(context, arguments.argv, context.mounts(), session=session, shared=[theirs])
-    finally:
-        theirs.close()
-        services.finish()
-        for notice in autorun_notices(context):
-            tell(notice)
-
-
-def list_modes(arguments: argparse.Namespace) -> int:
-    return run_agent(Context(os.environ), arguments.argv, [])
+    view = ProjectView(project=context.view.project, folders={str(each.target): False for each in context.view.folders})
+    with reporting_changes(context), contextlib.closing(RpcServer(context)) as rpc:
+        return run_agent(context, make_request(arguments), context.mounts(), rpc=rpc, view=view)

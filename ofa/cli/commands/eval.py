@@ -1,4 +1,4 @@
-"""ofa eval."""
+"""ofa eval: score a model on real tasks, or retrieval on questions."""
 
 from __future__ import annotations
 
@@ -8,21 +8,44 @@ import json
 import os
 from collections.abc import Sequence
 
+from ofa.cli.parser import Parser, path, positive
 from ofa.common.errors import ConfigError, printable, tell
 from ofa.config.models import choose_model
+from ofa.config.modes import DEFAULT_BUDGET
 from ofa.host.evaluation.attempt import fresh_attempt
 from ofa.host.evaluation.retrieval import score_retrieval
 from ofa.host.evaluation.scores import HEADER, Score, as_json, as_row, totals_as_text
-from ofa.host.evaluation.suite import Task, load_tasks
+from ofa.host.evaluation.suite import LEVELS, Task, load_tasks
 from ofa.host.model_daemon.plan import uses_slurm
 from ofa.host.trial_project import throwaway_project
 from ofa.sandbox.context import Context
 
 
-def evaluate(arguments: argparse.Namespace) -> int:
+def add_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    add("tasks", nargs="*", metavar="TASK", help="default: all")
+    add("--list", action="store_true", help="show the tasks")
+    add("--model", metavar="ID", help="the model to score")
+    add("--no-checks", action="store_true", help="without the modes' checks of what the model writes")
+    add("--local", action="store_true", help="run the model here, without an allocation")
+    add("--minutes", type=positive, default=10, metavar="N", help="for each task (default: 10)")
+    add("--suite", type=path, action="append", metavar="FILE", help="tasks of your own")
+    add("--level", choices=LEVELS, help="only the tasks of this level")
+    add("--split", choices=("tuning", "held-out"), help="only the tasks that ofa was tuned on, or the others")
+    add("--repeat", type=positive, default=1, metavar="N", help="try each task N times")
+    add("--agent", metavar="COMMAND", help='score another agent: a shell command that gets the task as "$1"')
+    add("--transcripts", type=path, metavar="DIR", help="save what the agent printed in each attempt")
+    add("--control", choices=("reference", "nothing"), help="in place of a model: each solution, or nothing")
+    add("--retrieval", type=path, metavar="FILE", help='score retrieval on lines with "question" and "evidence"')
+    add("--collection", action="append", metavar="NAME", help="with --retrieval: search only this one")
+    add("--budget", type=positive, default=DEFAULT_BUDGET, metavar="CHARS", help="with --retrieval")
+    add("--json", action="store_true")
+
+
+def run(arguments: argparse.Namespace) -> int:
     context = Context(os.environ)
     if arguments.retrieval:
-        found = score_retrieval(context, arguments)
+        found = score_retrieval(context, arguments.retrieval, arguments.budget, arguments.collection or ())
         lines = [f"Missed: {question}" for question in found["missed"]]
         lines.append(
             f"{found['answered']} of {found['questions']} answered within {found['budget']} characters; "

@@ -1,4 +1,4 @@
-"""ofa exec: one command in the workbench."""
+"""ofa exec: run one command in the workbench."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ import os
 import shlex
 import signal
 
-from ofa.cli.commands.trash import open_history
+from ofa.cli.parser import Parser
 from ofa.common.errors import ConfigError, tell
 from ofa.common.ipc import in_background
 from ofa.host.autorun_notices import autorun_notices
+from ofa.host.history import open_history
 from ofa.host.terminal import in_foreground, private_terminal
 from ofa.sandbox.context import Context
 from ofa.sandbox.supervisor.file_watch import file_watch
@@ -21,12 +22,19 @@ from ofa.slurm.broker.server import Broker
 
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _NOT_FOUND = 127
-_SHELL_WORDS = ("module", "ml", "source", ".", "cd")
+_SHELL_BUILTINS = ("module", "ml", "source", ".", "cd")
 
 
-def execute(arguments: argparse.Namespace) -> int:
-    command = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
-    if not command:
+def add_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--with-model", action="store_true", help="give it the model and the documentation on its loopback")
+    add("--model", metavar="ID", help="the model to use")
+    add("program", nargs=argparse.REMAINDER, metavar="-- CMD...")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    argv = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
+    if not argv:
         raise ConfigError("Name a command: `ofa exec -- make test`.")
     if arguments.model and not arguments.with_model:
         raise ConfigError("--model goes with --with-model.")
@@ -36,36 +44,36 @@ def execute(arguments: argparse.Namespace) -> int:
     if context.settings.trash.ask_if_unavailable and not can_watch_files():
         tell("This kernel cannot report what a command deletes or overwrites, so the trash does not get it.")
 
-    def may_lose(path: str, reason: str) -> bool:
-        """Typing a command is approving it, but not what another agent's model then chooses."""
+    def may_lose(file: str, reason: str) -> bool:
+        """Allow it for a command that the user typed, but not for what another agent's model chooses."""
         outcome = "So it stays as it is." if arguments.with_model else "It and others like it cannot be restored."
-        tell(f"{path} cannot be kept in the trash: {reason}. {outcome}")
+        tell(f"{file} cannot be kept in the trash: {reason}. {outcome}")
         return not arguments.with_model
 
     interactive = os.isatty(0) and os.isatty(1) and in_foreground()
     with contextlib.ExitStack() as stack:
-        lent = None
+        proxy = None
         if arguments.with_model:
-            from ofa.host.model_proxy import lend_model
+            from ofa.host.model_proxy import open_model_proxy
 
-            lent = stack.enter_context(lend_model(context, arguments.model))
+            proxy = stack.enter_context(open_model_proxy(context, arguments.model))
         streams = stack.enter_context(private_terminal()) if interactive else (0, 1, 2)
         history = stack.enter_context(contextlib.closing(open_history(context)))
-        history.begin_command(0, f"ofa exec {os.path.basename(command[0])[:40]}")
-        bench = stack.enter_context(workbench(context, streams))
-        watch = file_watch(history, bench.mounts, may_lose)
-        container = bench.container
-        chosen = user_command(context, command, own_terminal=interactive)
-        if lent:
-            bench.start(lent.offered_to(chosen), lent.hand_over, watch)
+        history.begin_command(0, f"ofa exec {os.path.basename(argv[0])[:40]}")
+        sandbox = stack.enter_context(workbench(context, streams))
+        watch = file_watch(history, sandbox.mounts, may_lose)
+        container = sandbox.container
+        command = user_command(context, argv, own_terminal=interactive)
+        if proxy:
+            sandbox.start(proxy.with_model(command), proxy.send_listener, watch)
         else:
-            bench.start(chosen, watch=watch)
-        in_background(Broker(context).serve, bench.broker)
+            sandbox.start(command, watch=watch)
+        in_background(Broker(context).serve, sandbox.broker)
         for number in (*_FORWARDED, *([] if interactive else [signal.SIGWINCH])):
             signal.signal(number, lambda received, _: container.signal(received))
         status = container.wait()
-    if status == _NOT_FOUND and (command[0] in _SHELL_WORDS or " " in command[0]):
-        tell(f"Only a shell can run that: `ofa exec -- bash -c {shlex.quote(' '.join(command))}`.")
+    if status == _NOT_FOUND and (argv[0] in _SHELL_BUILTINS or " " in argv[0]):
+        tell(f"Only a shell can run that: `ofa exec -- bash -c {shlex.quote(' '.join(argv))}`.")
     for notice in autorun_notices(context):
         tell(notice)
     return status

@@ -1,41 +1,38 @@
-"""ofa status and ofa stop."""
+"""ofa status: show the model's allocation and the server."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import os
-import time
-from typing import Any
 
-from ofa.common.progress import describe
-from ofa.host.model_daemon.client import ask_daemon
-from ofa.host.model_daemon.plan import daemon_folder
-from ofa.listener.registry import ask_servers
+from ofa.cli.parser import Parser
+from ofa.common.protocol import GetStatus
+from ofa.host.model_daemon.client import ask_daemon, daemon_folder
+from ofa.listener.registry import ask_servers, run_folder
 from ofa.sandbox.context import Context
 
 
-def status(arguments: argparse.Namespace) -> int:
-    folder = daemon_folder(Context(os.environ))
-    found, servers = ask_daemon(folder, "status"), ask_servers(folder, "status")
-    report: dict[str, Any] = {
-        key: found.get(key) for key in ("state", "job", "node", "reason", "start", "gpus", "chats")
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    context = Context(os.environ)
+    model = ask_daemon(daemon_folder(context), GetStatus())
+    servers = ask_servers(run_folder(context.paths, context.environ), GetStatus())
+    report = {
+        "state": model.state,
+        "job": model.job,
+        "node": model.worker and model.worker.node,
+        "reason": model.reason,
+        "start": model.start,
+        "gpus": model.worker and model.worker.gpus,
+        "chats": model.chats,
+        "seconds_left": int(model.minutes_left() * 60) if model.end else None,
+        "url": servers[0].url if servers else None,
+        "key_file": servers[0].key_file if servers else None,
     }
-    report["seconds_left"] = max(0, int(found["end"] - time.time())) if found.get("end") else None
-    report.update(servers[0] if servers else {"url": None, "key_file": None})
-    urls = [server["url"] for server in servers]
-    print(json.dumps(report) if arguments.json else "\nServing at ".join([describe(found), *urls]))
-    return 0
-
-
-def stop(_: argparse.Namespace) -> int:
-    folder = daemon_folder(Context(os.environ))
-    before = ask_daemon(folder, "status")  # a server may take the model with it
-    for server in ask_servers(folder, "stop"):  # first, or its next request would fetch the model again
-        print(f"Stopped the server at {server['url']}.")
-    ask_daemon(folder, "stop")
-    if before["state"] == "stopped":
-        print("No model is running.")
-    else:
-        print(f"Stopped the model{' of job ' + before['job'] if before['job'] else ''}.")
+    lines = [model.describe(), *(f"Serving at {server.url}" for server in servers)]
+    print(json.dumps(report) if arguments.json else "\n".join(lines))
     return 0

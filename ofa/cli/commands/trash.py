@@ -1,4 +1,4 @@
-"""ofa trash: list, restore or empty what commands and edits deleted or replaced."""
+"""ofa trash: list or restore what commands deleted or replaced."""
 
 from __future__ import annotations
 
@@ -6,24 +6,22 @@ import argparse
 import json
 import os
 
+from ofa.cli.parser import Parser, path, positive
 from ofa.common.errors import ConfigError, printable
-from ofa.sandbox.context import Context, project_key
-from ofa.storage.conversations import project_store
+from ofa.host.history import open_history
+from ofa.sandbox.context import Context
 from ofa.storage.trash import contents
-from ofa.storage.trash.history import UndoHistory
-from ofa.storage.trash.store import Trash, trash_roots
 
 
-def open_history(context: Context) -> UndoHistory:
-    context.paths.state_folder()  # which checks whose it is
-    key = project_key(context.view.project)
-    binds = {str(folder.target): str(folder.source) for folder in context.view.folders if folder.writable}
-    places, folders = trash_roots(context.paths), context.view.writable_sources()
-    store = Trash(places, key, folders, context.settings.trash, context.protected)
-    return UndoHistory(store, binds, project_store(context.paths, key).scratch)
+def add_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    add("action", nargs="?", choices=("restore", "empty"))
+    add("path", nargs="?", type=path, metavar="PATH", help="a file or a folder to restore")
+    add("--version", type=positive, metavar="N", help="as the listing numbers them; 1 is the newest")
+    add("--json", action="store_true")
 
 
-def trash(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     if (arguments.action == "restore") != bool(arguments.path):
         raise ConfigError("Write it as `ofa trash`, `ofa trash restore PATH` or `ofa trash empty`.")
     if arguments.version and arguments.action != "restore":
@@ -33,13 +31,13 @@ def trash(arguments: argparse.Namespace) -> int:
     context = Context(os.environ)
     store = open_history(context).store
 
-    def shown(path: str) -> str:
-        return path.removeprefix(os.path.join(context.folder, ""))
+    def shown(name: str) -> str:
+        return name.removeprefix(os.path.join(context.folder, ""))
 
     is_whole = True
     if arguments.action == "restore":
-        path = contents.resolve_path(str(arguments.path), str(context.folder))
-        text, is_whole = contents.restore(store, path, shown, arguments.version)
+        target = contents.resolve_path(str(arguments.path), str(context.folder))
+        text, is_whole = contents.restore(store, target, shown, arguments.version)
     elif arguments.action == "empty":
         text = contents.empty(store)
     else:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import argparse
 import fcntl
 import os
@@ -44,30 +46,42 @@ _UNUSED = (
 )
 
 
-def build(arguments: argparse.Namespace) -> int:
+class BuildOptions(NamedTuple):
+    """The flags of `ofa build`, which cli/commands/build.py describes."""
+
+    source: Path | None
+    output: Path | None
+    config: Path | None
+    weights: Path | None
+    only_vscode: bool
+    gpu: str
+    base: str
+    compression: str
+
+
+def build(options: BuildOptions) -> None:
     os.umask(0o022)
     # The build runs the checkout's own scripts, so nothing is gained by distrusting the current folder.
     context = Context({**os.environ, "APPTAINER_BIND": "", "SINGULARITY_BIND": ""}, folder=Path("/"))
-    source = (arguments.source or Path()).resolve()
-    if arguments.source and not is_checkout(source):
+    source = (options.source or Path()).resolve()
+    if options.source and not is_checkout(source):
         raise BuildError(f"{source} is not a checkout of ofa. Name the folder that holds container/ofa.def.")
-    output = (arguments.output or (source / "build" if is_checkout(source) else context.paths.root)).resolve()
-    weights = arguments.weights and checked_weights(arguments.weights)
+    output = (options.output or (source / "build" if is_checkout(source) else context.paths.root)).resolve()
+    weights = checked_weights(options.weights) if options.weights else None
     if not is_checkout(source):
         source = checkout_from_package(output / "cache/source")
     workshop = BuildCache(context, source, output / "cache")
     with (workshop.cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         extension = build_extension(workshop)
-        if arguments.only_vscode:
+        if options.only_vscode:
             tell(f"Built {shutil.copy(extension, output)}.")
-            return 0
+            return
         context.apptainer()
-        gpu, sources = _chosen_gpu(context, arguments.gpu), gather(workshop, arguments.config)
-        _make_stages(workshop, sources, gpu, arguments.base)
-        _make_image(workshop, sources.tree, weights, gpu, arguments.compression, output / "ofa.sif")
+        gpu, sources = _chosen_gpu(context, options.gpu), gather(workshop, options.config)
+        _make_stages(workshop, sources, gpu, options.base)
+        _make_image(workshop, sources.tree, weights, gpu, options.compression, output / "ofa.sif")
         _install_beside(context, output / "ofa.sif")
-    return 0
 
 
 def _chosen_gpu(context: Context, asked: str) -> str:

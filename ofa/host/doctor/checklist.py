@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
-import json
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ofa.common.errors import OfaError, printable
+from ofa.common.errors import OfaError
 from ofa.host.doctor.failure import Failed
 from ofa.host.doctor.runner import Runner
 from ofa.host.doctor.trials import Trials
@@ -20,6 +18,12 @@ class Check(NamedTuple):
     ok: bool
     detail: str
     fix: str = ""
+
+    def as_text(self) -> str:
+        if self.detail == _NOT_TRIED:  # in one line, so that the real failure stands out
+            return f"{'-':5} {self.name:10} {self.detail} {self.fix}"
+        fix = f"\n{'':17}Fix: {self.fix}" if self.fix else ""
+        return f"{'ok' if self.ok else 'FAIL':5} {self.name:10} {self.detail}{fix}"
 
 
 _NOT_TRIED = "Not tried."
@@ -40,26 +44,8 @@ _ORDER = {
 }
 
 
-def doctor(arguments: argparse.Namespace) -> int:
-    checks = []
-    for check in _checks():
-        checks.append(check)
-        if not arguments.json:
-            print(printable(_as_text(check)), flush=True)
-    ok = all(check.ok for check in checks)
-    if arguments.json:
-        print(json.dumps({"ok": ok, "checks": [check._asdict() for check in checks]}))
-    return 0 if ok else 1
-
-
-def _as_text(check: Check) -> str:
-    if check.detail == _NOT_TRIED:  # in one line, so that the real failure stands out
-        return f"{'-':5} {check.name:10} {check.detail} {check.fix}"
-    fix = f"\n{'':17}Fix: {check.fix}" if check.fix else ""
-    return f"{'ok' if check.ok else 'FAIL':5} {check.name:10} {check.detail}{fix}"
-
-
-def _checks() -> Iterator[Check]:
+def run_checks() -> Iterator[Check]:
+    """Yield each trial's result. One that depends on a failed trial is not tried."""
     blocked_by: dict[str, str] = {}
     with contextlib.closing(Runner(os.environ)) as runner:
         trials = Trials(runner)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +23,11 @@ def holds_evidence(context: str, evidence: list[str]) -> bool:
     return any(plain(each) in plain(context) for each in evidence)
 
 
-def score_retrieval(context: Context, arguments: argparse.Namespace) -> dict[str, Any]:
-    file = arguments.retrieval.resolve()
+def score_retrieval(context: Context, file: Path, budget: int, collections: Sequence[str]) -> dict[str, Any]:
+    file = file.resolve()
     evidence = _evidence(file)
-    command = [*OFA, "search", "--json", f"--batch={file}", f"--budget={arguments.budget}"]
-    command += [f"--collection={name}" for name in arguments.collection or ()]
+    command = [*OFA, "search", "--json", f"--batch={file}", f"--budget={budget}"]
+    command += [f"--collection={name}" for name in collections]
     ran = run(command, context.folder, context.environ, _MAX_SECONDS)
     if ran.status != 0:
         raise KnowledgeError(ran.stderr.strip().removeprefix("ofa: ") or "The search took over an hour.")
@@ -36,7 +36,7 @@ def score_retrieval(context: Context, arguments: argparse.Namespace) -> dict[str
     return {
         "questions": len(results),
         "answered": len(results) - len(missed),
-        "budget": arguments.budget,
+        "budget": budget,
         "median_ms": statistics.median(each["ms"] for each in results),
         "missed": missed,
     }

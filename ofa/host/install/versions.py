@@ -5,7 +5,6 @@ Each version keeps its own Python and image in PREFIX/versions, so running chats
 
 from __future__ import annotations
 
-import argparse
 import os
 import shutil
 import subprocess
@@ -22,10 +21,10 @@ from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 
 
-def install(arguments: argparse.Namespace) -> int:
+def install(prefix: Path, image: Path | None, is_interactive: bool) -> None:
     context = Context(os.environ, folder=Path("/"))  # the current folder may well be the prefix
-    prefix = arguments.prefix.expanduser().resolve()
-    image = arguments.image.resolve() if arguments.image else context.image()
+    prefix = prefix.expanduser().resolve()
+    image = image.resolve() if image else context.image()
     if not image.is_file():
         raise ConfigError(f"There is no image at {image}. Name one with --image.")
     nearest = next(folder for folder in (prefix, *prefix.parents) if os.path.exists(folder))
@@ -33,7 +32,7 @@ def install(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"You cannot write to {nearest}. Have {prefix} made for you, or choose another prefix.")
     site_file = prefix / "site.toml"
     proposals = [] if site_file.exists() else survey(context)
-    if proposals and not arguments.non_interactive and sys.stdin.isatty():
+    if proposals and is_interactive and sys.stdin.isatty():
         proposals = confirmed(proposals)
     version = add_version(context, image, prefix, shutil.copyfile)
     if site_file.exists():
@@ -51,7 +50,6 @@ def install(arguments: argparse.Namespace) -> int:
     )
     if closed := [each for each in (prefix, *prefix.parents) if not each.stat().st_mode & 0o011]:
         tell(f"Other users cannot enter {closed[-1]}. Open it with chmod, or install elsewhere.")
-    return 0
 
 
 def add_version(context: Context, image: Path, prefix: Path, copy: Callable[[Path, Path], object]) -> Path:

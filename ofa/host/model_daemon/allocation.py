@@ -1,25 +1,31 @@
-"""One life of the model: queued, starting, ready, ended."""
+"""One run of the model's container, and the Slurm job that it is in: queued, starting, ready, ended."""
 
 from __future__ import annotations
 
 import collections
+import logging
 import os
 import re
+import shlex
 import signal
 import subprocess
 import threading
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ofa.common.errors import suppress
 from ofa.common.ipc import in_background
+from ofa.common.log import log_relayed
+from ofa.common.protocol import ModelPlan, ModelStatus
 from ofa.common.tunnel import Tunnel, read_greeting
-from ofa.host.model_daemon.plan import Plan
 from ofa.sandbox.apptainer import explain_failure
 from ofa.slurm.cancel_guard import CancelGuard, ask_slurm
 
+if TYPE_CHECKING:
+    from ofa.common.protocol import ModelState
+
 _JOB_LINE = re.compile(r"salloc: (Pending|Granted) job allocation ([0-9]+)")
-_CHATTER = re.compile(
+_ROUTINE_LINE = re.compile(
     r"salloc: (job [0-9]+|Relinq|Waiting|Nodes .* ready|Job allocation .* revoked)|srun: error: .*: task 0"
 )
 _CANCEL_SECONDS = 5
@@ -29,15 +35,16 @@ _ALLOCATION_FIX = (
     "Set OFA_PARTITION, OFA_ACCOUNT, OFA_GRES (none for no GPU) or OFA_WALLTIME, or [scheduler] in "
     "site.toml, to what `sinfo -o '%P %G %l'` offers. Or use --local to run the model here."
 )
+log = logging.getLogger(__name__)
 
 
 class Allocation:
-    """`changed` guards the state, and is notified when it moves on."""
+    """Starts a plan's command and follows it. The condition `changed` guards the state, and is notified of changes."""
 
-    def __init__(self, plan: Plan, changed: threading.Condition) -> None:
+    def __init__(self, plan: ModelPlan, changed: threading.Condition) -> None:
         self.plan = plan
-        self.state = "queued" if plan.allocates else "starting"
-        self.details: dict[str, Any] = {}
+        self.state: ModelState = "queued" if plan.allocates else "starting"
+        self._details: dict[str, Any] = {}  # fields of ModelStatus
         self.failure = ""
         self.was_lost = False  # it was ready, and ofa did not end it
         self._changed = changed
@@ -46,8 +53,9 @@ class Allocation:
         self._granted = not plan.allocates
         self._timed_out = False
         self._messages: collections.deque[str] = collections.deque(maxlen=5)
+        log.info("Starting the model: %s", shlex.join(plan.argv))
         self._process = subprocess.Popen(
-            plan.command,
+            plan.argv,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -57,10 +65,10 @@ class Allocation:
         )
         assert self._process.stdin and self._process.stdout
         self.tunnel = Tunnel(self._process.stdout, self._process.stdin)
-        self._life = in_background(self._live)
+        self._follower = in_background(self._follow)
 
-    def status(self) -> dict[str, Any]:
-        return {"state": self.state, "job": self._job or None, **self.details}
+    def status(self) -> ModelStatus:
+        return ModelStatus(state=self.state, job=self._job or None, **self._details)
 
     def release(self, reason: str) -> None:
         assert self._process.stdin
@@ -73,38 +81,40 @@ class Allocation:
             if number and self._process.poll() is None:
                 with suppress(ProcessLookupError):
                     os.killpg(self._process.pid, number)
-            self._life.join(timeout=5)
-        self._life.join()
+            self._follower.join(timeout=5)
+        self._follower.join()
 
-    def _update(self, state: str | None = None, **details: object) -> None:
+    def _update(self, state: ModelState | None = None, **details: object) -> None:
         with self._changed:
             if state and (self.state not in ("ending", "ended") or state == "ended"):
                 self.state = state
-            self.details.update(details)
+                log.info("The model is %s (job %s)", state, self._job or "none")
+            self._details.update(details)
             self._changed.notify_all()
 
-    def _live(self) -> None:
+    def _follow(self) -> None:
         assert self._process.stdout
-        listener = in_background(self._read_messages)
-        ending = in_background(self._end_with_process, listener)
+        stderr_reader = in_background(self._read_messages)
+        ending = in_background(self._end_with_process, stderr_reader)
         if greeting := read_greeting(self._process.stdout):
-            self._update("ready", **greeting)
-            in_background(self._ask_slurm)
+            self._update("ready", worker=greeting)
+            in_background(self._refresh_times)
             self.tunnel.run()
             self._update("ending")
         ending.join()
-        listener.join(timeout=2)
+        stderr_reader.join(timeout=2)
         self.was_lost = bool(greeting) and not self.failure
         self.failure = self.failure or self._explain(was_ready=bool(greeting))
+        log.log(logging.WARNING if self.was_lost or not greeting else logging.INFO, "%s", self.failure)
         self._update("ended")
 
-    def _end_with_process(self, listener: threading.Thread) -> None:
+    def _end_with_process(self, stderr_reader: threading.Thread) -> None:
         # If salloc is killed, srun lives on and the allocation with it.
         self._process.wait()
         assert self._process.stdin
         with suppress(OSError):
             self._process.stdin.close()
-        listener.join(timeout=1)  # the job's id may be unread
+        stderr_reader.join(timeout=1)  # the job's id may be unread
         with self._changed:
             guard, self._guard = self._guard, None
         if guard:
@@ -114,6 +124,9 @@ class Allocation:
         assert self._process.stderr
         for raw in self._process.stderr:
             line = raw.decode(errors="replace").strip()
+            if log_relayed(line):
+                continue
+            log.info("The model's job says: %s", line)
             if match := _JOB_LINE.match(line):
                 self._job = match[2]
                 with self._changed:
@@ -124,18 +137,18 @@ class Allocation:
                     self._update("starting", reason=None, start=None)
                 else:
                     in_background(self._watch_queue)
-            elif line and not _CHATTER.match(line):
+            elif line and not _ROUTINE_LINE.match(line):
                 self._messages.append(line)
                 self._timed_out |= bool(_TIMED_OUT.search(line))  # later lines can push this one out
 
     def _watch_queue(self) -> None:
         pause = 0.5
         while self.state == "queued":
-            self._ask_slurm()
+            self._refresh_times()
             time.sleep(pause)
             pause = min(pause * 1.5, 30)
 
-    def _ask_slurm(self) -> None:
+    def _refresh_times(self) -> None:
         if not self._job:
             return
         arguments = [f"--jobs={self._job}", "--noheader", "--format=%T|%S|%e|%r"]
@@ -148,15 +161,15 @@ class Allocation:
                 self._update(end=end)
 
     def _explain(self, was_ready: bool) -> str:
-        said = [line.removeprefix("salloc: error: ").removeprefix("ofa: ") for line in self._messages]
+        lines = [line.removeprefix("salloc: error: ").removeprefix("ofa: ") for line in self._messages]
         if self._timed_out:
             return f"The model's job {self._job} reached its time limit, which OFA_WALLTIME sets."
         if was_ready:
-            return f"The model stopped: {' '.join(said[-2:]) or 'its job or process was ended'}"
-        if any(map(_NO_CONTROLLER.search, said)):
+            return f"The model stopped: {' '.join(lines[-2:]) or 'its job or process was ended'}"
+        if any(map(_NO_CONTROLLER.search, lines)):
             return "Slurm's controller does not answer. Ask again once `sinfo` works, or use --local."
         if self._granted:
-            return "The model did not start: " + explain_failure("\n".join(said))
-        if self._job and not said:
+            return "The model did not start: " + explain_failure("\n".join(lines))
+        if self._job and not lines:
             return f"Job {self._job} was cancelled while it waited."
-        return f"Slurm refused the model's allocation: {'; '.join(said).rstrip('.')}. {_ALLOCATION_FIX}"
+        return f"Slurm refused the model's allocation: {'; '.join(lines).rstrip('.')}. {_ALLOCATION_FIX}"

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import re
 import subprocess
 import sys
-from pathlib import Path
-from typing import NamedTuple
 
 from ofa.common.errors import ConfigError, SlurmError
-from ofa.listener.registry import run_folder
+from ofa.common.protocol import ModelPlan, StartModel
+from ofa.common.struct import encode
 from ofa.sandbox.context import Context
 from ofa.slurm.commands import Slurm
 
@@ -18,42 +16,38 @@ _STEP_OPTIONS = ("--nodes=1", "--ntasks=1", "--mpi=none", "--cpu-bind=none", "--
 _SMALL_WEIGHTS_MB, _MAX_CONTEXT_MB = 400, 8192
 
 
-class Plan(NamedTuple):
-    command: list[str]
-    environment: dict[str, str]
-    allocates: bool
-    identity: str  # runs that agree on this can share a model
-    idle_minutes: float
-    linger_minutes: float
-
-
-def daemon_folder(context: Context) -> Path:
-    return run_folder(context.paths, context.environ)
-
-
 def uses_slurm(context: Context) -> bool:
     kind = context.settings.scheduler.kind
     return kind == "slurm" or (not kind and Slurm.for_context(context).is_configured())
 
 
-def model_plan(context: Context, local: bool) -> Plan:
+def model_plan(context: Context, is_local: bool) -> ModelPlan:
     environ, scheduler = context.environ, context.settings.scheduler
-    places = {"apptainer": context.apptainer(), "image": context.image(), "weights": context.paths.models}
-    step = [sys.executable, "-I", "-m", "ofa.host.model_daemon.node", json.dumps(places, default=str)]
-    if context.settings.model.allow_shared_port:
-        step.append("--may-share-network")
-    allocates = False
-    if not local and "SLURMD_NODENAME" not in environ and uses_slurm(context):
+    start = StartModel(
+        apptainer=context.apptainer(),
+        image=context.image(),
+        weights=context.paths.models,
+        may_share_network=context.settings.model.allow_shared_port,
+    )
+    launcher, allocates = [], False
+    if not is_local and "SLURMD_NODENAME" not in environ and uses_slurm(context):
         slurm = Slurm.for_context(context)
         if "SLURM_JOB_ID" in environ:  # the shell of the user's own salloc, still on the login node
-            step = [slurm.path("srun"), "--overlap", *_STEP_OPTIONS, *step]
+            launcher = [slurm.path("srun"), "--overlap", *_STEP_OPTIONS]
         else:
             allocates = True
-            step += ["--may-share-network"] * ("--exclusive" in scheduler.extra_args)
+            if "--exclusive" in scheduler.extra_args:  # no other user is on the node
+                start = start.replace(may_share_network=True)
             options = [*_memory_option(context, slurm), *allocation_options(context)]
-            step = [slurm.path("salloc"), *options, slurm.path("srun"), *_STEP_OPTIONS, *step]
-    identity = f"the image {places['image']} and the weights in {places['weights']}"
-    return Plan(step, dict(environ), allocates, identity, scheduler.idle_minutes, scheduler.linger_minutes)
+            launcher = [slurm.path("salloc"), *options, slurm.path("srun"), *_STEP_OPTIONS]
+    return ModelPlan(
+        argv=[*launcher, sys.executable, "-I", "-m", "ofa.host.model_daemon.node", encode(start)],
+        environment=dict(environ),
+        allocates=allocates,
+        identity=f"the image {start.image} and the weights in {start.weights}",
+        idle_minutes=scheduler.idle_minutes,
+        linger_minutes=scheduler.linger_minutes,
+    )
 
 
 def allocation_options(context: Context) -> list[str]:
@@ -75,7 +69,7 @@ def allocation_options(context: Context) -> list[str]:
 
 
 def _memory_option(context: Context, slurm: Slurm) -> list[str]:
-    """Where the site has not said, Slurm's default of a GB or two would get a real model killed."""
+    """Return --mem where the site sets none, since Slurm's default of a GB or two would get a real model killed."""
     scheduler = context.settings.scheduler
     weights = max((blob.stat().st_size >> 20 for blob in context.paths.models.glob("blobs/*")), default=0)
     if scheduler.mem or weights < _SMALL_WEIGHTS_MB or any(each.startswith("--mem") for each in scheduler.extra_args):

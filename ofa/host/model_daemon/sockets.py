@@ -1,4 +1,4 @@
-"""The keeper's lock and sockets. They are in scratch, so a purge can take them while it runs."""
+"""The daemon's lock and sockets. They are in scratch, so a purge can take them while it runs."""
 
 from __future__ import annotations
 
@@ -20,8 +20,9 @@ class DaemonSockets:
         self._lock: IO[str] | None = None
 
     def claim(self) -> bool:
-        """False if another keeper has the folder."""
+        """Take the lock. Return False if another daemon has it."""
         if not self._holds_lock():
+            self._folder.mkdir(exist_ok=True)
             lock = (self._folder / LOCK).open("w")
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -36,10 +37,9 @@ class DaemonSockets:
         return self._holds_lock() and all((self._folder / name).exists() for name in (CONTROL_SOCKET, MODEL_SOCKET))
 
     def open(self, handlers: Mapping[str, Callable[[socket.socket], None]]) -> None:
-        """Those that are missing. Whoever still holds an earlier socket can go on using it."""
+        """Listen on each socket that is missing. Whoever still holds an earlier socket can go on using it."""
         for name, handle in handlers.items():
             if not (path := self._folder / name).exists():
-                path.parent.mkdir(exist_ok=True)
                 in_background(accept_forever, listen(path), handle)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Chat with the Ollama that the keeper holds."""
+"""Chat with the Ollama that the model daemon holds."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 import httpx
 import ollama
 
+from ofa.common.protocol import WorkerInfo
 from ofa.config.models import version_numbers
 from ofa.model.backend import (
     DEFAULT_CONTEXT,
@@ -30,7 +31,7 @@ from ofa.model.thinking_level import ThinkingChoice
 
 _ON_THE_GPU = 0.99
 # Waits until Ollama is up, and returns what its worker reported.
-Acquire = Callable[[], Mapping[str, Any]]
+Acquire = Callable[[], WorkerInfo]
 
 
 class OllamaBackend:
@@ -42,7 +43,7 @@ class OllamaBackend:
         parameters: Mapping[str, float],
         thinking: ThinkingChoice | None = None,
     ) -> None:
-        # An open connection tells the keeper that the model is in use, so none is kept for later.
+        # An open connection tells the model daemon that the model is in use, so none is kept for later.
         transport = httpx.HTTPTransport(uds=socket_path, verify=False, limits=httpx.Limits(max_keepalive_connections=0))
         self._client = ollama.Client("http://localhost", transport=transport, trust_env=False)
         # Ollama's client drops the nested parts of a tool's schema, and cannot forbid truncation.
@@ -69,16 +70,16 @@ class OllamaBackend:
         """Load the weights ahead of the first question. Warns if they miss the GPU: first, if the sizes show it."""
         worker = self._acquire()
         with _translated():
-            installed, gpu_bytes = self._installed(), worker.get("gpu_bytes", 0)
+            installed, gpu_bytes = self._installed(), worker.gpu_bytes or 0
             if self._thinking.level not in ("", "off") and "thinking" not in self._model().capabilities:
                 warn(f"{self._name} has no thinking to turn on, so --think changes nothing.")
             if not self._model().has_chat_format:
                 warn(f"{self._name} has no chat template, so it gets no rules and no tools. Pull it again.")
             if not gpu_bytes:
-                warning = placement.cpu_warning(self._name, installed, bool(worker["gpus"]))
+                warning = placement.cpu_warning(self._name, installed, bool(worker.gpus))
             else:
                 warning = placement.overflow_warning(self._name, installed, gpu_bytes)
-            is_foreseen = not placement.fits(installed.get(self._name, 0), gpu_bytes) and "gpu_bytes" in worker
+            is_foreseen = not placement.fits(installed.get(self._name, 0), gpu_bytes) and worker.gpu_bytes is not None
             if is_foreseen:
                 warn(warning)
             if _share(self._load(worker, self._window(worker))) < _ON_THE_GPU and not is_foreseen:
@@ -142,20 +143,20 @@ class OllamaBackend:
             if each.model and "embed" not in each.model and "bert" not in str(each.details and each.details.family)
         }
 
-    def _options(self, worker: Mapping[str, Any], window: int) -> dict[str, float]:
-        return {**self._model().default_options, **self._parameters, "num_ctx": window, "num_thread": worker["cores"]}
+    def _options(self, worker: WorkerInfo, window: int) -> dict[str, float]:
+        return {**self._model().default_options, **self._parameters, "num_ctx": window, "num_thread": worker.cores}
 
-    def _window(self, worker: Mapping[str, Any]) -> int:
-        place = (worker.get("node"), worker["gpus"])
+    def _window(self, worker: WorkerInfo) -> int:
+        place = (worker.node, worker.gpus)
         with self._fitting:
             if place not in self._windows:
                 self._windows[place] = self._fit(worker)
             self._last_window = self._windows[place]
             return self._last_window
 
-    def _fit(self, worker: Mapping[str, Any]) -> int:
+    def _fit(self, worker: WorkerInfo) -> int:
         """Ollama makes room for a context that is too large by moving layers to the CPU, so try smaller ones."""
-        trained, gpu_bytes = self._model().trained_context, worker.get("gpu_bytes", 0)
+        trained, gpu_bytes = self._model().trained_context, worker.gpu_bytes or 0
         weights = self._installed().get(self._name, 0) if gpu_bytes else 0
         # A CPU would take hours to read more than the default, and a user who divides the layers has done the sums.
         is_fitted = placement.fits(weights, gpu_bytes) and "num_gpu" not in self._parameters
@@ -177,7 +178,7 @@ class OllamaBackend:
             sizes = [size for size in sizes[1:] if size <= likely] or sizes[-1:]
         return sizes[0]
 
-    def _load(self, worker: Mapping[str, Any], window: int) -> ollama.ProcessResponse.Model | None:
+    def _load(self, worker: WorkerInfo, window: int) -> ollama.ProcessResponse.Model | None:
         with _translated():
             self._client.chat(self._name, [], options=self._options(worker, window))
         return self._loaded()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import signal
 import socket
@@ -15,6 +14,9 @@ from collections.abc import Mapping
 from ofa.common.cores import physical_cores
 from ofa.common.errors import ModelError, exit_status
 from ofa.common.ipc import in_background
+from ofa.common.log import DEBUG_VARIABLE, RELAYED, start_stream_log
+from ofa.common.protocol import StartWorker, WorkerInfo
+from ofa.common.struct import decode
 from ofa.common.tunnel import Tunnel, send_greeting
 from ofa.model.ollama.server import OllamaServer, enter_private_network
 
@@ -58,19 +60,22 @@ def _end(*_: object) -> None:
 
 
 def main() -> int:
-    variables = json.loads(sys.argv[1])
-    if "--private-network" in sys.argv:  # under `apptainer run`, which has the host's
+    start: StartWorker = decode(sys.argv[1])
+    variables = dict(start.environment)
+    os.environ[DEBUG_VARIABLE] = variables.pop(DEBUG_VARIABLE, "")
+    start_stream_log(sys.stderr, "model worker", prefix=RELAYED)
+    if start.needs_private_network:
         enter_private_network()
     signal.signal(signal.SIGTERM, _end)
     with contextlib.closing(_Supervisor(variables)) as ollama:
         gpus = [value for name, value in variables.items() if name.endswith("_VISIBLE_DEVICES")]
-        send_greeting(
-            sys.stdout.buffer,
+        worker = WorkerInfo(
             node=variables.get("SLURMD_NODENAME") or socket.gethostname(),
             cores=physical_cores(variables),
             gpus=gpus[0] if gpus else None,
             gpu_bytes=ollama.revive().gpu_bytes,
         )
+        send_greeting(sys.stdout.buffer, worker)
         tunnel = Tunnel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), ollama.dial)
         carrying = in_background(tunnel.run)
         while carrying.is_alive():

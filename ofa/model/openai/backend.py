@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import email.utils
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -24,17 +23,6 @@ from ofa.model.thinking_level import ThinkingChoice
 _STANDARD_PARAMETERS = {"temperature": "temperature", "top_p": "top_p", "num_predict": "max_tokens"}
 _BUSY_PAUSES = (1, 2, 4, 8, 16, 30)  # in seconds, where Retry-After does not say
 _LONGEST_WAIT = 300
-
-
-def open_endpoint(
-    settings: ModelSettings,
-    model: str,
-    parameters: Mapping[str, float],
-    thinking: ThinkingChoice,
-    notify: Callable[[str], None],
-) -> EndpointBackend:
-    key = os.environ.get("OFA_ENDPOINT_KEY", "")
-    return EndpointBackend(settings.endpoint, key, model, parameters, thinking, notify, settings.endpoint_timeout)
 
 
 class EndpointBackend:
@@ -69,6 +57,9 @@ class EndpointBackend:
         self._timeout = timeout
         self._service: Service | None = None
         self._refused: set[str] = set()  # the optional parts of a request that the service does not take
+
+    def load(self, warn: Callable[[str], None]) -> None:
+        """Do nothing, since the service loads its own model."""
 
     def window(self) -> int:
         """The context in tokens: what the service lists for the model, within OFA_NUM_CTX."""

@@ -13,8 +13,10 @@ from ofa.sandbox import seccomp
 
 TYPE_CHECKING = False  # every start of a workbench loads this module, and typing is slow to load
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any, NoReturn
+    from collections.abc import Sequence
+    from typing import NoReturn
+
+    from ofa.common.protocol import Command
 
 # What Slurm may send to every process of a job, short of ending it.
 JOB_SIGNALS = (
@@ -23,48 +25,48 @@ JOB_SIGNALS = (
 )
 
 
-def exec_command(command: Mapping[str, Any], to_host: socket.socket) -> NoReturn:
-    """`command` is a workbench.Command, as a dictionary."""
+def exec_command(command: Command, to_host: socket.socket) -> NoReturn:
+    """Install the command's filters and limits, and replace this process with it."""
     culprit = "the system call filter"
     try:
-        if command["own_terminal"]:
+        if command.own_terminal:
             os.setsid()
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        environment = {**command["environment"], "PWD": command["folder"]}
-        if command["relayed"]:
+        environment = {**command.environment, "PWD": command.folder}
+        if command.relayed:
             with socket.socket() as listener:
                 listener.bind((b"127.0.0.1", 0))  # as text, it would need a codec to be imported
                 listener.listen(128)
                 socket.send_fds(to_host, [b"relay"], [listener.fileno()])
-                for name in command["relayed"]:
+                for name in command.relayed:
                     environment[name] = f"{environment[name].rpartition(':')[0]}:{listener.getsockname()[1]}"
         seccomp.block_keyrings()
-        if command["gated"] or command["watched"]:
-            socket.send_fds(to_host, [b"calls"], [seccomp.notify_host(command["gated"], command["watched"])])
-        if command["blocked"]:
+        if command.gated or command.watched:
+            socket.send_fds(to_host, [b"calls"], [seccomp.notify_host(command.gated, command.watched)])
+        if command.blocked:
             seccomp.block_network()
         to_host.close()
-        _close_all_but(command["descriptors"])
+        _close_all_but(command.descriptors)
         for number in (*JOB_SIGNALS, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        for limit, soft in command["soft_limits"]:
+        for limit, soft in command.soft_limits:
             hard = resource.getrlimit(limit)[1]
             fits = hard == resource.RLIM_INFINITY or 0 <= soft <= hard
             resource.setrlimit(limit, (soft if fits else hard, hard))
-        if command["umask"] is not None:
-            os.umask(command["umask"])
-        culprit = command["folder"]
-        os.chdir(command["folder"])
-        culprit = command["words"][0]
-        os.execvpe(culprit, command["words"], environment)
+        if command.umask is not None:
+            os.umask(command.umask)
+        culprit = command.folder
+        os.chdir(command.folder)
+        culprit = command.argv[0]
+        os.execvpe(culprit, list(command.argv), environment)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         os.write(2, os.fsencode(f"ofa: {culprit}: {cause} in the workbench.\n"))
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
-def _close_all_but(kept: list[int]) -> None:
+def _close_all_but(kept: Sequence[int]) -> None:
     for name in os.listdir("/proc/self/fd"):
         if int(name) in kept:
             os.set_inheritable(int(name), True)

@@ -6,31 +6,29 @@ import os
 import re
 import socket
 import sys
+from collections.abc import Sequence
 
 from ofa.common.ipc import Channel
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from ofa.common.protocol import ContainerSetup, Failure
 
 
-def handshake() -> tuple[Channel, dict[str, Any]]:
-    """The lifeline to the launcher, and its set-up. The caller sends `ready=True` when it is."""
+def handshake() -> Channel:
+    """Check the mounts, and return the lifeline: the socket to the launcher, whose closing ends this container."""
     lifeline = Channel(socket.socket(fileno=int(sys.argv[1])))
-    setup = lifeline.receive()
+    setup = lifeline.receive(ContainerSetup)
     if setup is None:
         sys.exit(1)
     with open("/proc/self/mountinfo", "rb") as table:
-        problem = mount_problem(setup["mounts"], os.fsdecode(table.read()))
+        problem = mount_problem(setup.mounts, os.fsdecode(table.read()))
     if problem:
-        lifeline.send(error=problem)
+        lifeline.send(Failure(message=problem))
         sys.exit(1)
-    os.dup2(setup["stderr"], 2)
-    os.close(setup["stderr"])
-    return lifeline, setup
+    os.dup2(setup.stderr_fd, 2)
+    os.close(setup.stderr_fd)
+    return lifeline
 
 
-def mount_problem(expected: list[tuple[str, int, int, bool]], mountinfo: str) -> str | None:
+def mount_problem(expected: Sequence[tuple[str, int, int, bool]], mountinfo: str) -> str | None:
     for target, device, inode, writable in expected:
         found = os.stat(target) if os.path.exists(target) else None
         if found is None or (found.st_dev, found.st_ino) != (device, inode):

@@ -8,6 +8,7 @@ import signal
 import socket
 
 from ofa.common.ipc import Channel, in_background
+from ofa.common.protocol import Command, Ready, SendSignal, StartWorkbench
 from ofa.sandbox import syscalls
 from ofa.sandbox.guest.handshake import handshake
 
@@ -15,21 +16,24 @@ NAMESPACES = ("user", "ipc", "uts", "net", "pid", "mnt")  # in the order to join
 
 
 def main() -> None:
-    lifeline, setup = handshake()
-    with socket.socket(fileno=setup["broker"]) as broker:
-        broker.bind(setup["broker_path"])
+    lifeline = handshake()
+    setup = lifeline.receive(StartWorkbench)
+    if setup is None:
+        os._exit(1)
+    with socket.socket(fileno=setup.broker_fd) as broker:
+        broker.bind(setup.broker_path)
         broker.listen(1024)
-    to_host = socket.socket(fileno=setup["to_host"])
-    if setup["for_job"]:
+    to_host = socket.socket(fileno=setup.host_fd)
+    if setup.for_job:
         with contextlib.suppress(ConnectionError):
             _send_namespace_fds(to_host)
     syscalls.forbid_inspection()  # we have none of the commands' filters, so they must not take us over
     # Signals come over the lifeline. With no handler, process 1 ignores the copies that Apptainer sends.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with contextlib.suppress(ConnectionError):  # the host has ended meanwhile, so no command comes below
-        lifeline.send(ready=True)
+        lifeline.send(Ready())
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # for the orphans of commands that join from outside
-    command = (lifeline.receive() or {}).get("command")
+    command = lifeline.receive(Command)
     if command is None:
         os._exit(0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -37,7 +41,7 @@ def main() -> None:
 
     child = os.fork()
     if child == 0:
-        if not command["own_terminal"]:
+        if not command.own_terminal:
             os.setsid()
         exec_command(command, to_host)
     to_host.close()
@@ -58,9 +62,9 @@ def _send_namespace_fds(to_host: socket.socket) -> None:
 
 
 def _obey(lifeline: Channel, child: int) -> None:
-    for message in lifeline:
+    for message in lifeline.messages(SendSignal):
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(child, message["signal"])
+            os.killpg(child, message.number)
     os._exit(128 + signal.SIGHUP)
 
 

@@ -18,6 +18,7 @@ from typing import IO
 from ofa.common.atomic_write import is_removed
 from ofa.common.errors import PURGED
 from ofa.common.ipc import Channel, in_background
+from ofa.common.protocol import KillShellCommand, RunShellCommand, ShellExit, ShellOutput, ShellPurged
 
 _PROLOGUE = (
     "trap '{{ ofa_status=$?; set +xe; PWD=$PWD /usr/bin/env -0 >&{state}; exit $ofa_status; }} 2>/dev/null' EXIT; "
@@ -32,12 +33,12 @@ class Shell:
         self._running: subprocess.Popen[bytes] | None = None
 
     def serve(self) -> None:
-        for message in self._agent:
-            if "command" in message and _is_purged():
-                self._agent.send(purged=True)
-            elif "command" in message:
-                self._environment.update(message.get("environment", {}))  # an earlier shell's
-                self._start(message["command"], message.get("mark", 0))
+        for message in self._agent.messages((RunShellCommand, KillShellCommand)):
+            if isinstance(message, RunShellCommand) and _is_purged():
+                self._agent.send(ShellPurged())
+            elif isinstance(message, RunShellCommand):
+                self._environment.update(message.environment)
+                self._start(message.command, message.mark)
             elif self._running:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(self._running.pid, signal.SIGKILL)
@@ -58,8 +59,8 @@ class Shell:
             )
         except (OSError, ValueError) as error:
             state.close()
-            self._agent.send(output=f"The command could not start: {error}\n")
-            self._agent.send(status=126, environment=self._environment)
+            self._agent.send(ShellOutput(text=f"The command could not start: {error}\n"))
+            self._agent.send(ShellExit(status=126, environment=self._environment))
         else:
             in_background(self._finish, self._running, state)
 
@@ -74,20 +75,20 @@ class Shell:
                 data = os.read(pipe, 1 << 20)
                 if not data:
                     break
-                self._agent.send(output=decoder.decode(data))
+                self._agent.send(ShellOutput(text=decoder.decode(data)))
             if ended:
                 break
         status = process.wait()
         self._running = None
         if status and _is_purged():
-            self._agent.send(output=f"[ofa: {PURGED} meanwhile, and with it /tmp or $HOME]\n")
+            self._agent.send(ShellOutput(text=f"[ofa: {PURGED} meanwhile, and with it /tmp or $HOME]\n"))
         with state:
             state.seek(0)
             entries = [entry.partition("=") for entry in os.fsdecode(state.read()).split("\0") if entry]
         saved = {name: value for name, _, value in entries if name != "SHLVL"}
         if "PWD" in saved:
             self._environment = saved
-        self._agent.send(status=status if status >= 0 else 128 - status, environment=self._environment)
+        self._agent.send(ShellExit(status=status if status >= 0 else 128 - status, environment=self._environment))
         with process.stdout:
             while os.read(pipe, 1 << 20):  # or background processes would die of SIGPIPE
                 pass

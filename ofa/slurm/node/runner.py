@@ -17,6 +17,7 @@ from typing import NoReturn
 
 from ofa.common.errors import SandboxError, SlurmError, exit_status, suppress
 from ofa.common.ipc import in_background
+from ofa.common.protocol import Command
 from ofa.config.paths import Paths
 from ofa.sandbox.apptainer import is_setuid
 from ofa.sandbox.context import Context
@@ -24,7 +25,7 @@ from ofa.sandbox.guest.exec_command import JOB_SIGNALS
 from ofa.sandbox.join import Joined
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.supervisor import connect_filter
-from ofa.sandbox.workbench import Command, Workbench, confined, workbench
+from ofa.sandbox.workbench import Workbench, confined, workbench
 from ofa.slurm.environment import from_slurm
 from ofa.slurm.ledger import job_nodes
 from ofa.slurm.node import pmi
@@ -118,7 +119,7 @@ class Runner:
             send, wait = joined.signal, joined.wait
         else:
             assert self._bench
-            self._bench.start(command._replace(own_terminal=False), relay)
+            self._bench.start(command.replace(own_terminal=False), relay)
             send, wait = self._bench.container.signal, self._bench.container.wait
         for number in JOB_SIGNALS:
             signal.signal(number, lambda received, _: send(received))
@@ -134,9 +135,9 @@ class Runner:
         environment.update(pmi.PMIX_SETTINGS if self._pmix_port else {})
         environment["BASH_ENV_"] = environment.pop("BASH_ENV", "")  # for the user's bash, not for ours
         command = Command(
-            ["/bin/bash", "--norc", "-c", _REDIRECT, "ofa", *self.files(), "append" * append, *words],
-            environment,
-            request.folder,
+            argv=["/bin/bash", "--norc", "-c", _REDIRECT, "ofa", *self.files(), "append" * append, *words],
+            environment=environment,
+            folder=request.folder,
             own_terminal=os.isatty(0),
             descriptors=descriptors,
             relayed=pmi.address_variables(os.environ),

@@ -18,6 +18,8 @@ from pathlib import Path
 
 from ofa.common.errors import SandboxError, exit_status, suppress
 from ofa.common.ipc import connect, listen
+from ofa.common.log import is_debugging
+from ofa.config.logs import start_log
 from ofa.sandbox.guest.exec_command import JOB_SIGNALS
 from ofa.slurm.ledger import UsageMeter
 from ofa.slurm.node.runner import Runner, exit_as, join_socket
@@ -102,4 +104,6 @@ def _hold(runner: Runner, address: Path, count: int) -> int:
 
 
 if __name__ == "__main__":
+    if is_debugging():  # otherwise each MPI rank would open a file on the shared file system
+        start_log("task")
     exit_as(run_task)

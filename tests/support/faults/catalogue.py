@@ -31,7 +31,7 @@ FAULTS = (
     Fault("kill workbench", kill(injuries.WORKBENCH), "workbench (ended|was killed)|killed by SIGKILL"),
     # A chat's broker is a thread of its launcher.
     Fault("kill a job's broker", kill(injuries.JOB_BROKER), "killed by SIGKILL", share=2),
-    Fault("kill keeper", kill(injuries.KEEPER), "connection to the model was lost|keeper"),
+    Fault("kill keeper", kill(injuries.KEEPER), "connection to the model was lost|model daemon"),
     Fault("kill scripted Ollama", kill(injuries.OLLAMA), "connection to the model was lost|Ollama ended", share=2),
     Fault("kill real Ollama", kill(injuries.OLLAMA), "connection to the model was lost|Ollama", (RealModel,), share=1),
     Fault("time limit", injuries.reach_time_limit, "time limit", share=2),
@@ -44,7 +44,7 @@ FAULTS = (
     Fault("purge, whole, between", injuries.purge_whole, "purged", _ANY, share=1, between_sittings=True),
     Fault("purge, part, between", injuries.purge_part, "purged", _ANY, share=2, between_sittings=True),
     Fault("two chats", lambda _: True, "changed (since you read it|meanwhile)", (TwoChats,), share=2),
-    Fault("stopped keeper", injuries.stop_keeper, "keeper", share=2),
+    Fault("stopped keeper", injuries.stop_keeper, "model daemon", share=2),
     Fault("emptied state files", injuries.empty_state_files, "damaged", share=1, between_sittings=True),
     Fault("mistakes", lambda _: True, None, (Mistakes,), share=4),
     Fault("mistakes, launcher killed", injuries.kill_launcher, "launcher was killed", (Mistakes,), share=2),

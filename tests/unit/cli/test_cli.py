@@ -2,6 +2,7 @@
 
 import pytest
 
+from ofa.cli import chat
 from ofa.cli.main import parse, run
 from ofa.common.errors import ConfigError, SlurmError
 
@@ -17,8 +18,8 @@ def test_a_mistyped_command_is_not_sent_to_the_model(typed, meant):
 
 @pytest.mark.parametrize("typed", ["explain", "hello", "rebuild", "help me", "-- help", "--hpc job"])
 def test_a_short_question_is_still_one(typed):
-    arguments = parse(typed.split())
-    assert arguments.command == "chat" and arguments.question[-1] == typed.split()[-1]
+    command, arguments = parse(typed.split())
+    assert command is chat and arguments.question[-1] == typed.split()[-1]
 
 
 def test_models_says_what_is_installed(tmp_path, monkeypatch, capsys):

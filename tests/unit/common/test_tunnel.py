@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from ofa.common import ipc
 from ofa.common.ipc import Channel, in_background
+from ofa.common.protocol import Ready, Result, WorkerInfo
 from ofa.common.tunnel import Tunnel, lines, read_greeting, send_greeting
 
 
@@ -121,8 +122,8 @@ def test_a_server_that_is_down_ends_only_that_stream(link, monkeypatch):
 def test_the_greeting_is_found_after_an_unfinished_line():
     stream = io.BytesIO()
     stream.write(b"prolog without a newline")
-    send_greeting(stream, node="node1")
-    assert read_greeting(io.BytesIO(stream.getvalue())) == {"node": "node1"}
+    send_greeting(stream, worker := WorkerInfo(node="node1", cores=2, gpus=None))
+    assert read_greeting(io.BytesIO(stream.getvalue())) == worker
     assert read_greeting(io.BytesIO(b"srun: error\n")) is None
 
 
@@ -130,30 +131,32 @@ def test_the_greeting_is_found_after_an_unfinished_line():
 def test_messages_arrive_as_sent_until_the_peer_closes(values):
     sender, receiver = map(Channel, socket.socketpair())
     for value in values:
-        sender.send(value=value)
+        sender.send(Result(value=value))
     sender.close()
     with contextlib.closing(receiver):
-        assert list(receiver) == [{"value": value} for value in values]
+        assert list(receiver.messages(Result)) == [Result(value=value) for value in values]
 
 
 @pytest.mark.parametrize(
-    "line", [b"[1]", b"{", b"\xff", b"[" * 5000, b'{"a": "' + b"x" * 9000 + b'"}'], ids=lambda line: line[:8]
+    "line",
+    [b"[1]", b"{", b"\xff", b"[" * 5000, b'{"=": "Result", "value": "' + b"x" * 9000 + b'"}'],
+    ids=lambda line: line[:8],
 )
 def test_anything_but_a_message_of_bounded_size_ends_the_channel(line, monkeypatch):
     monkeypatch.setattr(ipc, "MAX_MESSAGE_BYTES", 8000)
     ours, theirs = socket.socketpair()
     with theirs, contextlib.closing(Channel(ours)) as channel:
         theirs.sendall(line + b"\n")
-        assert channel.receive() is None
+        assert channel.receive(Result) is None
 
 
 def test_a_socket_works_at_a_path_too_long_for_an_address(tmp_path):
     path = tmp_path / ("x" * 200) / "model.sock"
     path.parent.mkdir()
     with ipc.listen(path) as listener:
-        accepting = in_background(ipc.accept_forever, listener, lambda client: Channel(client).send(ok=True))
+        accepting = in_background(ipc.accept_forever, listener, lambda client: Channel(client).send(Ready()))
         with contextlib.closing(Channel(ipc.connect(path))) as channel:
-            assert channel.receive() == {"ok": True}
+            assert channel.receive(Ready) == Ready()
         ipc.hang_up(listener)
         accepting.join(10)
     assert not accepting.is_alive()

@@ -8,7 +8,7 @@ from support.project import Project
 
 from ofa.agent.tools.base import ToolError
 from ofa.agent.workspace.saving import save_files
-from ofa.cli.flags import MODES
+from ofa.cli.chat import MODES
 from ofa.cli.main import parse
 from ofa.common.errors import ConfigError
 from ofa.config.collections import load_collections
@@ -19,7 +19,7 @@ SOURCE = Path(__file__).parents[3]
 
 
 def test_each_shipped_mode_has_a_flag_and_a_pinned_source_for_what_may_be_passed_on(tmp_path):
-    assert {parse([f"--{flag}"]).mode for flag in MODES} == mode_files([SOURCE]).keys()
+    assert {parse([f"--{flag}"])[1].mode for flag in MODES} == mode_files([SOURCE]).keys()
     shipped = load_collections(SOURCE / "collections.toml", tmp_path)
     used = {name for mode in MODES.values() for name, _ in load_mode(mode, [SOURCE]).collections}
     assert used - shipped.sources.keys() == {"vasp_src"}

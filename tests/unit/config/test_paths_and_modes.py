@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from ofa.cli.flags import MODES
+from ofa.cli.chat import MODES
 from ofa.common.cores import polite_cores, usable_cores
 from ofa.common.errors import ConfigError
 from ofa.config.modes import load_mode, read_layered_text

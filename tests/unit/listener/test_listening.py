@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from ofa.cli import chat
 from ofa.cli.main import parse
 from ofa.common.errors import ConfigError
 from ofa.config.paths import user_name
@@ -57,4 +58,4 @@ def test_the_tunnel_ends_on_this_very_machine(monkeypatch, login_host, in_job, r
 @pytest.mark.parametrize("argv", [["--serve-port", "8000"], ["--serve", "a question"]])
 def test_flags_that_would_be_ignored_are_refused(argv):
     with pytest.raises(ConfigError, match="--serve"):
-        parse(argv)
+        chat.make_request(parse(argv)[1])

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ofa.app.commands.tool_trial import try_a_call
+from ofa.app.tool_trial import try_a_call
 from ofa.common.errors import ImagesRefusedError, ModelError
 from ofa.model.backend import (
     DEFAULT_CONTEXT,

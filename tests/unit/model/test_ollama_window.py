@@ -6,6 +6,7 @@ import re
 import httpx
 import pytest
 
+from ofa.common.protocol import WorkerInfo
 from ofa.model.ollama.backend import OllamaBackend
 from ofa.model.ollama.server import free_gpu_bytes
 
@@ -43,7 +44,7 @@ class Gpu:
         return httpx.Response(500 if "error" in answer else 200, json=answer)
 
     def backend(self, **parameters):
-        worker = {"cores": 1, "gpus": "0", "gpu_bytes": self.memory * MB}
+        worker = WorkerInfo(cores=1, gpus="0", gpu_bytes=self.memory * MB)
         return OllamaBackend("unused", lambda: worker, "m", parameters)
 
 

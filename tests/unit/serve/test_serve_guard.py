@@ -11,7 +11,7 @@ from ofa_client import Session, ask
 from support.bare_ollama import SCRIPTED, BareOllama
 
 from ofa.common.ipc import in_background
-from ofa.listener.ports import AuthPolicy
+from ofa.common.protocol import AuthPolicy, WorkerInfo
 from ofa.model.ollama.backend import OllamaBackend
 from ofa.serve import completions
 from ofa.serve.app import api_routes, build_app
@@ -30,14 +30,14 @@ def model(tmp_path_factory):
     manifest.parent.mkdir(parents=True)
     manifest.write_text(json.dumps({"tools": True, "vision": True, "window": 200_000, "steps": [{"echo": True}]}))
     with contextlib.closing(BareOllama(SCRIPTED, weights)) as ollama:
-        backend = OllamaBackend(ollama.socket, lambda: {"cores": 1, "gpus": None}, "echo", {})
+        backend = OllamaBackend(ollama.socket, lambda: WorkerInfo(cores=1, gpus=None), "echo", {})
         yield backend
 
 
 @contextlib.contextmanager
 def serving(model, names=()):
     routes = api_routes({"ofa-code": ServedMode("Be brief.", str, None)}, model, True, None, {})
-    app = build_app(routes, None, AuthPolicy(KEY, "key", list(names)), quiet=True)
+    app = build_app(routes, None, AuthPolicy(key=KEY, admits="key", names=names), quiet=True)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = "http://{}:{}".format(*listener.getsockname())

@@ -16,8 +16,11 @@ from support.project import Project
 from ofa.agent import events
 from ofa.agent.history import journal
 from ofa.agent.history.conversation import Conversation
+from ofa.common import protocol
 from ofa.common.errors import KnowledgeError, SlurmError, explained
 from ofa.common.ipc import Channel
+from ofa.common.requests import ListModesRequest
+from ofa.common.struct import Struct
 from ofa.config.paths import Paths
 from ofa.knowledge.index.generations import only_writer
 from ofa.sandbox.context import Context
@@ -89,11 +92,11 @@ def test_a_shell_whose_home_was_purged_before_it_started_runs_nothing(tmp_path):
     command = [sys.executable, "-m", "ofa.sandbox.guest.shell"]
     with theirs, subprocess.Popen(command, stdin=theirs, env=variables, pass_fds=[home]):
         agent = Channel(ours)
-        agent.send(command="true")
-        reply = agent.receive()
+        agent.send(protocol.RunShellCommand(command="true", environment={}, mark=0))
+        reply = agent.receive(Struct)
         agent.close()
     os.close(home)
-    assert reply == {"purged": True}
+    assert reply == protocol.ShellPurged()
 
 
 def test_the_private_index_is_still_ours_without_its_lock(tmp_path):
@@ -107,8 +110,11 @@ def test_a_container_whose_host_has_gone_shows_no_traceback(tmp_path, module):
     (ours, theirs), (to_host, _) = socket.socketpair(), socket.socketpair()
     with (tmp_path / "said").open("w") as said, socket.socket(socket.AF_UNIX) as broker, ours, theirs, to_host, _:
         descriptors = {"stderr": said.fileno(), "broker": broker.fileno(), "to_host": to_host.fileno()}
-        chat = {"environment": {}, "argv": ["--help"], "session": None}
-        Channel(ours).send(mounts=[], broker_path=str(tmp_path / "b"), for_job=False, **descriptors, **chat)
+        workbench = protocol.StartWorkbench(
+            broker_fd=broker.fileno(), broker_path=str(tmp_path / "b"), host_fd=to_host.fileno(), for_job=False
+        )
+        Channel(ours).send(protocol.ContainerSetup(mounts=[], stderr_fd=said.fileno()))
+        Channel(ours).send(workbench if "init" in module else protocol.StartAgent(request=ListModesRequest()))
         ours.shutdown(socket.SHUT_RDWR)
         command = [sys.executable, "-m", module, str(theirs.fileno())]
         status = subprocess.call(command, pass_fds=[theirs.fileno(), *descriptors.values()], stdout=subprocess.DEVNULL)

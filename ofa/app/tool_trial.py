@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ofa.agent.reply_strategy import NativeToolCalling, ToolChoice
-from ofa.app.managed_backend import ManagedBackend
-from ofa.app.setup import Setup
 from ofa.common.errors import ModelError, tell
+from ofa.config import settings
 from ofa.model.backend import Backend, Delta, Message, ToolSpec
-from ofa.model.openai.backend import open_endpoint
+from ofa.model.connection import ModelConnection
+from ofa.model.factory import open_backend
 from ofa.model.output_repair.text_calls import calls_in_text
 from ofa.model.thinking_level import ThinkingChoice
 
@@ -19,12 +19,8 @@ _READ = ToolSpec("read", "Read a file.", _ARGUMENTS)
 _REQUEST = [Message("system", "Use your tools."), Message("user", f"Read the file {_PATH}.")]
 
 
-def tool_trial(setup: Setup) -> int:
-    settings, outside, thinking = setup.settings.model, setup.surroundings, ThinkingChoice("off")
-    if settings.endpoint:
-        print(try_a_call(open_endpoint(settings, outside.model, outside.parameters, thinking, tell)))
-    else:
-        print(try_a_call(ManagedBackend(outside, thinking, lambda _: None)))
+def tool_trial(connection: ModelConnection, options: settings.ModelSettings) -> int:
+    print(try_a_call(open_backend(connection, options, ThinkingChoice("off"), tell, on_status=lambda _: None)))
     return 0
 
 
