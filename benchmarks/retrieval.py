@@ -14,7 +14,7 @@ from retrieval_sides import BUILD, EMBEDDER, Baseline, Ofa
 from ofa.common.errors import KnowledgeError
 from ofa.host.evaluation.retrieval import holds_evidence
 from ofa.knowledge.index.embedder import Embedder
-from ofa.knowledge.index.embedding_text import gist
+from ofa.knowledge.index.embedding_text import embedding_text
 from ofa.knowledge.index.generations import work_folder
 from ofa.knowledge.index.vectors import KnownVectors
 from ofa.knowledge.ingest.chunking import passages
@@ -108,7 +108,7 @@ def source_code(folder, count):
                 found = passages(read_document(path, None))
             except KnowledgeError:
                 continue
-            texts += [gist(each.searched_text(f"{folder.name}/{name}")) for each in found]
+            texts += [embedding_text(each.searched_text(f"{folder.name}/{name}")) for each in found]
             copy(path, folder / name)
             if len(texts) >= count:
                 return texts

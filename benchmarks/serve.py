@@ -17,6 +17,7 @@ from support.serving import Server, pid_of
 from support.site import DEMO_MODEL, SOURCE, deployed_user
 
 from ofa.agent.prompt.system import server_system_prompt
+from ofa.checks.registry import check_names
 from ofa.config.models import model_parameters
 from ofa.config.modes import load_mode
 from ofa.config.settings import Settings
@@ -58,7 +59,9 @@ def through_ofa(server, messages, tokens):
 
 
 def directly(ollama, messages, tokens, threads):
-    persona = ServedMode(server_system_prompt(load_mode("code", [SOURCE]), [SOURCE], Settings()), str, None)
+    persona = ServedMode(
+        server_system_prompt(load_mode("code", [SOURCE], check_names()), [SOURCE], Settings()), str, None
+    )
     (prompt,) = persona.prompts([Message(**message) for message in messages], WINDOW)
     options = {"temperature": 0, "num_predict": tokens, "num_ctx": WINDOW, "num_thread": threads}
     body = {

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from ofa.checks.environment import CheckEnvironment
-from ofa.checks.registry import Check, for_file, for_set
+from ofa.checks.registry import Check, find_case_check, find_file_check
 from ofa.checks.results import Result
 
 type Report = Callable[[Result, Callable[[Path], str]], None]  # with how to show a path
@@ -48,11 +48,11 @@ class AutoChecker:
     def after_call(self, *_: object) -> str:
         changed = self._last_changed()
         for path in changed:
-            if len(self._changed_sets) < _MAX_SETS and (check := for_set(path, self._bench, self._kinds)):
+            if len(self._changed_sets) < _MAX_SETS and (check := find_case_check(path, self._bench, self._kinds)):
                 self._changed_sets[check] = None
         self._failing = {check: each for check, each in self._failing.items() if check.subject not in changed}
         written = list(filter(os.path.isfile, changed)) if len(changed) <= _MAX_FILES_A_CALL else []
-        checks = filter(None, (for_file(path, self._bench, self._kinds) for path in written))
+        checks = filter(None, (find_file_check(path, self._bench, self._kinds) for path in written))
         findings = findings_for_model([result for check in checks for result in self._run(check)], self._shown)
         return findings and f"\n[ofa checked what was written]\n{findings}"
 
@@ -69,7 +69,7 @@ class AutoChecker:
         return f"ofa checked your work:\n{findings}\nMend this, or tell the user why it should stay as it is."
 
     def errors_in(self, path: Path) -> str:
-        check = for_file(path, self._bench, self._kinds)
+        check = find_file_check(path, self._bench, self._kinds)
         results = check.run(self._bench) if check else ()
         return findings_for_model([each for each in results if each.state == "failed"], self._shown)
 

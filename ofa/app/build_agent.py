@@ -44,8 +44,8 @@ from ofa.agent.workspace.undo import UndoClient
 from ofa.app.library import open_library
 from ofa.app.managed_backend import ManagedBackend
 from ofa.app.setup import Setup
-from ofa.checks.environment import CheckEnvironment, text_of
-from ofa.checks.job_script import is_job_script
+from ofa.checks.environment import CheckEnvironment, read_text
+from ofa.checks.job import is_job_script
 from ofa.checks.results import CannotCheckError, Result
 from ofa.common.once import once
 from ofa.config.modes import DEFAULT_BUDGET
@@ -234,6 +234,6 @@ class Parts:
 
 def _text_or_nothing(path: Path, bench: CheckEnvironment) -> str:
     try:
-        return text_of(path, bench)
+        return read_text(path, bench)
     except CannotCheckError:
         return ""

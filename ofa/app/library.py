@@ -44,10 +44,10 @@ def open_library(collections: Sequence[CollectionShare] | None, only: bool = Fal
 def empty_collection_notices(mode: Mode, paths: Paths) -> list[str]:
     """Return a sentence for each of the mode's collections that nobody has indexed."""
     from ofa.config.collections import load_collections
-    from ofa.knowledge.index.generations import published
+    from ofa.knowledge.index.generations import published_collections
 
     folders = (IMAGE_ROOT / "vectordb", paths.vectordb, paths.private_vectordb)
-    filled = {name for folder in folders for name in published(folder)}
+    filled = {name for folder in folders for name in published_collections(folder)}
     empty = [name for name, _ in mode.collections if name not in filled]
     shipped = load_collections(IMAGE_ROOT / "collections.toml", Path()).sources if empty else {}
     first = f"name its documents in {paths.root / 'collections.toml'} and "
@@ -60,9 +60,9 @@ def empty_collection_notices(mode: Mode, paths: Paths) -> list[str]:
 
 def warn_if_private_text_is_sent(paths: Paths, endpoint: str) -> None:
     """Say that private passages go to an endpoint, since a user may expect them to stay on the cluster."""
-    from ofa.knowledge.index.generations import published
+    from ofa.knowledge.index.generations import published_collections
 
-    if endpoint and (names := published(paths.private_vectordb)):
+    if endpoint and (names := published_collections(paths.private_vectordb)):
         tell(
             f"Passages of your private {', '.join(names)} go to {endpoint} with each question that they match. "
             "--no-rag sends none."

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.checks.environment import CheckEnvironment, text_of
-from ofa.checks.results import Finding, Result, attempt
+from ofa.checks.environment import CheckEnvironment, read_text
+from ofa.checks.registry import CheckDefinition
+from ofa.checks.results import Finding, Result, collect_findings
 
 _TOKEN = re.compile(r'#[^\n]*|\\\n|\n|=|"[^"]*"|"|\((?:[^()]|\([^()]*\))*\)|[^\s=]+')
 _NAMELIST = re.compile(r"(?ms)^[ \t]*&.*?^[ \t]*/[^\n]*")
@@ -28,18 +29,18 @@ class Definition(NamedTuple):
             return []
 
 
-def is_inputs(path: Path, text: str) -> bool:
+def is_inputs_file(path: Path, text: str) -> bool:
     named_so = re.search(r"^inputs?\b|^inputs_|\.(inp|inputs)$", path.name)
     is_other = path.suffix in (".py", ".md", ".rst", ".sh", ".cpp")
     return bool(named_so and not is_other and re.search(r"(?m)^\s*((amr|amrex|geometry|lbm)\.\w+|n_cell)\s*=", text))
 
 
-def check_inputs(path: Path, bench: CheckEnvironment) -> Iterator[Result]:
-    yield attempt("AMReX inputs", path, _findings(path, bench))
+def check_inputs(path: Path, environment: CheckEnvironment) -> Iterator[Result]:
+    yield collect_findings("AMReX inputs", path, _findings(path, environment))
 
 
-def _findings(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
-    text = _NAMELIST.sub(lambda match: "\n" * match[0].count("\n"), text_of(path, bench))
+def _findings(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
+    text = _NAMELIST.sub(lambda match: "\n" * match[0].count("\n"), read_text(path, environment))
     table: dict[str, Definition] = {}
     for line, words in _statements(text):
         names = [index - 1 for index, word in enumerate(words) if word == "="]
@@ -89,3 +90,7 @@ def _disagreements(table: dict[str, Definition]) -> Iterator[tuple[str, str]]:
         sides = zip(numbers(name), numbers("geometry.is_periodic"), strict=False)
         if any((code == 0) != bool(is_periodic) for code, is_periodic in sides):
             yield name, "must be 0 in just those directions in which geometry.is_periodic is 1."
+
+
+# Its rule for names is loose, so inputs.qasm, for one, is left to another check.
+CHECK = CheckDefinition("AMReX inputs", is_inputs_file, check_inputs, priority=-1)

@@ -11,7 +11,7 @@ MAX_FILE_BYTES = 2 << 20
 _NOT_FOUND = 127
 
 
-class Ran(NamedTuple):
+class CommandResult(NamedTuple):
     status: int
     output: str
 
@@ -22,23 +22,23 @@ class CheckEnvironment(Protocol):
     def read(self, path: Path) -> bytes | None:
         """None if there is no such file."""
 
-    def names(self, folder: Path) -> list[str]:
+    def list_folder(self, folder: Path) -> list[str]:
         """A folder's name ends in a slash. Empty if there is no such folder."""
 
     def copy_command(self, folder: Path, name: str) -> str:
         """Shell code that copies an entry of the folder into the current one."""
 
-    def run(self, script: str, consent: str = "") -> Ran:
+    def run(self, script: str, consent: str = "") -> CommandResult:
         """Bash, in a temporary folder. A script that executes the user's files says so in `consent`."""
 
 
-def text_of(path: Path, bench: CheckEnvironment) -> str:
-    return (bench.read(path) or b"").decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+def read_text(path: Path, environment: CheckEnvironment) -> str:
+    return (environment.read(path) or b"").decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
 
 
-def run_with(program: str, script: str, bench: CheckEnvironment, consent: str = "") -> Ran:
+def run_if_installed(program: str, script: str, environment: CheckEnvironment, consent: str = "") -> CommandResult:
     """Nobody is asked to consent to a program that is not there."""
-    if bench.run(f"command -v {program} || exit {_NOT_FOUND}").status == _NOT_FOUND:
+    if environment.run(f"command -v {program} || exit {_NOT_FOUND}").status == _NOT_FOUND:
         fix = 'The site\'s software needs sandbox.software = "host", and its module loaded.'
         raise CannotCheckError(f"The sandbox has no {program}. {fix}")
-    return bench.run(script, consent)
+    return environment.run(script, consent)

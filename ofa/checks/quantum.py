@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from ofa.checks.environment import CheckEnvironment, text_of
-from ofa.checks.results import CannotCheckError, Finding, Result, attempt
+from ofa.checks.environment import CheckEnvironment, read_text
+from ofa.checks.registry import CheckDefinition
+from ofa.checks.results import CannotCheckError, Finding, Result, collect_findings
 from ofa.common.errors import OfaError
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
 
-Order = Literal["little", "big"]
+QubitOrder = Literal["little", "big"]
 MAX_QUBITS = 10
 _MAX_SHOWN_QUBITS = 4
 _MAX_DECLARED_BITS = 100_000
@@ -31,17 +32,17 @@ class CircuitError(OfaError):
         self.line = line
 
 
-def check_qasm(path: Path, bench: CheckEnvironment) -> Iterator[Result]:
+def check_qasm(path: Path, environment: CheckEnvironment) -> Iterator[Result]:
     def findings() -> Iterator[Finding]:
         try:
-            _circuit(text_of(path, bench))
+            _circuit(read_text(path, environment))
         except CircuitError as error:
             yield Finding(path, error.line, str(error))
 
-    yield attempt("OpenQASM 2", path, findings())
+    yield collect_findings("OpenQASM 2", path, findings())
 
 
-def describe(first: str, second: str, order: Order) -> str:
+def describe_circuit(first: str, second: str, order: QubitOrder) -> str:
     """Each is OpenQASM 2, or a matrix with a row on each line."""
     import numpy as np
 
@@ -71,7 +72,7 @@ def _comparison(first: Any, second: Any) -> str:
     return "Equivalent up to a global phase: NO."
 
 
-def _operator(source: str, order: Order) -> Any:
+def _operator(source: str, order: QubitOrder) -> Any:
     from qiskit.exceptions import QiskitError
     from qiskit.quantum_info import Operator
 
@@ -119,3 +120,6 @@ def _matrix(source: str) -> list[list[complex]]:
 def _number(value: complex) -> str:
     real, imaginary = round(value.real, 4) + 0, round(value.imag, 4) + 0
     return f"{real:g}{imaginary:+g}j" if real and imaginary else f"{imaginary:g}j" if imaginary else f"{real:g}"
+
+
+CHECK = CheckDefinition("OpenQASM 2", lambda path, _: path.suffix == ".qasm", check_qasm)

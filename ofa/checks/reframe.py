@@ -7,8 +7,9 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from ofa.checks.environment import CheckEnvironment, run_with
-from ofa.checks.results import CannotCheckError, Finding, Result, attempt
+from ofa.checks.environment import CheckEnvironment, run_if_installed
+from ofa.checks.registry import CheckDefinition
+from ofa.checks.results import CannotCheckError, Finding, Result, collect_findings
 
 _COMPLAINT = re.compile(r"^(?:WARNING: skipping|ERROR:) .*(?:\n(?!WARNING|ERROR|\[|Log file).+)*", re.MULTILINE)
 
@@ -17,13 +18,13 @@ def is_reframe_test(path: Path, text: str) -> bool:
     return path.suffix == ".py" and bool(re.search(r"(?m)^@(\w+\.)?simple_test\b", text))
 
 
-def check_reframe_test(path: Path, bench: CheckEnvironment) -> Iterator[Result]:
-    yield attempt("reframe --list", path, _listing(path, bench))
+def check_reframe_test(path: Path, environment: CheckEnvironment) -> Iterator[Result]:
+    yield collect_findings("reframe --list", path, _listing(path, environment))
 
 
-def _listing(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
+def _listing(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
     command = f"PYTHONDONTWRITEBYTECODE=1 reframe --nocolor --checkpath {shlex.quote(str(path))} --list"
-    ran = run_with("reframe", command, bench, f"load {path} with ReFrame")
+    ran = run_if_installed("reframe", command, environment, f"load {path} with ReFrame")
     for complaint in _COMPLAINT.findall(ran.output):
         if "failed to load configuration" in complaint:
             raise CannotCheckError(complaint)
@@ -37,3 +38,6 @@ def _listing(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
     if "Found 0 check(s)" in ran.output:
         advice = "It loads, but lists no test for this system. See valid_systems and valid_prog_environs."
         yield Finding(path, 0, advice, is_error=False)
+
+
+CHECK = CheckDefinition("ReFrame tests", is_reframe_test, check_reframe_test)

@@ -1,56 +1,89 @@
-"""Which checks a path gets."""
+"""Finds the checks in this package, and chooses the one for a path.
+
+Every other module or subpackage of ofa.checks defines `CHECK = CheckDefinition(...)`. The module's name is the name
+by which a mode's `checks` list turns it on. No check is imported before a path is to be checked.
+"""
 
 from __future__ import annotations
 
-import re
+import functools
+import pkgutil
 from collections.abc import Callable, Collection, Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.checks import amrex, job_script, quantum, reframe, syntax
-from ofa.checks.environment import CheckEnvironment, text_of
-from ofa.checks.foam.case import case_of
-from ofa.checks.foam.check import check_case, check_dictionary
+import ofa.checks
+from ofa.checks.environment import CheckEnvironment, read_text
 from ofa.checks.results import CannotCheckError, Result
-from ofa.checks.vasp.check import INPUTS, check_calculation, check_input
 from ofa.common.errors import suppress
+
+type Verifier = Callable[[Path, CheckEnvironment], Iterator[Result]]
+
+_NOT_CHECKS = ("environment", "registry", "results")
+
+
+class CaseRule(NamedTuple):
+    """How to check a folder whose files must agree with each other, such as an OpenFOAM case."""
+
+    find_folder: Callable[[Path, CheckEnvironment], Path | None]  # the case that a path is, or is an input of
+    check: Verifier
+
+
+class CheckDefinition(NamedTuple):
+    """Which files a check applies to, and the function that checks them."""
+
+    description: str  # completes the sentence "ofa checks ..."
+    matches: Callable[[Path, str], bool]  # gets the file's path and its text
+    check_file: Verifier
+    case: CaseRule | None = None
+    priority: int = 0  # a file gets only one check: the matching one with the highest priority
 
 
 class Check(NamedTuple):
-    verifier: Callable[[Path, CheckEnvironment], Iterator[Result]]
+    """A check that has been chosen for one file or case."""
+
+    verifier: Verifier
     subject: Path
 
-    def run(self, bench: CheckEnvironment) -> Iterator[Result]:
+    def run(self, environment: CheckEnvironment) -> Iterator[Result]:
         try:
-            yield from self.verifier(self.subject, bench)
+            yield from self.verifier(self.subject, environment)
         except CannotCheckError as error:
             yield Result("reading", self.subject, [], str(error))
 
 
-def for_file(path: Path, bench: CheckEnvironment, kinds: Collection[str]) -> Check | None:
-    """What can be said of the file alone, while others of its set may still be unwritten."""
+@functools.cache
+def check_names() -> tuple[str, ...]:
+    """Return the name of every check, without importing any."""
+    modules = pkgutil.iter_modules(ofa.checks.__path__)
+    return tuple(sorted(module.name for module in modules if module.name not in _NOT_CHECKS))
+
+
+def describe_checks() -> str:
+    """Return what can be checked, as a list in words."""
+    *others, last = (definition.description for definition in _definitions(check_names()))
+    return f"{', '.join(others)} and {last}"
+
+
+def find_file_check(path: Path, environment: CheckEnvironment, names: Collection[str]) -> Check | None:
+    """Choose among the named checks for a file by itself, since the rest of its case may not be written yet."""
     text = ""
-    with suppress(CannotCheckError):  # the check that its name calls for meets this again
-        text = text_of(path, bench)
-    is_dictionary = re.search(r"(?m)^\s*FoamFile\s*\{", text) and path.suffix not in (".m4", ".md", *syntax.SUFFIXES)
-    candidates = (
-        ("job", job_script.is_job_script(path, text), job_script.check_job_script),
-        ("openfoam", is_dictionary, check_dictionary),
-        ("vasp", path.name in INPUTS, check_input),
-        ("quantum", path.suffix == ".qasm", quantum.check_qasm),
-        ("reframe", reframe.is_reframe_test(path, text), reframe.check_reframe_test),
-        ("amrex", amrex.is_inputs(path, text), amrex.check_inputs),
-        ("syntax", path.suffix in syntax.SUFFIXES or re.match(r"#!.*\b(ba)?sh\b", text), syntax.check_syntax),
-    )
-    return next((Check(verifier, path) for kind, fits, verifier in candidates if fits and kind in kinds), None)
+    with suppress(CannotCheckError):  # a check that matches by the file's name reports this error
+        text = read_text(path, environment)
+    matching = (definition for definition in _definitions(names) if definition.matches(path, text))
+    return next((Check(definition.check_file, path) for definition in matching), None)
 
 
-def for_set(path: Path, bench: CheckEnvironment, kinds: Collection[str]) -> Check | None:
-    """Of the case or the calculation that the path is, or is part of."""
-    if "openfoam" in kinds and (case := case_of(path, bench)):
-        return Check(check_case, case)
-    if "vasp" in kinds and path.name in (*INPUTS, "POTCAR"):
-        return Check(check_calculation, path.parent)
-    if "vasp" in kinds and set(INPUTS) & set(bench.names(path)):
-        return Check(check_calculation, path)
+def find_case_check(path: Path, environment: CheckEnvironment, names: Collection[str]) -> Check | None:
+    """Choose among the named checks for the whole case that the path is, or is an input of."""
+    for definition in _definitions(names):
+        if definition.case and (folder := definition.case.find_folder(path, environment)):
+            return Check(definition.case.check, folder)
     return None
+
+
+def _definitions(names: Collection[str]) -> list[CheckDefinition]:
+    """Import the named checks, and order them by priority and then by name."""
+    definitions: list[CheckDefinition] = [import_module(f"ofa.checks.{name}").CHECK for name in sorted(names)]
+    return sorted(definitions, key=lambda definition: -definition.priority)

@@ -50,7 +50,7 @@ class Result(NamedTuple):
         return "\n".join(lines)
 
 
-def attempt(check: str, subject: Path, findings: Iterable[Finding]) -> Result:
+def collect_findings(check: str, subject: Path, findings: Iterable[Finding]) -> Result:
     """Run a generator of findings, keeping those that came before an obstacle."""
     found, obstacle = list[Finding](), ""
     try:

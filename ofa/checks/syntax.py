@@ -8,8 +8,9 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from ofa.checks.environment import CheckEnvironment, run_with, text_of
-from ofa.checks.results import CannotCheckError, Finding, Result, attempt
+from ofa.checks.environment import CheckEnvironment, read_text, run_if_installed
+from ofa.checks.registry import CheckDefinition
+from ofa.checks.results import CannotCheckError, Finding, Result, collect_findings
 
 _COMPILERS = {
     ".c": "gcc",
@@ -24,30 +25,34 @@ _NEEDS_THE_BUILD = re.compile(r"No such file or directory|^#error|Cannot open (m
 _OTHER_INTERPRETER = re.compile(r"#!(?!.*\b(ba|da)?sh\b)")
 
 
-def check_syntax(path: Path, bench: CheckEnvironment) -> Iterator[Result]:
+def is_source_code(path: Path, text: str) -> bool:
+    return path.suffix in SUFFIXES or bool(re.match(r"#!.*\b(ba)?sh\b", text))
+
+
+def check_syntax(path: Path, environment: CheckEnvironment) -> Iterator[Result]:
     if path.suffix == ".py":
-        yield attempt("Python syntax", path, _python(path, bench))
+        yield collect_findings("Python syntax", path, _python(path, environment))
     elif path.suffix in _COMPILERS:
-        yield attempt("syntax", path, _compiled(path, bench))
+        yield collect_findings("syntax", path, _compiled(path, environment))
     else:
-        yield attempt("shell syntax", path, shell_syntax(path, bench))
+        yield collect_findings("shell syntax", path, shell_syntax(path, environment))
 
 
 def is_bash(script: str) -> bool:
     return not _OTHER_INTERPRETER.match(script)
 
 
-def shell_syntax(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
-    if not is_bash(text_of(path, bench)):
+def shell_syntax(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
+    if not is_bash(read_text(path, environment)):
         raise CannotCheckError("It is not a bash script.")
-    content = bench.read(path) or b""
+    content = environment.read(path) or b""
     if b"\r" in content and b"\n" not in content:
         yield Finding(path, 1, "The lines end as on an old Mac, so bash sees only one. Run mac2unix on it.")
         return
     if b"\r\n" in content:
         yield Finding(path, 1, "The lines end as on Windows, which bash and sbatch reject. Run dos2unix on it.")
         return
-    ran = bench.run(f"LC_ALL=C bash -O extglob -n <{shlex.quote(str(path))}")
+    ran = environment.run(f"LC_ALL=C bash -O extglob -n <{shlex.quote(str(path))}")
     complaints = re.findall(r"^bash: line (\d+): (?!`)(.*)", ran.output, re.MULTILINE)
     for line, message in complaints[:1]:
         yield Finding(path, int(line), message, is_error=bool(ran.status))
@@ -55,23 +60,28 @@ def shell_syntax(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
         yield Finding(path, 0, ran.output.strip())
 
 
-def _python(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
+def _python(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            compile(bench.read(path) or b"", path.name, "exec", dont_inherit=True)
+            compile(environment.read(path) or b"", path.name, "exec", dont_inherit=True)
     except SyntaxError as error:
         yield Finding(path, error.lineno or 0, error.msg)
     except (RecursionError, MemoryError):
         raise CannotCheckError("It is nested too deeply.") from None
 
 
-def _compiled(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
+def _compiled(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
     compiler, _, dialect = _COMPILERS[path.suffix].partition(" ")
-    if _USES_MPI.search(text_of(path, bench)) and not bench.run(f"command -v {_MPI_WRAPPERS[compiler]}").status:
+    if (
+        _USES_MPI.search(read_text(path, environment))
+        and not environment.run(f"command -v {_MPI_WRAPPERS[compiler]}").status
+    ):
         compiler = _MPI_WRAPPERS[compiler]
     folders = (path.parent, path.parent / "include", path.parent.parent / "include")
     words = ["-fsyntax-only", "-fopenmp", "-w", "-fmax-errors=10", *(f"-I{folder}" for folder in folders), str(path)]
-    ran = run_with(compiler, f"LC_ALL=C {compiler} {dialect} -fno-diagnostics-show-caret {shlex.join(words)}", bench)
+    ran = run_if_installed(
+        compiler, f"LC_ALL=C {compiler} {dialect} -fno-diagnostics-show-caret {shlex.join(words)}", environment
+    )
     errors = _DIAGNOSTIC.findall(ran.output)
     for name, line, message in errors:
         if _NEEDS_THE_BUILD.search(message):
@@ -79,3 +89,7 @@ def _compiled(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
         yield Finding(Path(name), int(line), message)
     if ran.status and not errors:
         raise CannotCheckError(ran.output.strip())
+
+
+# It comes last, since job scripts and ReFrame tests are source code too.
+CHECK = CheckDefinition("source code", is_source_code, check_syntax, priority=-2)

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 from ofa.common.errors import ConfigError, did_you_mean
 from ofa.config.toml_files import read_text, read_toml, validate_table
 
-CHECKS = ("job", "openfoam", "vasp", "quantum", "reframe", "amrex", "syntax")
 DEFAULT_BUDGET = 6000  # characters of documentation that join a question
 TOOLS = ("new_case", "circuit")
-_DEFAULTS = {"description": "", "prompt": "", "collections": (), "shares": {}, "checks": CHECKS, "tools": ()}
+_DEFAULTS = {"description": "", "prompt": "", "collections": (), "shares": {}, "checks": (), "tools": ()}
 
 
 class CollectionShare(NamedTuple):
@@ -24,7 +23,7 @@ class Mode(NamedTuple):
     name: str
     prompt: str
     collections: tuple[CollectionShare, ...]
-    checks: tuple[str, ...] = CHECKS
+    checks: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
     description: str = ""
 
@@ -34,13 +33,18 @@ def mode_files(layers: Sequence[Path]) -> dict[str, Path]:
     return {path.stem: path for layer in layers for path in sorted((layer / "prompts/modes").glob("*.toml"))}
 
 
-def load_mode(name: str, layers: Sequence[Path]) -> Mode:
+def load_mode(name: str, layers: Sequence[Path], known_checks: Sequence[str]) -> Mode:
+    """Read a mode's file. A mode that lists no checks gets all of `known_checks`."""
     files = mode_files(layers)
     if name not in files:
         raise ConfigError(f"This image has no {name} mode. Choose from: {', '.join(sorted(files))}.")
     path = files[name]
-    entries: dict[str, Any] = {**_DEFAULTS, **validate_table(read_toml(path), _DEFAULTS, path)}
-    for key, valid in (("checks", CHECKS), ("tools", TOOLS)):
+    entries: dict[str, Any] = {
+        **_DEFAULTS,
+        "checks": tuple(known_checks),
+        **validate_table(read_toml(path), _DEFAULTS, path),
+    }
+    for key, valid in (("checks", known_checks), ("tools", TOOLS)):
         for unknown in set(entries[key]) - set(valid):
             raise ConfigError(f"{path}: {key} cannot hold {unknown}. {did_you_mean(unknown, valid)}")
     whole = dict.fromkeys(entries["collections"], 1.0)

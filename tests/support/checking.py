@@ -7,8 +7,7 @@ from ofa.agent.approvals import Approvals
 from ofa.agent.workspace.check_environment import ProjectCheckEnvironment
 from ofa.agent.workspace.files import Workspace
 from ofa.agent.workspace.shell import Finished
-from ofa.checks.registry import for_file, for_set
-from ofa.config.modes import CHECKS
+from ofa.checks.registry import check_names, find_case_check, find_file_check
 
 DEBIAN_OPENFOAM = "/usr/share/openfoam"
 
@@ -29,7 +28,7 @@ def bench_for(folder, shell=None, approve="auto"):
 
 
 def results_of(path, bench):
-    return list((for_set(path, bench, CHECKS) or for_file(path, bench, CHECKS)).run(bench))
+    return list((find_case_check(path, bench, check_names()) or find_file_check(path, bench, check_names())).run(bench))
 
 
 def errors(results):

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
-from ofa.knowledge.ingest.tables import csv_rows, headers, separator_of
+from ofa.knowledge.ingest.tables import csv_rows, detect_separator, find_headers
 
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?|[-+]?(?:nan|inf)", re.ASCII | re.IGNORECASE)
 _SAMPLED_LINES = 50
@@ -51,7 +51,7 @@ def load(name: str, text: str) -> Table:
     body = [line for line in lines if not line.startswith("#")]
     if body and all(_NUMBER.fullmatch(line.strip()) for line in body):
         return Table("values", [Number(line.strip()) for line in body])
-    delimiter = separator_of(body)
+    delimiter = detect_separator(body)
     cells = [row.cells for row in csv_rows(body) if any(row.cells)]
     if not _width(cells):
         delimiter, cells = " ", [line.split() for line in body]
@@ -60,7 +60,7 @@ def load(name: str, text: str) -> Table:
     is_numeric = bool(rows) and _has_numbers(rows[len(rows) // 2])
     if not width or name.endswith((".log", ".out")) or (delimiter == " " and not is_numeric):
         return Table("lines", lines)
-    above = headers(cells)[0]
+    above = find_headers(cells)[0]
     if any(isinstance(cell, Number) for cell in rows[above.start]):  # there is no header, unless in a comment
         named = [each for line in comments if len(each := line.replace(delimiter, " ").split()) == width]
         header, start = named[-1] if named else [f"column{number + 1}" for number in range(width)], above.start

@@ -8,7 +8,7 @@ import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ofa.checks.environment import CheckEnvironment, Ran
+from ofa.checks.environment import CheckEnvironment, CommandResult
 
 FOLDER = Path("/draft")
 
@@ -21,7 +21,7 @@ class DraftBench:
     def read(self, path: Path) -> bytes | None:
         return self._files.get(path)
 
-    def names(self, folder: Path) -> list[str]:
+    def list_folder(self, folder: Path) -> list[str]:
         below = [path.relative_to(folder).parts for path in self._files if folder in path.parents]
         return sorted({parts[0] + "/" * (len(parts) > 1) for parts in below})
 
@@ -35,5 +35,5 @@ class DraftBench:
                     archive.addfile(member, io.BytesIO(content))
         return f"base64 -d <<<{base64.b64encode(packed.getvalue()).decode()} | tar xzm"
 
-    def run(self, script: str, consent: str = "") -> Ran:
+    def run(self, script: str, consent: str = "") -> CommandResult:
         return self._workbench.run(script, consent.replace(f"a copy of {FOLDER}", "the drafted case"))

@@ -75,7 +75,9 @@ class Tutorials:
         if self._library:
             inside = [source.removeprefix(f"{name}/") for source in self._indexed if source.startswith(f"{name}/")]
             wanted = filter(_INPUT.fullmatch, inside)
-            texts = {each.removesuffix(".gz"): "\n".join(self._library.lines(f"{name}/{each}")[1]) for each in wanted}
+            texts = {
+                each.removesuffix(".gz"): "\n".join(self._library.read_document(f"{name}/{each}")[1]) for each in wanted
+            }
         else:
             shown = _output(_SHOW.format(shlex.quote(name), _MARK, _MAX_FILE_CHARS), self._bench)
             texts = dict(re.findall(rf"(?ms)^{_MARK}(\S+)\n(.*?)(?=^{_MARK}|\Z)", shown))

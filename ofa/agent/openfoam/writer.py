@@ -20,7 +20,7 @@ from ofa.agent.openfoam.tutorials import Tutorials, installed_fork
 from ofa.agent.tools.base import Arguments, Tool, ToolResult
 from ofa.agent.workspace.reply_files import files_in_reply
 from ofa.checks.environment import CheckEnvironment
-from ofa.checks.foam.check import check_case
+from ofa.checks.openfoam import check_case
 
 if TYPE_CHECKING:
     from ofa.knowledge.search.library import Library

@@ -75,7 +75,7 @@ class DocumentationSearch:
     def _read(self, arguments: ReadArguments) -> ToolResult:
         from ofa.knowledge.search.packing import fenced
 
-        source, lines = self._library().lines(arguments.source)
+        source, lines = self._library().read_document(arguments.source)
         shown, room, more = list[str](), MAX_RESULT_CHARS, ""
         for number, line in enumerate(lines[arguments.first_line - 1 :], start=arguments.first_line):
             if arguments.find.casefold() not in line.casefold():

@@ -10,7 +10,7 @@ from ofa.agent.approvals import Action, Approvals, Request
 from ofa.agent.tools.base import ToolError
 from ofa.agent.workspace.files import Workspace
 from ofa.agent.workspace.shell import Judges, Shell
-from ofa.checks.environment import MAX_FILE_BYTES, Ran
+from ofa.checks.environment import MAX_FILE_BYTES, CommandResult
 from ofa.checks.results import CannotCheckError
 from ofa.common.errors import SandboxError
 
@@ -33,7 +33,7 @@ class ProjectCheckEnvironment:
         except ToolError as error:
             raise CannotCheckError(str(error)) from None
 
-    def names(self, folder: Path) -> list[str]:
+    def list_folder(self, folder: Path) -> list[str]:
         try:
             with self._workspace.list_folder(self._workspace.resolve(str(folder)), _MAX_ENTRIES) as entries:
                 return [entry.name + "/" * os.path.isdir(folder / entry.name) for entry in entries]
@@ -44,7 +44,7 @@ class ProjectCheckEnvironment:
         # Links are followed, or the copy could lead back to the original.
         return f"cp -RL --no-preserve=mode {shlex.quote(str(folder / name))} ."
 
-    def run(self, script: str, consent: str = "") -> Ran:
+    def run(self, script: str, consent: str = "") -> CommandResult:
         if self._shell is None:
             raise CannotCheckError("It needs the sandbox, which only the `ofa` launcher makes.")
         request = Request(Action.COMMAND, "Run this check in the sandbox?", consent)
@@ -64,4 +64,4 @@ class ProjectCheckEnvironment:
             raise CannotCheckError(str(error)) from None
         if finished.timed_out:
             raise CannotCheckError(f"It takes over {_SECONDS} s.")
-        return Ran(finished.status, output)
+        return CommandResult(finished.status, output)

@@ -18,6 +18,7 @@ from ofa.app.launcher_client import LauncherClient
 from ofa.app.library import empty_collection_notices, warn_if_private_text_is_sent
 from ofa.app.session import Session
 from ofa.app.setup import Setup
+from ofa.checks.registry import check_names
 from ofa.common.errors import ConfigError, tell
 from ofa.common.requests import ChatRequest
 from ofa.config.models import DEMO_MODEL, DEMO_WARNING
@@ -38,7 +39,7 @@ def run(request: ChatRequest, launcher: LauncherClient | None) -> int:
     paths = Paths.find(os.environ)
     settings = load_settings(paths, os.environ)
     layers = [IMAGE_ROOT, paths.root]
-    mode = load_mode(request.mode, layers)
+    mode = load_mode(request.mode, layers, check_names())
     typed, piped = _question(request.question)
     is_task = bool(typed or piped)
     if not is_task and (request.as_json or not (sys.stdin.isatty() and sys.stdout.isatty())):
@@ -47,7 +48,7 @@ def run(request: ChatRequest, launcher: LauncherClient | None) -> int:
     start = journal.new_conversation(mode.name)
     if request.resume is not None:
         start = journal.load(environment.conversations, request.resume)
-        mode = load_mode(start.mode, layers)
+        mode = load_mode(start.mode, layers, check_names())
         tell(f"Resuming {start.id}, in {start.mode} mode: {start.title}")
     retrieves = request.retrieves and bool(mode.collections)
     setup = Setup(mode, retrieves, paths, settings, model, environment, start, ThinkingChoice(request.think))

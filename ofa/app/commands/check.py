@@ -12,13 +12,10 @@ from ofa.agent.workspace.files import Workspace
 from ofa.agent.workspace.shell import Shell
 from ofa.app.launcher_client import LauncherClient
 from ofa.checks.environment import CheckEnvironment
-from ofa.checks.registry import Check, for_file, for_set
+from ofa.checks.registry import Check, check_names, describe_checks, find_case_check, find_file_check
 from ofa.checks.results import Result
 from ofa.common.errors import ConfigError, printable
 from ofa.common.requests import CheckRequest
-from ofa.config.modes import CHECKS
-
-_KNOWN = "job scripts, OpenFOAM cases, VASP and AMReX inputs, ReFrame tests, OpenQASM 2 and source code"
 
 
 def run(request: CheckRequest, launcher: LauncherClient | None) -> int:
@@ -31,7 +28,7 @@ def run(request: CheckRequest, launcher: LauncherClient | None) -> int:
     paths = [workspace.resolve(str(path)) for path in request.paths]
     checks = dict.fromkeys(_chosen(path, bench) for path in paths)
     if all(each.verifier is _unfit for each in checks):
-        raise ConfigError(f"No check fits {paths[0]}. Name a file or a case's folder: ofa checks {_KNOWN}.")
+        raise ConfigError(f"No check fits {paths[0]}. Name a file or a case's folder: ofa checks {describe_checks()}.")
     status = 0
     for result in (result for each in checks for result in each.run(bench)):
         as_json = json.dumps(result.as_json(workspace.display_path))
@@ -43,7 +40,9 @@ def run(request: CheckRequest, launcher: LauncherClient | None) -> int:
 def _chosen(path: Path, bench: CheckEnvironment) -> Check:
     if not path.exists():
         raise ConfigError(f"There is no {path}. Check the name.")
-    chosen = for_set(path, bench, CHECKS) or (None if path.is_dir() else for_file(path, bench, CHECKS))
+    chosen = find_case_check(path, bench, check_names()) or (
+        None if path.is_dir() else find_file_check(path, bench, check_names())
+    )
     return chosen or Check(_unfit, path)
 
 

@@ -12,16 +12,16 @@ from ofa.common.requests import IndexRequest
 from ofa.config.collections import Collections, choose_collections_file, load_collections
 from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.knowledge.index.embedder import embedder_name
-from ofa.knowledge.index.generations import only_writer, published, read_manifest
+from ofa.knowledge.index.generations import published_collections, read_manifest, writer_lock
 from ofa.knowledge.index.refresh import Refresh
-from ofa.knowledge.index.survey import Options
+from ofa.knowledge.index.survey import IndexOptions
 from ofa.storage.git_sources import fetch_git_sources
 
 
-def indexing_options() -> Options:
+def indexing_options() -> IndexOptions:
     cores = polite_cores(os.environ)
     os.environ.update(OPENBLAS_NUM_THREADS="1", TOKIO_WORKER_THREADS=str(cores), RAYON_NUM_THREADS=str(cores))
-    return Options(IMAGE_ROOT / "embedder", cores)
+    return IndexOptions(IMAGE_ROOT / "embedder", cores)
 
 
 def run(request: IndexRequest, launcher: LauncherClient | None) -> int:
@@ -57,7 +57,7 @@ def run(request: IndexRequest, launcher: LauncherClient | None) -> int:
             tell(f"{refresh.link.name}: {Indexer(refresh).embed_share(*request.share)} passages embedded.")
         return 0
     status = 0
-    with only_writer(paths.vectordb):
+    with writer_lock(paths.vectordb):
         for refresh in refreshes:
             try:
                 refresh.run()
@@ -68,7 +68,7 @@ def run(request: IndexRequest, launcher: LauncherClient | None) -> int:
 
 
 def _list(collections: Collections, paths: Paths) -> int:
-    baked, site = published(IMAGE_ROOT / "vectordb"), published(paths.vectordb)
+    baked, site = published_collections(IMAGE_ROOT / "vectordb"), published_collections(paths.vectordb)
     for name in sorted({*collections.sources, *baked, *site}):
         state = "not indexed"
         if name in site or name in baked:

@@ -19,7 +19,13 @@ from ofa.common.requests import PrivateRequest
 from ofa.config.collections import COLLECTION_NAME, Source
 from ofa.config.paths import Paths
 from ofa.config.settings import load_settings
-from ofa.knowledge.index.generations import drop, only_writer, published, read_manifest, traces
+from ofa.knowledge.index.generations import (
+    collections_with_files,
+    published_collections,
+    read_manifest,
+    remove_collection,
+    writer_lock,
+)
 from ofa.knowledge.index.refresh import Refresh
 from ofa.storage.conversations import ChatStore, all_stores
 
@@ -34,7 +40,7 @@ def run(request: PrivateRequest, launcher: LauncherClient | None) -> int:
         if not origins:
             tell("You have no private collection. Add one with `ofa --add-private DIR`.")
         return 0
-    with only_writer(store):
+    with writer_lock(store):
         if request.add:
             _add(store, request.add, request, launcher)
             warn_if_private_text_is_sent(paths, load_settings(paths, os.environ).model.endpoint)
@@ -44,7 +50,7 @@ def run(request: PrivateRequest, launcher: LauncherClient | None) -> int:
 
 
 def _origins(store: Path) -> dict[str, str]:
-    origins = dict.fromkeys(published(store), "")
+    origins = dict.fromkeys(published_collections(store), "")
     for name in origins:
         with suppress(KnowledgeError):
             origins[name] = read_manifest(store / name).origins[0]
@@ -81,7 +87,7 @@ def _forget(store: Path, asked: str, chats: list[ChatStore]) -> None:
     from ofa.agent.history.forget_private import forget_collections, quoted_collections
     from ofa.knowledge.index.dense import remove_stale_copies
 
-    known = sorted({*traces(store), *quoted_collections(chats)})
+    known = sorted({*collections_with_files(store), *quoted_collections(chats)})
     if asked != "all" and asked not in known:
         hint = did_you_mean(asked, known) if known else "You have none."
         raise ConfigError(f"There is no private collection {asked}. {hint}")
@@ -93,7 +99,7 @@ def _forget(store: Path, asked: str, chats: list[ChatStore]) -> None:
             f"A saved conversation cannot be rewritten: {cause(error)}. Mend that or delete it, and run this again."
         ) from None
     for name in names:
-        drop(store / name)
+        remove_collection(store / name)
         if left := list(store.glob(f".{name}.*")):
             raise KnowledgeError(f"{left[0]} cannot be removed yet. Close your chats, then delete that folder.")
         tell(f"Forgot {name}. Your own files are untouched.")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from ofa.agent.prompt.system import memory_prompt, server_system_prompt
 from ofa.app.launcher_client import LauncherClient
 from ofa.app.library import hide_private_index, open_library, warn_if_private_text_is_sent
+from ofa.checks.registry import check_names
 from ofa.common.errors import ConfigError, OfaError, report_failure, tell
 from ofa.common.ipc import in_background
 from ofa.common.once import once
@@ -132,7 +133,7 @@ def _personas(
     personas = {}
     libraries = functools.cache(lambda names: once(lambda: open_library(names, results_kept=_RESULTS_KEPT)))
     for name in sorted(mode_files(layers)):
-        mode = load_mode(name, layers)
+        mode = load_mode(name, layers, check_names())
         library = libraries(mode.collections) if retrieve and mode.collections else None
         personas[f"ofa-{name}"] = ServedMode(server_system_prompt(mode, layers, settings), memory, library)
     if with_bare:  # for an agent that brings its own rules

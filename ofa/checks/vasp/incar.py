@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import OSA
 
-from ofa.checks.environment import CheckEnvironment, text_of
+from ofa.checks.environment import CheckEnvironment, read_text
 from ofa.checks.results import CannotCheckError, Finding
 from ofa.checks.vasp.tags import CHOICES, EVERYDAY, TYPES
 from ofa.common.errors import suppress
@@ -41,8 +41,8 @@ class Setting(NamedTuple):
         return length
 
 
-def settings(path: Path, bench: CheckEnvironment) -> Iterator[Setting]:
-    text = re.sub(r'=\s*"[^"]*"', lambda match: '= ""' + "\n" * match[0].count("\n"), text_of(path, bench))
+def settings(path: Path, environment: CheckEnvironment) -> Iterator[Setting]:
+    text = re.sub(r'=\s*"[^"]*"', lambda match: '= ""' + "\n" * match[0].count("\n"), read_text(path, environment))
     joined, start = "", 1
     for number, line in enumerate(text.split("\n"), 1):
         joined += re.split("[#!]", line)[0].rstrip()
@@ -57,9 +57,9 @@ def settings(path: Path, bench: CheckEnvironment) -> Iterator[Setting]:
         joined, start = "", number + 1
 
 
-def check_incar(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
+def check_incar(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
     first: dict[str, Setting] = {}
-    for setting in settings(path, bench):
+    for setting in settings(path, environment):
         tag, line, words = setting
         kind = TYPES.get(tag, "text")
         if first.setdefault(tag, setting).words != words:
@@ -71,7 +71,7 @@ def check_incar(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
         elif tag in CHOICES and words[0].lstrip("+") not in map(str, CHOICES[tag]):
             yield Finding(path, line, f"{tag} is one of {CHOICES[tag]}, not {words[0]}.")
     unknown = [setting for tag, setting in first.items() if tag not in TYPES and "/" not in tag]
-    known_to_the_site = _pymatgens_tags(bench) if unknown else []
+    known_to_the_site = _pymatgens_tags(environment) if unknown else []
     for tag, line, _ in unknown:
         if tag not in known_to_the_site:
             near = [known for known in EVERYDAY if OSA.distance(tag, known) == 1]
@@ -81,8 +81,8 @@ def check_incar(path: Path, bench: CheckEnvironment) -> Iterator[Finding]:
                 yield Finding(path, line, f"{tag} is not among the tags that ofa knows. Look it up.", False)
 
 
-def _pymatgens_tags(bench: CheckEnvironment) -> list[str]:
+def _pymatgens_tags(environment: CheckEnvironment) -> list[str]:
     with suppress(CannotCheckError):
-        ran = bench.run(_PYMATGENS_TAGS)
+        ran = environment.run(_PYMATGENS_TAGS)
         return [] if ran.status else ran.output.split()
     return []

@@ -13,7 +13,7 @@ _ADDRESS = re.compile(r"https?://\S+")
 _FILLERS = frozenset(re.findall(r"\w+", "a an and are as be been by for in is it its of on that the this to will with"))
 
 
-def gist(searched_text: str) -> str:
+def embedding_text(searched_text: str) -> str:
     """Its first line, which says where it is from, and the first words of the rest, without punctuation."""
     place, _, text = searched_text.partition("\n")
     words = _words(text, repeats=2)

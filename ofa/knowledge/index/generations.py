@@ -53,7 +53,7 @@ def has_every_file(folder: Path) -> bool | None:
         return None
 
 
-def published(folder: Path) -> dict[str, Path]:
+def published_collections(folder: Path) -> dict[str, Path]:
     """The link of each collection. A copy that followed the links, and so has folders, serves too."""
     try:
         names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
@@ -62,11 +62,11 @@ def published(folder: Path) -> dict[str, Path]:
     return {name: folder / name for name in names if os.path.exists(f"{folder}/{name}/manifest.json")}
 
 
-def traces(folder: Path) -> set[str]:
+def collections_with_files(folder: Path) -> set[str]:
     """The collections that have any file there, also those that were never finished or that a purge has hit."""
     parts = (re.fullmatch(r"\.([\w-]+)\.(?:work|v[\w.]+)", path.name) for path in folder.iterdir())
     copies = (path.name for path in folder.glob("[!.]*") if path.is_symlink() or any(path.glob("passages.sqlite")))
-    return {*published(folder), *copies, *(found[1] for found in parts if found)}
+    return {*published_collections(folder), *copies, *(found[1] for found in parts if found)}
 
 
 def work_folder(link: Path) -> Path:
@@ -77,7 +77,7 @@ def work_folder(link: Path) -> Path:
 
 
 @contextlib.contextmanager
-def only_writer(folder: Path) -> Iterator[None]:
+def writer_lock(folder: Path) -> Iterator[None]:
     try:
         lock = os.open(folder / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
     except FileNotFoundError:
@@ -128,7 +128,7 @@ def sweep(link: Path) -> None:
             shutil.rmtree(old, ignore_errors=True)  # NFS keeps what a reader has open; the next sweep gets it
 
 
-def drop(link: Path) -> None:
+def remove_collection(link: Path) -> None:
     if link.is_symlink() or not link.exists():
         link.unlink(missing_ok=True)
     else:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from ofa.common.errors import KnowledgeError, tell
 from ofa.knowledge.index.dense import write_dense
 from ofa.knowledge.index.embedder import Embedder
-from ofa.knowledge.index.embedding_text import gist
+from ofa.knowledge.index.embedding_text import embedding_text
 from ofa.knowledge.index.generations import discard_drafts, work_folder
 from ofa.knowledge.index.store import StoredFile, StoredFiles, StoreWriter
 from ofa.knowledge.index.survey import Survey
@@ -106,7 +106,7 @@ class Indexer:
     def _keyed(self, texts: Iterable[str]) -> tuple[list[bytes], dict[bytes, str]]:
         """Each text's key, and what to embed for those that have no vector yet."""
         keys, new = [], {}
-        for text in map(gist, texts):
+        for text in map(embedding_text, texts):
             keys.append(key := self._vectors.key(text))
             if key not in self._vectors:
                 new[key] = text

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from ofa.common.errors import PURGED, KnowledgeError, tell
 from ofa.knowledge.index.damage import explain, require_whole
-from ofa.knowledge.index.generations import FORMAT, Manifest, discard_drafts, drop, publish, sweep
+from ofa.knowledge.index.generations import FORMAT, Manifest, discard_drafts, publish, remove_collection, sweep
 from ofa.knowledge.index.survey import Survey
 from ofa.knowledge.ingest.document import MASKED
 
@@ -49,7 +49,7 @@ class Refresh(Survey):
             publish(self.link, built.folder, manifest, require_whole)
             tell(f"{name}: {manifest.summary()}, {built.embedded} embedded now.")
         elif self.previous or (self.options.clear and self.link.exists()):
-            drop(self.link)
+            remove_collection(self.link)
             tell(f"{name}: its sources hold no text any more, so it is removed.")
         else:
             sweep(self.link)

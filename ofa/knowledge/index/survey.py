@@ -21,7 +21,7 @@ _READERS = (
 _CUTTERS = ("chunking", "dense", "embedding_text", "markdown", "outline", "terms")
 
 
-class Options(NamedTuple):
+class IndexOptions(NamedTuple):
     embedder: Path
     threads: int = 1
     force: bool = False
@@ -39,7 +39,7 @@ def _code_version(modules: Sequence[str]) -> str:
 
 
 class Survey:
-    def __init__(self, link: Path, sources: Sequence[Source], options: Options) -> None:
+    def __init__(self, link: Path, sources: Sequence[Source], options: IndexOptions) -> None:
         self.link = link
         self.options = options
         self.scan = Scan(sources, f"private:{link.name}" if options.private else "")

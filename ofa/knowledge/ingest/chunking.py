@@ -9,7 +9,7 @@ from itertools import groupby
 
 from ofa.knowledge.ingest.document import HEADING_SEPARATOR, Part, Passage
 from ofa.knowledge.ingest.outline import Line, outline
-from ofa.knowledge.ingest.tables import csv_rows, headers
+from ofa.knowledge.ingest.tables import csv_rows, find_headers
 
 # Short passages let a small budget hold many places. Up to twice the target, a block stays whole.
 _PROSE_CHARS = 300
@@ -59,7 +59,7 @@ def _table(text: str) -> Iterator[Passage]:
     """Whole rows, each passage led by their header. What stands above the first header is its title."""
     lines = text.split("\n")
     rows = csv_rows(lines)
-    starts = {header.start: header for header in headers([row.cells for row in rows])}
+    starts = {header.start: header for header in find_headers([row.cells for row in rows])}
     above = (cell for row in rows[: min(starts, default=0)] for cell in row.cells)
     title = next((" ".join(cell.split())[:150] for cell in above if cell and not cell.startswith("sep=")), "")
     header, current = "", None

@@ -14,7 +14,7 @@ from lxml import etree
 
 from ofa.knowledge.ingest.document import Part
 from ofa.knowledge.ingest.formulas import from_symbol_font, local_name, office_math_as_text, subscript, superscript
-from ofa.knowledge.ingest.tables import headers
+from ofa.knowledge.ingest.tables import find_headers
 from ofa.knowledge.ingest.webpages import html_as_markdown
 
 _SCRIPTS = {"superscript": superscript, "subscript": subscript}
@@ -106,7 +106,7 @@ def workbook(content: bytes) -> list[Part]:
 
 def _sheet(rows: list[list[str]]) -> Iterator[str]:
     """Each header starts a paragraph, and what stands above the first is text."""
-    starts = [header.start for header in headers(rows)]
+    starts = [header.start for header in find_headers(rows)]
     for index, cells in enumerate(rows):
         while cells and not cells[-1]:
             cells.pop()

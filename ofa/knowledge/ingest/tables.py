@@ -21,10 +21,10 @@ class Row(NamedTuple):
 
 
 def csv_rows(lines: Sequence[str]) -> list[Row]:
-    return list(_rows(lines, separator_of(lines)))
+    return list(_rows(lines, detect_separator(lines)))
 
 
-def separator_of(lines: Sequence[str]) -> str:
+def detect_separator(lines: Sequence[str]) -> str:
     def rows_alike(separator: str) -> int:
         widths = Counter(len(row.cells) for row in islice(_rows(lines, separator), _SAMPLED_ROWS))
         return max((count for width, count in widths.items() if width > 1), default=0)
@@ -40,7 +40,7 @@ def _rows(lines: Sequence[str], separator: str) -> Iterator[Row]:
         first = reader.line_num
 
 
-def headers(rows: Sequence[Sequence[str]]) -> list[range]:
+def find_headers(rows: Sequence[Sequence[str]]) -> list[range]:
     """The rows of each table's header: its names, and its units if they have a row of their own."""
     filled = [index for index, row in enumerate(rows) if any(row)]
     widths = Counter(_width(rows[index]) for index in filled[:_SAMPLED_ROWS] if _width(rows[index]) > 1)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ofa.common.errors import KnowledgeError, did_you_mean
-from ofa.knowledge.index.generations import published
+from ofa.knowledge.index.generations import published_collections
 
 
 class Shelf(NamedTuple):
@@ -26,8 +26,8 @@ class CollectionSelector(NamedTuple):
     shares: Mapping[str, float] = {}  # a mode's collections, which may not have been filled yet
 
     def current(self) -> list[Shelf]:
-        shared = {name: link for folder in self.shared for name, link in published(folder).items()}
-        private = published(self.private)
+        shared = {name: link for folder in self.shared for name, link in published_collections(folder).items()}
+        private = published_collections(self.private)
         names = list(shared) if self.names is None else self.names
         for name in names:
             if name not in shared and name not in private and name not in self.shares:

@@ -50,7 +50,7 @@ class Library:
             self._follow_disk()
             return [name for collection in self._open.values() for name in collection.stamps()]
 
-    def lines(self, label: str) -> tuple[str, list[str]]:
+    def read_document(self, label: str) -> tuple[str, list[str]]:
         """A cited file's name and all of its text. Of two with that name, the one that was cited last."""
         source = re.sub(r" (lines|page) [\d,-]+$", "", html.unescape(label))
         with self._lock:

@@ -9,7 +9,7 @@ from ofa.agent.history import journal
 from ofa.agent.history.conversation import Conversation
 from ofa.agent.history.forget_private import forget_collections, quoted_collections
 from ofa.config.paths import Paths
-from ofa.knowledge.index.generations import traces
+from ofa.knowledge.index.generations import collections_with_files
 from ofa.knowledge.search.packing import fenced
 from ofa.model.backend import Message, ToolCall
 from ofa.storage.conversations import ChatStore, all_stores, project_store
@@ -111,4 +111,4 @@ def test_unfinished_and_damaged_collections_are_found(tmp_path):
         (tmp_path / folder).mkdir()
     (tmp_path / "copied/passages.sqlite").touch()
     (tmp_path / "purged").symlink_to(".purged.v1")
-    assert traces(tmp_path) == {"killed", "unlinked", "copied", "purged"}
+    assert collections_with_files(tmp_path) == {"killed", "unlinked", "copied", "purged"}

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from ofa.agent.prompt.system import server_system_prompt, system_prompt
+from ofa.checks.registry import check_names
 from ofa.config.modes import load_mode
 from ofa.config.paths import AUTORUN_NAMES
 from ofa.config.settings import Settings, SiteSettings
 
 LAYERS = [Path(__file__).parents[3]]
-MODE = load_mode("code", LAYERS)
+MODE = load_mode("code", LAYERS, check_names())
 
 
 def test_a_client_of_the_server_is_not_told_of_the_chats_tools():

@@ -11,9 +11,9 @@ from support.checking import CAVITY, LocalShell, bench_for, changed, errors, put
 
 from ofa.agent.tools.optional.circuit import circuit_tool
 from ofa.checks.amrex import check_inputs
-from ofa.checks.foam.decomposition import wrong_rank_count
-from ofa.checks.foam.dictionary import FoamSyntaxError, parse
-from ofa.checks.job_script import check_job_script
+from ofa.checks.job import check_job_script
+from ofa.checks.openfoam.decomposition import wrong_rank_count
+from ofa.checks.openfoam.dictionary import FoamSyntaxError, parse
 from ofa.checks.vasp.structure import LayoutError, read_kpoints, read_poscar
 
 QUICK = settings(max_examples=200, derandomize=True, deadline=None, database=None)

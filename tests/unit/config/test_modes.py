@@ -8,6 +8,7 @@ from support.project import Project
 
 from ofa.agent.tools.base import ToolError
 from ofa.agent.workspace.saving import save_files
+from ofa.checks.registry import check_names
 from ofa.cli.chat import MODES
 from ofa.cli.main import parse
 from ofa.common.errors import ConfigError
@@ -21,7 +22,7 @@ SOURCE = Path(__file__).parents[3]
 def test_each_shipped_mode_has_a_flag_and_a_pinned_source_for_what_may_be_passed_on(tmp_path):
     assert {parse([f"--{flag}"])[1].mode for flag in MODES} == mode_files([SOURCE]).keys()
     shipped = load_collections(SOURCE / "collections.toml", tmp_path)
-    used = {name for mode in MODES.values() for name, _ in load_mode(mode, [SOURCE]).collections}
+    used = {name for mode in MODES.values() for name, _ in load_mode(mode, [SOURCE], check_names()).collections}
     assert used - shipped.sources.keys() == {"vasp_src"}
     assert {len(source.rev) for source in shipped.all_sources() if source.git} == {40}
 
@@ -39,7 +40,7 @@ def test_a_bad_mode_file_is_explained(tmp_path, text, cause):
     (tmp_path / "prompts/modes").mkdir(parents=True)
     (tmp_path / "prompts/modes/own.toml").write_text(text)
     with pytest.raises(ConfigError, match=cause):
-        load_mode("own", [tmp_path])
+        load_mode("own", [tmp_path], check_names())
 
 
 def test_a_collection_that_has_had_its_share_goes_last():

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from ofa.checks.registry import check_names
 from ofa.cli.chat import MODES
 from ofa.common.cores import polite_cores, usable_cores
 from ofa.common.errors import ConfigError
@@ -50,7 +51,7 @@ def test_a_link_or_a_file_in_place_of_the_state_is_refused(tmp_path):
 
 @pytest.mark.parametrize("name", MODES.values())
 def test_each_mode_flag_has_its_file(name):
-    mode = load_mode(name, [SOURCE])
+    mode = load_mode(name, [SOURCE], check_names())
     assert mode.prompt and mode.collections
 
 
@@ -61,12 +62,12 @@ def test_a_site_adds_and_replaces_modes_and_texts(tmp_path):
     (modes / "chemistry.toml").write_text('colections = ["x"]')
     (tmp_path / "AGENTS.md").write_text("Our rules.\n")
     layers = [SOURCE, tmp_path]
-    assert load_mode("hpc", layers)[:3] == ("hpc", "Ours.", ())
+    assert load_mode("hpc", layers, check_names())[:3] == ("hpc", "Ours.", ())
     assert read_layered_text("AGENTS.md", layers) == "Our rules."
     with pytest.raises(ConfigError, match="Did you mean collections"):
-        load_mode("chemistry", layers)
+        load_mode("chemistry", layers, check_names())
     with pytest.raises(ConfigError, match=r"Choose from: .*chemistry, code"):
-        load_mode("../hpc", layers)
+        load_mode("../hpc", layers, check_names())
 
 
 def test_threads_follow_affinity_and_slurm_and_spare_a_login_node(monkeypatch):

@@ -16,9 +16,9 @@ from ofa.common.errors import KnowledgeError
 from ofa.config.collections import Source
 from ofa.knowledge.index import dense, indexer, survey
 from ofa.knowledge.index.embedder import embedder_name
-from ofa.knowledge.index.generations import drop
+from ofa.knowledge.index.generations import remove_collection
 from ofa.knowledge.index.refresh import Refresh
-from ofa.knowledge.index.survey import Options
+from ofa.knowledge.index.survey import IndexOptions
 from ofa.knowledge.index.terms import terms
 from ofa.knowledge.search import index_cache
 from ofa.knowledge.search import library as search
@@ -69,7 +69,7 @@ class Site:
     def refresh(self, source=None, **options):
         """How many passages it embedded."""
         BagOfWords.embedded = []
-        Refresh(self.link, [source or Source(self.docs)], Options(self.top, **options)).run()
+        Refresh(self.link, [source or Source(self.docs)], IndexOptions(self.top, **options)).run()
         return len(BagOfWords.embedded)
 
     def library(self, **options):
@@ -141,7 +141,7 @@ def test_an_open_library_follows_a_refresh_and_a_removal(site):
     site.write(disk="Scratch is purged weekly.")
     site.refresh()
     assert "weekly" in library.search("scratch purged", 6000).context
-    drop(site.link)
+    remove_collection(site.link)
     assert library.search("scratch purged", 6000).context == "" and os.listdir(site.link.parent) == []
 
 
@@ -167,7 +167,7 @@ def test_another_embedder_another_format_and_damage_are_refused_by_name(site):
 def test_an_index_copied_without_its_links_works_and_refreshes(site):
     site.refresh()
     shutil.copytree(site.link, site.top / "copy")
-    drop(site.link)
+    remove_collection(site.link)
     (site.top / "copy").rename(site.link)
     assert "two days" in site.find("walltime")
     site.write(more="More.")
@@ -217,7 +217,7 @@ def test_secrets_are_masked_in_every_file_of_the_index_and_the_rest_is_kept(site
     assert "Masked what looks like a secret in docs/backup.md, docs/nas.md." in capsys.readouterr().err
     stored = b"".join(path.read_bytes() for path in site.link.rglob("*") if path.is_file())
     assert b"zebra" not in stored.lower() and "room 12, and its password is [masked]." in site.find("NAS room")
-    assert "Zebra" not in str(site.library().lines("docs/nas.md"))
+    assert "Zebra" not in str(site.library().read_document("docs/nas.md"))
     assert "b3Bl" not in site.find("openssh private key") and "keyfile" in site.find("keyfile")
 
 
@@ -235,7 +235,7 @@ def test_an_index_from_before_masking_gives_no_secret_away_and_a_refresh_reads_i
     def all_that_it_gives():
         library = site.library()
         found = [library.search(query, 30_000).context for query in ("NAS room", "printer", "backup", "hosts nas90")]
-        return str([*found, *map(library.lines, library.sources())]).lower()
+        return str([*found, *map(library.read_document, library.sources())]).lower()
 
     for is_refreshed in (False, True):
         assert (b"zebra" in (site.link / "passages.sqlite").read_bytes().lower()) != is_refreshed
@@ -264,7 +264,7 @@ def test_the_copy_that_a_killed_reader_left_goes_with_its_index(site, monkeypatc
     library = site.library()
     dense.remove_stale_copies(site.link.parent)
     assert len(list(site.top.glob("ofa-index-*"))) == 1 and library.sources()
-    drop(site.link)
+    remove_collection(site.link)
     dense.remove_stale_copies(site.link.parent)
     assert not list(site.top.glob("ofa-index-*"))
 

@@ -22,7 +22,7 @@ from ofa.common.ipc import Channel
 from ofa.common.requests import ListModesRequest
 from ofa.common.struct import Struct
 from ofa.config.paths import Paths
-from ofa.knowledge.index.generations import only_writer
+from ofa.knowledge.index.generations import writer_lock
 from ofa.sandbox.context import Context
 from ofa.slurm.commands import Slurm
 from ofa.slurm.ledger import Ledger, UsageMeter
@@ -57,7 +57,7 @@ def test_a_purged_conversation_is_saved_again_whole(tmp_path):
 
 
 def test_an_index_folder_that_has_just_been_purged_is_explained(tmp_path):
-    with pytest.raises(KnowledgeError, match="purged"), only_writer(tmp_path / "gone"):
+    with pytest.raises(KnowledgeError, match="purged"), writer_lock(tmp_path / "gone"):
         pass
 
 

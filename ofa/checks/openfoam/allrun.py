@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 
-from ofa.checks.environment import CheckEnvironment, text_of
+from ofa.checks.environment import CheckEnvironment, read_text
 
 _STEP = re.compile(
     r"\brun(?:Application|Parallel)(?: +-(?:s|np|decomposeParDict) +\S+| +-\S+| +\$decomp\w+)* +(\S+)(.*)"
@@ -26,15 +26,15 @@ _SCRIPTS = ("Allmesh", "Allrun.pre", "Allrun")
 _SCRIPT_DEPTH = 2
 
 
-def preparations(folder: Path, solver: str, bench: CheckEnvironment) -> list[str]:
+def preparations(folder: Path, solver: str, environment: CheckEnvironment) -> list[str]:
     """Besides a plain blockMesh."""
-    if scripts := [name for name in _SCRIPTS if name in bench.names(folder)]:
-        steps = (step for name in scripts for step in _steps(folder / name, bench, _SCRIPT_DEPTH))
+    if scripts := [name for name in _SCRIPTS if name in environment.list_folder(folder)]:
+        steps = (step for name in scripts for step in _steps(folder / name, environment, _SCRIPT_DEPTH))
         return list(dict.fromkeys(takewhile(lambda step: step != solver and not _SOLVER.fullmatch(step), steps)))
     return [  # one of several cases that a script above them puts together
         f"{above.name}/Allrun"
         for above in folder.parents[:2]
-        if "Allrun" in bench.names(above) and folder.name in text_of(above / "Allrun", bench)
+        if "Allrun" in environment.list_folder(above) and folder.name in read_text(above / "Allrun", environment)
     ]
 
 
@@ -55,12 +55,12 @@ def may_make(step: str, name: str) -> bool:
     return bool(re.search(target, operands.replace('"', "").split(" ", command in ("cp", "mv", "m4", "sed"))[-1]))
 
 
-def _steps(script: Path, bench: CheckEnvironment, depth: int) -> Iterator[str]:
-    code = re.sub(r"(?m)(^|\s)#.*", "", text_of(script, bench)).replace("\\\n", " ")
+def _steps(script: Path, environment: CheckEnvironment, depth: int) -> Iterator[str]:
+    code = re.sub(r"(?m)(^|\s)#.*", "", read_text(script, environment)).replace("\\\n", " ")
     for program, options, command, operands in _STEP.findall(f"{code}\n"):
         step, rest = program or command, " ".join((options or operands).split())
-        if step.startswith("./") and depth and step[2:] in bench.names(script.parent):
-            yield from list(_steps(script.parent / step, bench, depth - 1)) or [step]
+        if step.startswith("./") and depth and step[2:] in environment.list_folder(script.parent):
+            yield from list(_steps(script.parent / step, environment, depth - 1)) or [step]
         elif step == "blockMesh":
             yield from [f"{step} {rest}"] * rest.startswith("-")
         elif not any(

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ofa.checks.foam.allrun import may_make
-from ofa.checks.foam.case import Case
-from ofa.checks.foam.conditions import meant_condition
-from ofa.checks.foam.dictionary import Dictionary, Token, Value
+from ofa.checks.openfoam.allrun import may_make
+from ofa.checks.openfoam.case import Case
+from ofa.checks.openfoam.conditions import meant_condition
+from ofa.checks.openfoam.dictionary import Dictionary, Token, Value
 from ofa.checks.results import CannotCheckError, Finding
 
 # Where the forks differ, either name will do.

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ofa.checks.environment import MAX_FILE_BYTES, CheckEnvironment
-from ofa.checks.foam.allrun import keeps_patches, preparations
-from ofa.checks.foam.dictionary import Dictionary, FoamSyntaxError, parse
+from ofa.checks.openfoam.allrun import keeps_patches, preparations
+from ofa.checks.openfoam.dictionary import Dictionary, FoamSyntaxError, parse
 from ofa.checks.results import CannotCheckError, Finding
 
 PARTS = ("system", "constant", "0", "0.orig")
@@ -21,19 +21,19 @@ _BLOCK_MESHES = ("system/blockMeshDict", "constant/polyMesh/blockMeshDict")
 _MAX_FILES = 500
 
 
-def case_of(path: Path, bench: CheckEnvironment) -> Path | None:
+def case_of(path: Path, environment: CheckEnvironment) -> Path | None:
     """The case that the path is, or is one of the inputs of."""
     for folder in [path, *path.parents[:4]]:
         inside = path.relative_to(folder).parts
         if (not inside or inside[0] in PARTS) and "polyMesh" not in inside:
-            system = {name.removesuffix(".gz") for name in bench.names(folder / "system")}
+            system = {name.removesuffix(".gz") for name in environment.list_folder(folder / "system")}
             if system & {"controlDict", "fvSchemes", "fvSolution", "blockMeshDict"}:
                 return folder
     return None
 
 
-def read_dictionary(path: Path, bench: CheckEnvironment) -> str:
-    content = bench.read(path) or b""
+def read_dictionary(path: Path, environment: CheckEnvironment) -> str:
+    content = environment.read(path) or b""
     if path.suffix == ".gz":
         try:
             content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_FILE_BYTES + 1)
@@ -45,24 +45,24 @@ def read_dictionary(path: Path, bench: CheckEnvironment) -> str:
 
 
 class Case:
-    def __init__(self, folder: Path, bench: CheckEnvironment) -> None:
+    def __init__(self, folder: Path, environment: CheckEnvironment) -> None:
         self.folder = folder
-        self.top = bench.names(folder)
+        self.top = environment.list_folder(folder)
         self.paths: dict[str, Path] = {}  # by the name that OpenFOAM asks for, such as 0/U for 0.orig/U.gz
         self.texts: dict[str, str] = {}
         self.dictionaries: dict[str, Dictionary] = {}
         self.syntax_errors: list[Finding] = []
         self.unread: list[str] = []
         for part in PARTS:
-            for path in _files(folder / part, bench):
+            for path in _files(folder / part, environment):
                 name = re.sub(r"^0\.orig/|(\.orig)?(\.gz)?$", lambda m: "0/" * m[0].endswith("/"), self._name(path))
                 if name not in self.paths and len(self.paths) < _MAX_FILES:
                     self.paths[name] = path
-                    self._read(name, bench)
+                    self._read(name, environment)
         self.control = self.dictionaries.get("system/controlDict", Dictionary(is_partial=True))
         self.blocks = next(filter(None, map(self.dictionaries.get, _BLOCK_MESHES)), None)
         self.solver = self.control["solver"].word or self.control["application"].word
-        self.preparations = preparations(folder, self.solver, bench)
+        self.preparations = preparations(folder, self.solver, environment)
 
     @property
     def has_regions(self) -> bool:
@@ -82,12 +82,12 @@ class Case:
     def _name(self, path: Path) -> str:
         return str(path.relative_to(self.folder))
 
-    def _read(self, name: str, bench: CheckEnvironment) -> None:
+    def _read(self, name: str, environment: CheckEnvironment) -> None:
         path = self.paths[name]
         if name.endswith(_TEMPLATES) or re.search(r"/polyMesh/(?!boundary$|blockMeshDict$)", name):
             return
         try:
-            text = self.texts[name] = read_dictionary(path, bench)
+            text = self.texts[name] = read_dictionary(path, environment)
             if _HEADER.search(text) or re.fullmatch(r"system/(\w+Dict|fvSchemes|fvSolution)|0/(U|p)", name):
                 self.dictionaries[name] = parse(text)
         except FoamSyntaxError as error:
@@ -96,9 +96,9 @@ class Case:
             self.unread.append(name)
 
 
-def _files(folder: Path, bench: CheckEnvironment, depth: int = 3) -> Iterator[Path]:
-    for name in bench.names(folder):
+def _files(folder: Path, environment: CheckEnvironment, depth: int = 3) -> Iterator[Path]:
+    for name in environment.list_folder(folder):
         if not name.endswith("/"):
             yield folder / name
         elif depth and name not in ("triSurface/", "geometry/", "boundaryData/", "sets/"):
-            yield from _files(folder / name, bench, depth - 1)
+            yield from _files(folder / name, environment, depth - 1)

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ofa.checks.environment import CheckEnvironment
-from ofa.checks.foam.case import Case
-from ofa.checks.foam.dictionary import Token
+from ofa.checks.openfoam.case import Case
+from ofa.checks.openfoam.dictionary import Token
 from ofa.checks.results import Finding
 
 _DICTIONARY = "system/decomposeParDict"
@@ -36,11 +36,11 @@ def wrong_decomposition(case: Case) -> Iterator[Finding]:
         yield Finding(path, count.line, message, is_error=False)
 
 
-def wrong_rank_count(script: Path, text: str, bench: CheckEnvironment) -> Iterator[Finding]:
+def wrong_rank_count(script: Path, text: str, environment: CheckEnvironment) -> Iterator[Finding]:
     """Of a job script that lies in a decomposed case, and runs that case as it is."""
     code = re.sub(r"(?m)(^|[ \t])#.*", "", text)
     launches = list(re.finditer(r"(?m)^[ \t]*(?:srun|mpirun|mpiexec) (.*) -parallel\b", code))
-    made = launches and not _CHOOSES_ITS_CASE.search(code) and _subdomains_made(bench.names(script.parent))
+    made = launches and not _CHOOSES_ITS_CASE.search(code) and _subdomains_made(environment.list_folder(script.parent))
     directives = " ".join(re.findall(r"(?m)^#SBATCH([^#\n]*)", text))
     for launch in launches if made else ():
         if (ranks := _ranks(f"{directives} {launch[1]}")) and ranks != made:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ofa.checks.environment import CheckEnvironment, Ran, run_with
-from ofa.checks.foam.allrun import may_write_inputs
-from ofa.checks.foam.case import PARTS, Case
-from ofa.checks.results import CannotCheckError, Finding, Result, attempt
+from ofa.checks.environment import CheckEnvironment, CommandResult, run_if_installed
+from ofa.checks.openfoam.allrun import may_write_inputs
+from ofa.checks.openfoam.case import PARTS, Case
+from ofa.checks.results import CannotCheckError, Finding, Result, collect_findings
 
 _SECONDS_A_PROGRAM = 20
 _MEMORY_KB = 4 << 20
@@ -36,7 +36,7 @@ _NOT_THE_CASES_FAULT = re.compile(r"bad_alloc|new cannot satisfy|mandatory etc e
 _PLACE = re.compile(r"/case/((?:system|constant|0)/[^\s\"]+)\"?(?:\s+(?:at|from) line (\d+))?")
 
 
-def trial(case: Case, bench: CheckEnvironment) -> Iterator[Result]:
+def trial(case: Case, environment: CheckEnvironment) -> Iterator[Result]:
     has_blocks = case.blocks is not None
     has_mesh = "constant/polyMesh/boundary" in case.paths
     solver = "foamRun" if case.control["solver"].word else case.solver
@@ -56,36 +56,36 @@ def trial(case: Case, bench: CheckEnvironment) -> Iterator[Result]:
             raise CannotCheckError("The case has neither a mesh nor a blockMeshDict.")
         if any(may_write_inputs(step) or step.startswith("blockMesh") for step in case.preparations):
             raise CannotCheckError(obstacle)
-        ran = _run(case, programs if obstacle else [*programs, solver], bench)
+        ran = _run(case, programs if obstacle else [*programs, solver], environment)
     except CannotCheckError as error:
         yield Result("OpenFOAM's own programs", case.folder, [], str(error))
         return
     reports = re.split(rf"(?m)^{_MARK} (\w+) (\d+)\n", ran.output)
     for program, status, log in zip(reports[1::3], reports[2::3], reports[3::3], strict=True):
         name = program if program in programs else f"one step of {program}"
-        yield attempt(name, case.folder, _findings(case, program, Ran(int(status), log)))
+        yield collect_findings(name, case.folder, _findings(case, program, CommandResult(int(status), log)))
     if len(reports) == 1:
         yield Result("OpenFOAM's own programs", case.folder, [], f"The case was not copied: {ran.output[-300:]}")
     elif obstacle:
         yield Result("one time step", case.folder, [], obstacle)
 
 
-def _run(case: Case, programs: list[str], bench: CheckEnvironment) -> Ran:
+def _run(case: Case, programs: list[str], environment: CheckEnvironment) -> CommandResult:
     quoted = " ".join(re.findall(r'"[^"\n]*"', " ".join(case.texts.values())))
     tables = [name for name in case.top if name[0].isalpha() and re.search(rf'["/]{re.escape(name)}', quoted)]
     names = dict.fromkeys(name.rstrip("/") for name in case.top if name.rstrip("/") in PARTS or name in tables)
     script = _SCRIPT.format(
-        copy=" && ".join(bench.copy_command(case.folder, name) for name in names),
+        copy=" && ".join(environment.copy_command(case.folder, name) for name in names),
         one_step=_ONE_STEP,
         memory=_MEMORY_KB,
         programs=" ".join(programs),
         seconds=_SECONDS_A_PROGRAM,
         mark=_MARK,
     )
-    return run_with("blockMesh", script, bench, f"run {', '.join(programs)} on a copy of {case.folder}")
+    return run_if_installed("blockMesh", script, environment, f"run {', '.join(programs)} on a copy of {case.folder}")
 
 
-def _findings(case: Case, program: str, ran: Ran) -> Iterator[Finding]:
+def _findings(case: Case, program: str, ran: CommandResult) -> Iterator[Finding]:
     if ran.status in _STOPPED:
         raise CannotCheckError(_STOPPED[ran.status])
     mesh = case.paths.get("system/blockMeshDict", case.folder / "constant/polyMesh")

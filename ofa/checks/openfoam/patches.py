@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import OSA
 
-from ofa.checks.foam.case import Case
-from ofa.checks.foam.dictionary import Dictionary, Entry, Token, Value
+from ofa.checks.openfoam.case import Case
+from ofa.checks.openfoam.dictionary import Dictionary, Entry, Token, Value
 from ofa.checks.results import CannotCheckError, Finding
 from ofa.common.errors import did_you_mean
 

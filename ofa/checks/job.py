@@ -12,9 +12,10 @@ import tree_sitter_bash
 from rapidfuzz.distance import OSA
 from tree_sitter import Language, Node, Parser
 
-from ofa.checks.environment import CheckEnvironment, run_with, text_of
-from ofa.checks.foam.decomposition import wrong_rank_count
-from ofa.checks.results import CannotCheckError, Finding, Result, attempt
+from ofa.checks.environment import CheckEnvironment, read_text, run_if_installed
+from ofa.checks.openfoam.decomposition import wrong_rank_count
+from ofa.checks.registry import CheckDefinition
+from ofa.checks.results import CannotCheckError, Finding, Result, collect_findings
 from ofa.checks.syntax import is_bash, shell_syntax
 from ofa.common.lookalikes import LOOKALIKE, lookalike_advice
 
@@ -31,17 +32,17 @@ def is_job_script(path: Path, text: str) -> bool:
     return path.suffix in (".sbatch", ".slurm") or (could_be and bool(re.search(r"(?m)^[ \t]*#SBATCH", text)))
 
 
-def check_job_script(path: Path, bench: CheckEnvironment) -> Iterator[Result]:
-    text = text_of(path, bench)
+def check_job_script(path: Path, environment: CheckEnvironment) -> Iterator[Result]:
+    text = read_text(path, environment)
     tree = Parser(Language(tree_sitter_bash.language())).parse(text.encode()).root_node
-    yield attempt("shell syntax", path, chain(shell_syntax(path, bench), _pasted(path, text, tree)))
-    yield attempt("#SBATCH lines", path, _directives(path, text, tree))
-    yield attempt("sbatch --test-only", path, _submission(path, text, bench))
-    if rank_count := list(wrong_rank_count(path, text, bench)):
+    yield collect_findings("shell syntax", path, chain(shell_syntax(path, environment), _pasted(path, text, tree)))
+    yield collect_findings("#SBATCH lines", path, _directives(path, text, tree))
+    yield collect_findings("sbatch --test-only", path, _submission(path, text, environment))
+    if rank_count := list(wrong_rank_count(path, text, environment)):
         yield Result("ranks of the decomposed case", path, rank_count)
     statements = tree.children if is_bash(text) else []
     if any(_module_words(node) for node in statements):
-        yield attempt("modules", path, _modules(path, statements, bench))
+        yield collect_findings("modules", path, _modules(path, statements, environment))
 
 
 def _directives(path: Path, text: str, tree: Node) -> Iterator[Finding]:
@@ -80,13 +81,13 @@ def _is_quoted(tree: Node, row: int, column: int) -> bool:
     return node is not None and node.type.startswith(("heredoc", "string", "raw_string"))
 
 
-def _submission(path: Path, text: str, bench: CheckEnvironment) -> Iterator[Finding]:
+def _submission(path: Path, text: str, environment: CheckEnvironment) -> Iterator[Finding]:
     hints: list[str] = []
 
     def refusal(without_line: int = 0) -> str:
         source = f"sed {without_line}d" if without_line else "cat"
         folder, name = (shlex.quote(str(each)) for each in (path.parent, path))
-        ran = bench.run(f"cd {folder} && {source} {name} | sbatch --test-only")
+        ran = environment.run(f"cd {folder} && {source} {name} | sbatch --test-only")
         hints[:] = _HINT.findall(ran.output)
         verdict = _HINT.sub("", ran.output)
         said = " ".join(re.sub(r"(?m)^(sbatch: (error: )?|allocation failure: )", "", verdict).split())
@@ -121,7 +122,7 @@ def _module_words(node: Node) -> list[str]:
     return words if is_change else []
 
 
-def _modules(path: Path, statements: list[Node], bench: CheckEnvironment) -> Iterator[Finding]:
+def _modules(path: Path, statements: list[Node], environment: CheckEnvironment) -> Iterator[Finding]:
     """Replayed in order, since one module may bring others into reach."""
     replayed, doubt = list[str](), ""
     for node in statements:
@@ -134,8 +135,13 @@ def _modules(path: Path, statements: list[Node], bench: CheckEnvironment) -> Ite
             break
     script = "\n".join(replayed)
     # A modulefile is a program, and `use` may name the project's own.
-    ran = run_with("module", script, bench, f"load the modules of {path}" if re.search(r"\buse\b", script) else "")
+    ran = run_if_installed(
+        "module", script, environment, f"load the modules of {path}" if re.search(r"\buse\b", script) else ""
+    )
     if failure := ran.status and re.search(r"(?ms)^(\d+)\n(.*)", ran.output):
         yield Finding(path, int(failure[1]), " ".join(failure[2].strip().split("\n\n")[0].split()))
     elif doubt or ran.status:
         raise CannotCheckError(doubt or ran.output.strip())
+
+
+CHECK = CheckDefinition("job scripts", is_job_script, check_job_script, priority=1)
