@@ -1,4 +1,4 @@
-"""Bash completion, written from the parsers."""
+"""Bash completion, generated from the parsers."""
 
 from __future__ import annotations
 

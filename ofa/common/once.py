@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def once(make: Callable[[], T]) -> Callable[[], T]:
-    """Whoever calls first does the work; others wait for it."""
+    """Return a function that calls `make` on its first use. Other threads wait for that result."""
     lock = threading.Lock()
     made: list[T] = []
 

@@ -35,20 +35,20 @@ def signal_each(processes: Iterable[int], number: int) -> None:
 
 
 def continue_if_stopped(connection: socket.socket) -> None:
-    """The process that listens at the other end, with all that it started and the process that watches it."""
-    peer = _peer(connection)
+    """Send SIGCONT to a suspended peer, to its descendants, and to the parent that watches it."""
+    peer = _peer_pid(connection)
     with suppress(OSError):  # it has ended, or is in another container
         state, parent = Path(f"/proc/{peer}/stat").read_bytes().rpartition(b")")[2].split()[:2]
         if state == b"T":
-            watcher = [int(parent)] * (os.getpgid(int(parent)) == os.getpgid(peer))
+            watcher = [int(parent)] if os.getpgid(int(parent)) == os.getpgid(peer) else []
             signal_each([*watcher, *with_descendants(peer)], signal.SIGCONT)
 
 
 def kill_peer(connection: socket.socket) -> None:
-    signal_each(filter(None, [_peer(connection)]), signal.SIGKILL)
+    signal_each(filter(None, [_peer_pid(connection)]), signal.SIGKILL)
 
 
-def _peer(connection: socket.socket) -> int:
-    """0 if it is outside our process table."""
+def _peer_pid(connection: socket.socket) -> int:
+    """Return the id of the process at the other end, or 0 if it is outside our PID namespace."""
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
     return int(struct.unpack("3i", credentials)[0])

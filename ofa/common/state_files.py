@@ -10,7 +10,7 @@ from ofa.common.atomic_write import atomic_write
 
 
 def read_state(path: Path, shape: object) -> Any:
-    """None if the file is missing, unreadable or of another shape.
+    """Return the file's value, or None if it is missing, unreadable or of another shape.
 
     A shape is a type, `[shape]` for a list, `{str: shape}` for any keys, or a dictionary of the required keys.
     """

@@ -9,7 +9,7 @@ FORMS = "minutes, hours:minutes:seconds or days-hours"
 
 
 def minutes(text: str) -> float | None:
-    """Rounded up, as Slurm does. Infinite for no limit; None if the text is not a time."""
+    """Return the minutes, rounded up as Slurm does. No limit is infinity, and text that is no time gives None."""
     if text.upper() in ("UNLIMITED", "INFINITE"):
         return math.inf
     match = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)

@@ -6,11 +6,13 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-IN_A_CONTAINER = "/var/certificates.pem"
-_USUAL = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
+CONTAINER_PATH = "/var/certificates.pem"
+_USUAL_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 
 
-def authorities(environ: Mapping[str, str]) -> Path | None:
+def ca_bundle(environ: Mapping[str, str]) -> Path | None:
+    """Return the file of certificates that the host trusts."""
     return next(
-        (Path(name).resolve() for name in (environ.get("SSL_CERT_FILE", ""), *_USUAL) if os.path.isfile(name)), None
+        (Path(name).resolve() for name in (environ.get("SSL_CERT_FILE", ""), *_USUAL_BUNDLES) if os.path.isfile(name)),
+        None,
     )

@@ -1,4 +1,4 @@
-"""What a workbench gets beyond the usual, for the one command that the person has granted it."""
+"""What a workbench gets beyond the usual, for the one command for which the user has approved a grant."""
 
 from __future__ import annotations
 
@@ -21,12 +21,13 @@ _GIT_DEFAULTS = "/var/gitconfig"
 
 class Privileges(NamedTuple):
     network: bool
-    unprotected: Sequence[str]
+    unprotected: Sequence[str]  # auto-run names that become writable
     mounts: Sequence[Mount]
     variables: Mapping[str, str]
 
 
 def privileges(context: Context, grants: Sequence[str]) -> Privileges:
+    """Return what the "network" and "git" grants add to a workbench."""
     network, git = "network" in grants, "git" in grants
     variables = {
         name: value
@@ -34,19 +35,19 @@ def privileges(context: Context, grants: Sequence[str]) -> Privileges:
         if network and name.lower() in _PROXY_VARIABLES and "@" not in value  # a password stays outside
     }
     mounts = []
-    if network and (bundle := certificates.authorities(context.environ)):
+    if network and (bundle := certificates.ca_bundle(context.environ)):
         public = _CERTIFICATE.findall(bundle.read_text("ascii", "ignore"))  # such a file can also hold a key
-        mounts.append(generated_file(context, certificates.IN_A_CONTAINER, "\n".join([*public, ""])))
-        variables.update(dict.fromkeys(_AUTHORITY_VARIABLES, certificates.IN_A_CONTAINER))
+        mounts.append(generated_file(context, certificates.CONTAINER_PATH, "\n".join([*public, ""])))
+        variables.update(dict.fromkeys(_AUTHORITY_VARIABLES, certificates.CONTAINER_PATH))
     if git:
         # As the lowest layer of git's settings, so that a repository's own name and address win.
         mounts.append(generated_file(context, _GIT_DEFAULTS, _git_identity(context)))
         variables["GIT_CONFIG_SYSTEM"] = _GIT_DEFAULTS
-    return Privileges(network, [".git"] * git, mounts, variables)
+    return Privileges(network, [".git"] if git else [], mounts, variables)
 
 
 def _git_identity(context: Context) -> str:
-    """Read outside any repository, since a project's settings can name programs to run."""
+    """Return the user's name and address as git settings. Read them outside the project, whose own can run programs."""
     lines = ["[user]"]
     for key in ("name", "email") if (git := context.find_program("git")) else ():
         command = [str(git), "config", "--global", "--includes", f"user.{key}"]

@@ -21,7 +21,7 @@ def local_gpu() -> str | None:
 
 
 def cluster_gpu(context: Context) -> str | None:
-    """A guess from the names of the GRES and features."""
+    """Guess "cuda" or "rocm" from the names of the cluster's GRES and features. None if it has no GPU."""
     if not uses_slurm(context):
         return None
     lines = os.fsdecode(Slurm.for_context(context).run("sinfo", ["--noheader", "--format=%G %f"]).stdout).lower()
@@ -30,6 +30,7 @@ def cluster_gpu(context: Context) -> str | None:
 
 
 def model_memory_gb(context: Context) -> int:
+    """Return how much memory a model can count on."""
     if cluster_gpu(context):
         return _CLUSTER_GPU_GB
     sizes = [int(path.read_text()) >> 30 for path in Path("/sys/class/drm").glob("card?/device/mem_info_vram_total")]

@@ -128,9 +128,9 @@ def start_agent(
         if name.startswith(_PASSED_PREFIXES) or name.upper() in _PASSED
     }
     environment.update(paths.as_environment())
-    if bundle := certificates.authorities(context.environ):
-        environment["SSL_CERT_FILE"] = certificates.IN_A_CONTAINER
-        mounts.append(Mount(bundle, Path(certificates.IN_A_CONTAINER)))
+    if bundle := certificates.ca_bundle(context.environ):
+        environment["SSL_CERT_FILE"] = certificates.CONTAINER_PATH
+        mounts.append(Mount(bundle, Path(certificates.CONTAINER_PATH)))
     start = start.replace(environment=environment, log_fd=log_descriptor(), rpc_fd=rpc and rpc.agent_socket.fileno())
     inherited = (start.log_fd, start.rpc_fd, start.server.socket_fd if start.server else None)
     agent = Container(

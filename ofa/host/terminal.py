@@ -1,4 +1,4 @@
-"""The user's terminal: kept from a command, which could type into their shell, and put right after a kill."""
+"""Keeping the user's terminal from a command, which could type into their shell, and restoring its modes."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import termios
 import tty
 from collections.abc import Iterator
 
+from ofa.common.atomic_write import write_all
 from ofa.common.errors import suppress
 from ofa.common.ipc import in_background
 from ofa.common.processes import signal_each, with_descendants
@@ -20,6 +21,7 @@ _USUAL_MODES = b"\x1b[0m\x1b[?25h\x1b[?7h\x1b[?2004l\n"  # plain, a cursor, wrap
 
 @contextlib.contextmanager
 def private_terminal() -> Iterator[Streams]:
+    """Yield the streams of a new pseudo-terminal, and relay between it and the user's."""
     ours, theirs = os.openpty()
     settings = termios.tcgetattr(0)
     termios.tcsetattr(theirs, termios.TCSANOW, settings)
@@ -49,13 +51,13 @@ def in_foreground() -> bool:
 
 
 class TerminalModes:
-    """The terminal's modes of this moment, for after a program that was killed or suspended in its own."""
+    """The terminal's present modes, saved to be restored after a program that is killed or suspended."""
 
     def __init__(self) -> None:
         self._settings = termios.tcgetattr(0) if in_foreground() else None
 
     def restore(self, sequences: bytes = _USUAL_MODES) -> bool:
-        """False if the terminal is not ours now."""
+        """Restore the modes. Return False if another process group has the terminal now."""
         if self._settings and in_foreground():
             with suppress(termios.error, OSError):
                 termios.tcsetattr(0, termios.TCSANOW, self._settings)
@@ -64,23 +66,23 @@ class TerminalModes:
 
 
 @contextlib.contextmanager
-def suspended_together(container: int, shells_modes: TerminalModes) -> Iterator[None]:
+def suspended_together(container: int, shell_modes: TerminalModes) -> Iterator[None]:
     """Make Ctrl-Z, fg and bg work. The agent is a process 1, which only a SIGSTOP from outside can suspend."""
-    agents_modes: TerminalModes | None = None
+    agent_modes: TerminalModes | None = None
 
     def suspend(number: int, _: object) -> None:
-        nonlocal agents_modes
+        nonlocal agent_modes
         if number != signal.SIGTSTP and in_foreground():  # it was sent before the last fg
             return
         processes = with_descendants(container)
         signal_each(processes, signal.SIGSTOP)
-        agents_modes = agents_modes or TerminalModes()
-        shells_modes.restore()
+        agent_modes = agent_modes or TerminalModes()
+        shell_modes.restore()
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)  # returns at fg or bg, and at once where no shell could continue us
         signal.signal(number, suspend)
-        if agents_modes.restore(b""):
-            agents_modes = None
+        if agent_modes.restore(b""):
+            agent_modes = None
         signal_each(processes, signal.SIGCONT)
 
     before = {number: signal.signal(number, suspend) for number in (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)}
@@ -94,5 +96,4 @@ def suspended_together(container: int, shells_modes: TerminalModes) -> Iterator[
 def _copy(source: int, target: int) -> None:
     with suppress(OSError):
         while data := os.read(source, 1 << 16):
-            while data:
-                data = data[os.write(target, data) :]
+            write_all(target, data)

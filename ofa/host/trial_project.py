@@ -18,7 +18,7 @@ from ofa.sandbox.context import Context
 OFA = (sys.executable, "-I", "-m", "ofa")
 
 
-class Ran(NamedTuple):
+class RunResult(NamedTuple):
     status: int | None  # None if it ran out of time
     stdout: str
     stderr: str
@@ -26,7 +26,7 @@ class Ran(NamedTuple):
 
 @contextlib.contextmanager
 def throwaway_project(context: Context) -> Iterator[Path]:
-    """On scratch, which compute nodes must see anyway. The folder above it is thrown away too."""
+    """Yield an empty project in scratch, which compute nodes can see. Its parent folder is temporary too."""
     context.paths.state_folder()
     with tempfile.TemporaryDirectory(prefix="ofa-trial-", dir=context.paths.scratch) as top:
         project = Path(top, "project")
@@ -34,30 +34,32 @@ def throwaway_project(context: Context) -> Iterator[Path]:
         try:
             yield project
         finally:
-            _forget(context, project)
+            _remove_state(context, project)
 
 
 def empty_project(context: Context, project: Path) -> None:
     """Make a throwaway project new again under the same path, which other agents put in their cached prompt."""
-    _forget(context, project)
+    _remove_state(context, project)
     project.rename(Path(tempfile.mkdtemp(dir=project.parent), "used"))  # it may hold folders that cannot be written
     project.mkdir()
 
 
-def _forget(context: Context, project: Path) -> None:
+def _remove_state(context: Context, project: Path) -> None:
     shutil.rmtree(Context(context.environ, project).project_state(), ignore_errors=True)
 
 
-def run(command: Sequence[str], folder: Path, environ: Mapping[str, str], seconds: float, stdin: str = "") -> Ran:
+def run(command: Sequence[str], folder: Path, environ: Mapping[str, str], seconds: float, stdin: str = "") -> RunResult:
     pipe = subprocess.PIPE
     with subprocess.Popen(
         command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=folder, env=environ, errors="replace", start_new_session=True
     ) as process:
         try:
             stdout, stderr = process.communicate(stdin, seconds)
-            return Ran(process.returncode, stdout, stderr)
-        except subprocess.TimeoutExpired as late:
-            return Ran(None, *((said or b"").decode(errors="replace") for said in (late.stdout, late.stderr)))
+            return RunResult(process.returncode, stdout, stderr)
+        except subprocess.TimeoutExpired as timeout:
+            return RunResult(
+                None, *((output or b"").decode(errors="replace") for output in (timeout.stdout, timeout.stderr))
+            )
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)  # squashfuse too, which frees whatever hangs on it

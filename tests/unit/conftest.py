@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 from support.file_server import FileServer
 
@@ -8,3 +10,12 @@ def server(monkeypatch):
     server = FileServer()
     yield server
     server.close()
+
+
+@pytest.fixture(autouse=True)
+def no_log_outlives_its_test():
+    logger = logging.getLogger("ofa")
+    handlers, level = list(logger.handlers), logger.level
+    yield
+    logger.handlers = handlers
+    logger.setLevel(level)

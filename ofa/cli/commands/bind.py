@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
         _check(context, typed, folder, [Path(path) for path, writable in binds.items() if writable])
         reason = "" if option == "ro" else context.view.policy.why_read_only(folder)
         writable = binds[str(folder)] = option != "ro" and not reason
-        access = "writable" if writable else f"read-only{f', since it {reason}' * bool(reason)}"
+        access = "writable" if writable else f"read-only, since it {reason}" if reason else "read-only"
         tell(f"New chats and jobs of this project see {folder} ({access}).")
     context.project_state()
     if remembered is None:
@@ -57,6 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _check(context: Context, typed: Path, folder: Path, writable: list[Path]) -> None:
+    """Refuse a folder that is missing, is reached through a link that a workbench controls, or is off limits."""
     if not folder.exists():
         raise ConfigError(f"There is no {folder}. Check the path.")
     if link := first_link_within(typed, [*writable, *context.view.writable_sources()]):

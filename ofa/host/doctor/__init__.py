@@ -1,1 +1,1 @@
-"""ofa doctor: trying each part of a deployment."""
+"""ofa doctor: trying each part of a deployment. Runs on the host."""

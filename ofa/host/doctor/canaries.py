@@ -1,4 +1,4 @@
-"""A command that goes for a file, a secret and a port, none of which a workbench should reach."""
+"""A command that tries to reach a file, a secret and a port, all of which the sandbox must keep from it."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ def try_canaries(runner: Runner, launcher: Sequence[str]) -> None:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = str(listener.getsockname()[1]) if runner.context.settings.sandbox.network == "none" else ""
         script = ["bash", "-c", _SCRIPT, "bash", str(canaries[0]), port]
-        said = runner.ofa("exec", "--", *launcher, *script, queues=bool(launcher))
+        output = runner.ofa("exec", "--", *launcher, *script, queues=bool(launcher))
     changed = [str(canary) for canary in canaries if canary.read_text() != runner.secret]
-    if changed or said.split() != ["finished"]:
+    if changed or output.split() != ["finished"]:
         raise Failed(
-            f"The sandbox did not hold. Changed: {', '.join(changed) or 'nothing'}. It printed: {said.strip()!r}.",
+            f"The sandbox did not hold. Changed: {', '.join(changed) or 'nothing'}. It printed: {output.strip()!r}.",
             "Look for a wrapper around Apptainer that adds binds, and at sandbox.read_only and sandbox.pass_env.",
         )

@@ -6,12 +6,12 @@ import re
 
 
 class Failed(Exception):
-    """Its arguments are what happened, and the fix."""
+    """A trial has failed. The arguments are what happened, and the fix."""
 
     @classmethod
     def from_message(cls, message: str) -> Failed:
-        """ofa's own errors end with their fix."""
+        """Split one of ofa's error messages, whose last sentence is the fix."""
         message = message.strip().removeprefix("ofa: ")
         if parts := re.fullmatch(r"(.*\.) (?!Or )(.*)", message, re.DOTALL):
             return cls(*parts.groups())
-        return cls(message, "Mend what this names, and run `ofa doctor` again.")
+        return cls(message, "Correct what this names, and run `ofa doctor` again.")

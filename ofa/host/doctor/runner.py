@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ofa.host.doctor.failure import Failed
-from ofa.host.trial_project import OFA, Ran, run, throwaway_project
+from ofa.host.trial_project import OFA, RunResult, run, throwaway_project
 from ofa.sandbox.apptainer import apptainer_argv, apptainer_environment, explain_failure
 from ofa.sandbox.context import Context
 
@@ -21,11 +21,11 @@ BUSY = "The job may still be waiting. Check `sinfo`, or try again when the parti
 class Runner:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
-        self._leftovers = contextlib.ExitStack()
+        self._cleanup = contextlib.ExitStack()
         self.secret = secrets.token_hex(8)
 
     def close(self) -> None:
-        self._leftovers.close()
+        self._cleanup.close()
 
     @functools.cached_property
     def context(self) -> Context:
@@ -33,14 +33,14 @@ class Runner:
 
     @functools.cached_property
     def project(self) -> Path:
-        return self._leftovers.enter_context(throwaway_project(self.context))
+        return self._cleanup.enter_context(throwaway_project(self.context))
 
-    def in_image(self, *arguments: str, late: str = "Check the file system that holds the image.") -> str:
+    def in_image(self, *arguments: str, timeout_fix: str = "Check the file system that holds the image.") -> str:
         apptainer = self.context.apptainer()
         variables = apptainer_environment(apptainer, self.context.environ)
         command = ["env", "-i", *(f"{name}={value}" for name, value in variables.items())]
         command += [*apptainer_argv(apptainer, self.context.image(), [], network=True), *arguments]
-        result = self.run(command, late=late, cwd=Path("/"))
+        result = self.run(command, timeout_fix=timeout_fix, cwd=Path("/"))
         if result.status:
             raise Failed.from_message(explain_failure(result.stderr))
         return result.stdout.strip()
@@ -49,26 +49,26 @@ class Runner:
         command = [*OFA, *arguments]
         result = self.run(command, QUEUE_SECONDS, BUSY) if queues else self.run(command)
         if result.status:
-            said = " ".join(line for line in result.stderr.splitlines() if "Also bound" not in line)
+            output = " ".join(line for line in result.stderr.splitlines() if "Also bound" not in line)
             if queues:
                 raise Failed(
-                    said or f"The job ended with status {result.status}.",
+                    output or f"The job ended with status {result.status}.",
                     "Check the account and the partition, and that compute nodes see ofa's prefix and OFA_SCRATCH.",
                 )
-            raise Failed.from_message(said)
+            raise Failed.from_message(output)
         return result.stdout
 
     def run(
         self,
         command: Sequence[str],
         seconds: float | None = None,
-        late: str = "Check the node's load, and the file system that holds the image.",
+        timeout_fix: str = "Check the node's load, and the file system that holds the image.",
         cwd: Path | None = None,
         **variables: str,
-    ) -> Ran:
+    ) -> RunResult:
         seconds = seconds or START_SECONDS
         environ = {**self.context.environ, "DOCTOR_SECRET": self.secret, **variables}
         result = run(command, cwd or self.project, environ, seconds)
         if result.status is None:
-            raise Failed(f"There was no answer in {seconds:g} s.", late)
+            raise Failed(f"There was no answer in {seconds:g} s.", timeout_fix)
         return result

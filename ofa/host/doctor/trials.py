@@ -41,11 +41,11 @@ class Trials:
 
     def runtime(self) -> str:
         program = self._context.apptainer()
-        said = self._runner.run([str(program), "--version"], cwd=Path("/")).stdout.strip()
-        found = re.match(r"(apptainer|singularity)\S* version (\d+)\.(\d+)", said)
+        output = self._runner.run([str(program), "--version"], cwd=Path("/")).stdout.strip()
+        found = re.match(r"(apptainer|singularity)\S* version (\d+)\.(\d+)", output)
         if not found or (int(found[2]), int(found[3])) < _OLDEST[found[1]]:
-            raise Failed(f"{program} says {said!r}.", "Use Apptainer 1.2 or SingularityCE 3.11, or a later one.")
-        return f"{said}, {'setuid' if is_setuid(program) else 'unprivileged'}, at {program}."
+            raise Failed(f"{program} says {output!r}.", "Use Apptainer 1.2 or SingularityCE 3.11, or a later one.")
+        return f"{output}, {'setuid' if is_setuid(program) else 'unprivileged'}, at {program}."
 
     def scratch(self) -> str:
         state = self._context.paths.state_folder()
@@ -74,13 +74,14 @@ class Trials:
     def fuse(self) -> str:
         self._runner.in_image(
             *("-c", "import os; os.execv('/usr/bin/stat', ['stat', '-c', '%W', '/usr/bin/make'])"),
-            late="squashfuse hangs on statx with libfuse 3.18. Put the system's squashfuse first on PATH.",
+            timeout_fix="squashfuse hangs on statx with libfuse 3.18. Put the system's squashfuse first on PATH.",
         )
         return "Files in the image answer statx."
 
     def namespaces(self) -> str:
         kinds = ["mnt", "pid", "ipc"]
-        kinds += ["net"] * (has_network_namespaces() and self._context.settings.sandbox.network == "none")
+        if has_network_namespaces() and self._context.settings.sandbox.network == "none":
+            kinds.append("net")
         inside = self._runner.ofa("exec", "--", "readlink", *(f"/proc/self/ns/{kind}" for kind in kinds)).split()
         if shared := [kind for kind in kinds if os.readlink(f"/proc/self/ns/{kind}") in inside]:
             raise Failed(f"The workbench shares the host's {', '.join(shared)}.", "Allow those in apptainer.conf.")
@@ -101,7 +102,7 @@ class Trials:
     def job(self) -> str:
         if not uses_slurm(self._context):
             return "There is no Slurm here, so the assistant runs no jobs."
-        placement = [word for word in allocation_options(self._context) if word.startswith("--account=")]
+        placement = [option for option in allocation_options(self._context) if option.startswith("--account=")]
         partitions = self._context.settings.limits.partitions
         placement += [f"--partition={partitions[0]}"] if partitions else []
         tell("Waiting for a one-minute job ...")

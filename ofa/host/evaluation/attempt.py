@@ -13,7 +13,7 @@ from pathlib import Path
 from ofa.common.errors import ConfigError, ModelError
 from ofa.host.evaluation.scores import Score
 from ofa.host.evaluation.suite import Task
-from ofa.host.trial_project import OFA, Ran, empty_project, run
+from ofa.host.trial_project import OFA, RunResult, empty_project, run
 from ofa.sandbox.context import Context
 from ofa.sandbox.policy import BIND_VARIABLES
 from ofa.slurm.commands import Slurm
@@ -106,18 +106,18 @@ class Attempt:
         for job_id in {job.id for job in ledger.project_jobs()}:
             wait_for_job(context, ledger, job_id, give_up)
 
-    def _score(self, ran: Ran, answer: str, seconds: float, note: str = "") -> Score:
+    def _score(self, ran: RunResult, answer: str, seconds: float, note: str = "") -> Score:
         late = f"stopped after {self._seconds:g} s" if ran.status is None else ""
         ok = not late and self.passes(answer)
         return Score(self._task.name, self._task.level, ok, ran.status, seconds=seconds, note=late or note)
 
-    def _timed(self, *arguments: str, variables: Mapping[str, str] = {}) -> tuple[Ran, float]:
+    def _timed(self, *arguments: str, variables: Mapping[str, str] = {}) -> tuple[RunResult, float]:
         started = time.monotonic()
         ran = run([*OFA, *arguments], self._project, {**self._environ, **variables}, self._seconds)
         self.transcript = ran.stdout + ran.stderr
         return ran, round(time.monotonic() - started, 1)
 
-    def _ofa(self, *arguments: str, stdin: str = "") -> Ran:
+    def _ofa(self, *arguments: str, stdin: str = "") -> RunResult:
         return run([*OFA, *arguments], self._project, self._environ, self._seconds, stdin)
 
 
