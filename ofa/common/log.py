@@ -23,7 +23,8 @@ RELAYED = "ofa-log: "  # starts each line that the model's container sends to it
 KEEP_DAYS = 7
 MAX_BYTES = 32 << 20
 _FORMAT = "%(asctime)s %(process)d %(levelname)s %(name)s:%(lineno)d %(message)s"
-_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(://[^\s?]*\?)[^\s\"']+")
+_URL_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
+_URL_QUERY = re.compile(r"(://[^\s?]*\?)[^\s\"']+")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -45,7 +46,7 @@ class _Handler(logging.StreamHandler):  # type: ignore[type-arg]  # not generic 
 
 def without_url_secrets(text: str) -> str:
     """Remove the password and the query from each URL."""
-    return _URL_SECRETS.sub(lambda match: f"{match[1]}..." if match[1] else "...@", text)
+    return _URL_QUERY.sub(r"\1...", _URL_PASSWORD.sub("...@", text))
 
 
 def describe_exception(error: BaseException) -> str:
