@@ -1,4 +1,4 @@
-"""Asking the person, on the terminal itself, even when the input is a pipe."""
+"""The approval prompt. It reads from /dev/tty, so it works even when stdin is a pipe."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from ofa.ui.render import BOLD, RED, Printer
 
 
 def has_terminal() -> bool:
+    """Return whether there is a terminal on which the user can see and answer a question."""
     try:
         with open("/dev/tty"):
             return sys.stderr.isatty()
@@ -17,26 +18,28 @@ def has_terminal() -> bool:
         return False
 
 
-def ask_person(printer: Printer, request: Request) -> Answer:
+def ask_user(printer: Printer, request: Request) -> Answer:
+    """Show the request on the terminal, and wait for the user's answer."""
     with printer.paused(), open("/dev/tty", errors="replace") as terminal:
-        detail = _spelled_out(request.detail.rstrip("\n"))
+        detail = _escape_invisible(request.detail.rstrip("\n"))
         if request.action is Action.EDIT:
             printer.diff(detail, margin="  | ")
         else:
             printer.line("\n".join(f"  | {line}" for line in detail.split("\n")))
-        termios.tcflush(terminal, termios.TCIFLUSH)  # what was typed ahead is no answer to this
+        termios.tcflush(terminal, termios.TCIFLUSH)  # text typed before the question must not answer it
         printer.line(request.question, RED if request.phrase else BOLD)
         try:
-            print(_choices(request), end="", file=sys.stderr, flush=True)
+            print(_choices_prompt(request), end="", file=sys.stderr, flush=True)
             typed = terminal.readline()
         except KeyboardInterrupt:
             typed = ""
         if not typed.endswith("\n"):
             print(file=sys.stderr)
-    return answer_to(request, typed.strip())
+    return parse_answer(request, typed.strip())
 
 
-def answer_to(request: Request, typed: str) -> Answer:
+def parse_answer(request: Request, typed: str) -> Answer:
+    """Interpret what the user typed. Anything but a clear yes is a refusal, and its text is the reason."""
     always = typed.lower() in ("a", "always")
     if always or typed.lower() in ("y", "yes"):
         return Answer(allowed=not request.phrase, always=always and bool(request.always_scope))
@@ -46,13 +49,13 @@ def answer_to(request: Request, typed: str) -> Answer:
     return Answer(allowed=False, reason=rest if word.lower().rstrip(",.:") in ("n", "no") else typed)
 
 
-def _choices(request: Request) -> str:
+def _choices_prompt(request: Request) -> str:
     if request.phrase:
         return f'Type "{request.phrase}" to go ahead; anything else is a no: '
     always = f" [a]lways for {request.always_scope}," if request.always_scope else ""
     return f"[y]es,{always} or [n]o with a reason if you like: "
 
 
-def _spelled_out(text: str) -> str:
-    """Also what takes no room on a screen, or passes for a space."""
-    return "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)
+def _escape_invisible(text: str) -> str:
+    """Escape each unprintable character, including those that have no width or look like a space."""
+    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)

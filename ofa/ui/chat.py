@@ -1,4 +1,4 @@
-"""The interactive chat. Its prompt is up before anything slow has been loaded."""
+"""The interactive chat. Its prompt appears before anything slow is loaded."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ _SUSPEND_SECONDS = 0.3
 
 
 class ChatSession(Protocol):
+    """What the chat needs from the session that runs the agent."""
+
     title: str
 
     def warm_up(self) -> None: ...
@@ -36,20 +38,22 @@ class ChatSession(Protocol):
     def farewell(self) -> str: ...
 
 
-class _History(FileHistory):
+class _BestEffortHistory(FileHistory):
     def store_string(self, string: str) -> None:
         with suppress(OSError):  # scratch is full or purged, which the journal reports
             super().store_string(string)
 
 
 class Chat:
+    """The prompt loop, which hands each line to a slash command, the shell or the agent."""
+
     def __init__(self, printer: Printer, history: Path) -> None:
         self._printer = printer
         self._status = ""
         self._prompt: PromptSession[str] = PromptSession(
             "ofa> ",
-            history=_History(history),
-            key_bindings=_keys(),
+            history=_BestEffortHistory(history),
+            key_bindings=_key_bindings(),
             prompt_continuation=lambda width, _, is_wrapped: "" if is_wrapped else " " * width,
             complete_in_thread=True,
             reserve_space_for_menu=4,
@@ -57,7 +61,7 @@ class Chat:
         )
 
     def show(self, event: events.Event) -> None:
-        """While the person types, the model's progress goes to the toolbar and the rest above the prompt."""
+        """Show an event. While the user types, a status goes to the toolbar and all else above the prompt."""
         application = self._prompt.app
         loop = application.loop if application.is_running else None
         if isinstance(event, events.Status | events.Done):
@@ -74,15 +78,16 @@ class Chat:
         self._printer(event)
 
     def run(self, session: ChatSession, commands: Sequence[Command]) -> int:
+        """Read and handle lines until the user quits, and return the exit status."""
         commands = [Command("/help", "show this", lambda _: help_text(commands)), *commands]
         self._prompt.completer = ChatCompleter(commands, session.paths_in)
         self._prompt.bottom_toolbar = lambda: self._toolbar(session)
         self._printer.line(f"{session.title}. /help lists the commands.")
-        while (text := self._read(session)).lower() not in ("quit", "exit", "q"):
-            session.warm_up()  # a line that was typed ahead or pasted comes before the prompt's own call
+        while (text := self._read_line(session)).lower() not in ("quit", "exit", "q"):
+            session.warm_up()  # a pasted or typed-ahead line can arrive before the prompt has called this
             try:
                 with self._printer.working(self._status, session.plan()):
-                    self._handle(session, commands, text)
+                    self._handle_line(session, commands, text)
             except KeyboardInterrupt:
                 self._printer.line("Interrupted.")
             except OfaError as error:
@@ -91,9 +96,9 @@ class Chat:
             self._printer.line(farewell, DIM)
         return 0
 
-    def _read(self, session: ChatSession) -> str:
+    def _read_line(self, session: ChatSession) -> str:
         def warm_up_after_first_paint() -> None:
-            # Loading holds the interpreter's lock, which would delay the prompt itself.
+            # Importing holds the GIL, which would delay the prompt itself.
             asyncio.get_running_loop().call_later(0.05, session.warm_up)
 
         try:
@@ -104,10 +109,10 @@ class Chat:
             return "quit"
 
     def _toolbar(self, session: ChatSession) -> str:
-        lines = [*plan_lines(session.plan(), most=1), self._status, " | ".join(session.facts())]
+        lines = [*plan_lines(session.plan(), max_lines=1), self._status, " | ".join(session.facts())]
         return printable("\n".join(filter(None, lines)))
 
-    def _handle(self, session: ChatSession, commands: Sequence[Command], text: str) -> None:
+    def _handle_line(self, session: ChatSession, commands: Sequence[Command], text: str) -> None:
         if text.startswith("$ "):
             session.run_command(text[2:])
         elif found := find_command(text, commands):
@@ -126,7 +131,7 @@ def _suspend() -> None:
     time.sleep(_SUSPEND_SECONDS)  # the launcher stops us meanwhile, so the prompt is drawn again only after fg
 
 
-def _keys() -> KeyBindings:
+def _key_bindings() -> KeyBindings:
     keys = KeyBindings()
 
     @keys.add("c-z")
@@ -141,7 +146,7 @@ def _keys() -> KeyBindings:
     def send_unless_continued(event: KeyPressEvent) -> None:
         buffer = event.current_buffer
         if buffer.document.is_cursor_at_the_end and buffer.text.endswith("\\"):
-            buffer.delete_before_cursor(0 if buffer.text.startswith("$ ") else 1)  # the shell needs its own
+            buffer.delete_before_cursor(0 if buffer.text.startswith("$ ") else 1)  # the shell needs the backslash
             buffer.insert_text("\n")
         else:
             buffer.validate_and_handle()

@@ -1,4 +1,4 @@
-"""What a line typed at the prompt can be, and how it is completed."""
+"""Recognising and completing the slash commands and @PATH mentions that are typed at the prompt."""
 
 from __future__ import annotations
 
@@ -11,22 +11,24 @@ from prompt_toolkit.document import Document
 
 from ofa.common.errors import ConfigError, did_you_mean
 
-_OTHER_INPUT = {
+_OTHER_INPUT_HELP = {
     "$ COMMAND": "run a command in the sandbox yourself",
     "@PATH": "attach a file or an image to a question",
     "Alt-Enter": "start a new line; so does \\ at a line's end",
     "Ctrl-C": "stop the reply or the command",
-    "Ctrl-Z": "suspend the chat; fg goes on",
+    "Ctrl-Z": "suspend the chat; fg resumes it",
     "quit": "leave; so do exit, q and Ctrl-D",
 }
 
 
 class Command(NamedTuple):
+    """A slash command. `run` takes the typed argument and returns the text to show."""
+
     name: str
     meaning: str
     run: Callable[[str], str]
-    argument: str = ""  # in brackets if it may be left out
-    choices: Callable[[], Sequence[str]] = list
+    argument: str = ""  # its name in /help, in brackets if it is optional
+    choices: Callable[[], Sequence[str]] = list  # completions for the argument
 
     @property
     def usage(self) -> str:
@@ -34,12 +36,15 @@ class Command(NamedTuple):
 
 
 def help_text(commands: Sequence[Command]) -> str:
-    listing = {**{command.usage: command.meaning for command in commands}, **_OTHER_INPUT}
+    listing = {**{command.usage: command.meaning for command in commands}, **_OTHER_INPUT_HELP}
     return "\n".join(f"{usage:15} {meaning}" for usage, meaning in listing.items())
 
 
 def find_command(text: str, commands: Sequence[Command]) -> tuple[Command, str] | None:
-    """None for a question, which may well start with a path or with the word save."""
+    """Return the command that the text names, with its argument.
+
+    Return None for a question, which may well start with a path or with the word "save".
+    """
     text = "/help" if text.lower() in ("help", "?") else text
     match = re.fullmatch(r"(/[a-z]+)(?:\s+(.*))?|(save) +(\S+)", text, re.DOTALL)
     if not match:
@@ -55,6 +60,8 @@ def find_command(text: str, commands: Sequence[Command]) -> tuple[Command, str] 
 
 
 class ChatCompleter(Completer):
+    """Completes slash commands, their arguments and @PATH mentions."""
+
     def __init__(self, commands: Sequence[Command], paths_in: Callable[[str], Sequence[str]]) -> None:
         self._commands = commands
         self._paths_in = paths_in
@@ -63,9 +70,9 @@ class ChatCompleter(Completer):
         text = document.text_before_cursor
         word = document.get_word_before_cursor(WORD=True)
         if word.startswith("@"):
-            folder, slash, start = word[1:].rpartition("/")
+            folder, slash, prefix = word[1:].rpartition("/")
             for name in self._paths_in(folder + slash):
-                if name.startswith(start) and name.isprintable() and (start or not name.startswith(".")):
+                if name.startswith(prefix) and name.isprintable() and (prefix or not name.startswith(".")):
                     path = folder + slash + name
                     yield Completion(f'@"{path}"' if " " in path else f"@{path}", -len(word), display=name)
         elif text.startswith("/"):
@@ -73,4 +80,6 @@ class ChatCompleter(Completer):
                 if command.name.startswith(text):
                     yield Completion(command.name, -len(text), display_meta=command.meaning)
                 elif text.startswith(f"{command.name} "):
-                    yield from (Completion(each, -len(word)) for each in command.choices() if each.startswith(word))
+                    yield from (
+                        Completion(choice, -len(word)) for choice in command.choices() if choice.startswith(word)
+                    )

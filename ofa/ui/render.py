@@ -16,14 +16,15 @@ from ofa.agent import events
 from ofa.common.errors import printable
 
 DIM, RED, GREEN, YELLOW, CYAN, BOLD = "2", "31", "32", "33", "36", "1"
-_MAX_LIVE_OUTPUT_CHARS = 200_000
-_SUBJECTS = ("command", "code", "pattern", "path", "query", "url", "source", "name", "id")
-_SUBJECT_CHARS = 300
-_PLACES_SHOWN = 2
-_COMMAND_CHARS, _ITEMS_SHOWN = 80, 5
+_MAX_TOOL_OUTPUT_CHARS = 200_000
+_SHOWN_ARGUMENTS = ("command", "code", "pattern", "path", "query", "url", "source", "name", "id")
+_MAX_ARGUMENT_CHARS = 300
+_MAX_PLACES = 2
+_MAX_COMMAND_CHARS, _MAX_ITEMS = 80, 5
 
 
 def can_redraw(stream: TextIO) -> bool:
+    """Return whether the stream is a terminal that understands cursor movements."""
     return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
@@ -32,49 +33,51 @@ def has_colour(stream: TextIO) -> bool:
 
 
 def styled(text: str, style: str, stream: TextIO) -> str:
+    """Wrap the text in an ANSI style, if the stream shows colour."""
     return f"\x1b[{style}m{text}\x1b[0m" if style and has_colour(stream) else text
 
 
-def plan_lines(plan: events.Plan, most: int) -> list[str]:
-    """The steps around the current one; none once all are done."""
+def plan_lines(plan: events.Plan, max_lines: int) -> list[str]:
+    """Return a line for each step around the current one, or no lines once all steps are done."""
     marks = ["x"] * plan.done + [">"] + [" "] * len(plan.steps)
     lines = [
         f"[{mark}] {number}/{len(plan.steps)} {step}"
         for number, (mark, step) in enumerate(zip(marks, plan.steps, strict=False), 1)
     ]
-    start = max(0, min(plan.done - most // 3, len(lines) - most))
-    return lines[start : start + most] if plan.done < len(lines) else []
+    start = max(0, min(plan.done - max_lines // 3, len(lines) - max_lines))
+    return lines[start : start + max_lines] if plan.done < len(lines) else []
 
 
-def _some(items: list[str], separator: str) -> str:
-    """The last few."""
-    earlier = [f"{len(items) - _ITEMS_SHOWN:,} others"] * (len(items) > _ITEMS_SHOWN)
-    return separator.join([*earlier, *items[-_ITEMS_SHOWN:]]) or "nothing"
+def _join_last(items: list[str], separator: str) -> str:
+    """Join the last few items, after a count of those that are left out."""
+    earlier = [f"{len(items) - _MAX_ITEMS:,} others"] if len(items) > _MAX_ITEMS else []
+    return separator.join([*earlier, *items[-_MAX_ITEMS:]]) or "nothing"
 
 
 def print_as_json(event: events.Event) -> None:
+    """Print the event as one line of JSON, whose "type" is the event's class name in snake case."""
     kind = re.sub(r"(?<!^)(?=[A-Z])", "_", type(event).__name__).lower()
     sys.stdout.write(json.dumps({"type": kind, **event._asdict()}) + "\n")
     sys.stdout.flush()
 
 
 class Printer:
-    """The plain view, for pipes and files."""
+    """The plain-text view, for pipes and files. Call it with an event to show that event."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._unfinished: TextIO | None = None  # the stream whose line is still open
+        self._open_line_stream: TextIO | None = None  # the stream whose last line has no newline yet
         self._status = ""
-        self._live_output = 0
+        self._tool_output_chars = 0
 
     @contextlib.contextmanager
     def working(self, status: str, plan: events.Plan) -> Iterator[None]:
-        """Around whatever the person waits for."""
+        """Mark a stretch in which the user waits. A terminal view shows progress meanwhile."""
         yield
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Around a question to the person."""
+        """Mark a stretch in which the user is asked a question. A terminal view stops drawing meanwhile."""
         yield
 
     def __call__(self, event: events.Event) -> None:
@@ -91,12 +94,12 @@ class Printer:
                 case events.Failure(text):
                     self.line(f"ofa: {text}", RED)
                 case events.ToolStarted(name, arguments):
-                    subject = " ".join(str(arguments[key]) for key in _SUBJECTS if key in arguments)
-                    cut = " ..." * (len(subject) > _SUBJECT_CHARS)
-                    self.line(f"* {name} {subject[:_SUBJECT_CHARS]}{cut}".rstrip(), CYAN)
-                    self._live_output = 0
+                    subject = " ".join(str(arguments[key]) for key in _SHOWN_ARGUMENTS if key in arguments)
+                    cut = " ..." if len(subject) > _MAX_ARGUMENT_CHARS else ""
+                    self.line(f"* {name} {subject[:_MAX_ARGUMENT_CHARS]}{cut}".rstrip(), CYAN)
+                    self._tool_output_chars = 0
                 case events.ToolOutput(text):
-                    self._tool_output(text)
+                    self._show_tool_output(text)
                 case events.ToolFinished(_, ok, summary):
                     self.line(f"  {summary}", GREEN if ok else RED)
                 case events.Plan(steps):
@@ -105,53 +108,58 @@ class Printer:
                 case events.Checked(state=state, text=text):
                     self.line(f"  {text}".replace("\n", "\n  "), {"passed": GREEN, "failed": RED}.get(state, YELLOW))
                 case events.Sources(sources):
-                    self._sources(sources)
+                    self._show_sources(sources)
                 case events.Summary():
-                    self._summary(event)
+                    self._show_summary(event)
                 case events.Done():
                     self._show_status("")
                     self.finish_line()
 
     def line(self, text: str, style: str = "", stream: TextIO | None = None) -> None:
+        """Print the text on a line of its own, by default on stderr."""
         with self._lock:
             self.finish_line()
             self._write(f"{text}\n", stream or sys.stderr, style)
 
     def diff(self, text: str, margin: str = "", stream: TextIO | None = None) -> None:
+        """Print a unified diff in colour, with `margin` before each line."""
         for line in text.split("\n"):
             self.line(margin + line, {"+": GREEN, "-": RED, "@": CYAN}.get(line[:1], ""), stream)
 
     def finish_line(self) -> None:
-        if self._unfinished:
-            self._write("\n", self._unfinished)
+        """End the line that streamed text has left open, if there is one."""
+        if self._open_line_stream:
+            self._write("\n", self._open_line_stream)
 
-    def _tool_output(self, text: str) -> None:
-        room = _MAX_LIVE_OUTPUT_CHARS - self._live_output
-        self._live_output += len(text)
-        if room > 0:
-            self._write(re.sub(r"\r(?!\n)", "\n", text[:room]), sys.stderr, DIM)
-            if len(text) >= room:
+    def _show_tool_output(self, text: str) -> None:
+        remaining = _MAX_TOOL_OUTPUT_CHARS - self._tool_output_chars
+        self._tool_output_chars += len(text)
+        if remaining > 0:
+            self._write(re.sub(r"\r(?!\n)", "\n", text[:remaining]), sys.stderr, DIM)
+            if len(text) >= remaining:
                 self.line("[further output is not shown]", DIM)
 
-    def _summary(self, summary: events.Summary) -> None:
-        ran = [f"{' '.join(each['command'].split())[:_COMMAND_CHARS]} ({each['ending']})" for each in summary.ran]
-        self.line(f"Changed: {_some(summary.changed, ', ')}", DIM)
-        self.line(f"Ran: {_some(list(dict.fromkeys(ran[::-1]))[::-1], '; ')}", DIM)
+    def _show_summary(self, summary: events.Summary) -> None:
+        ran = [
+            f"{' '.join(record['command'].split())[:_MAX_COMMAND_CHARS]} ({record['ending']})" for record in summary.ran
+        ]
+        self.line(f"Changed: {_join_last(summary.changed, ', ')}", DIM)
+        self.line(f"Ran: {_join_last(list(dict.fromkeys(ran[::-1]))[::-1], '; ')}", DIM)
         if summary.unchecked:
-            self.line(f"Not checked: {_some(summary.unchecked, '; ')}", DIM)
+            self.line(f"Not checked: {_join_last(summary.unchecked, '; ')}", DIM)
         if summary.problem:
             self.line(f"ofa: Not done: {summary.problem}.", RED)
 
-    def _sources(self, sources: list[dict[str, str]]) -> None:
+    def _show_sources(self, sources: list[dict[str, str]]) -> None:
         self.line("\nSources:", BOLD, sys.stdout)
-        for source in dict.fromkeys(each["source"] for each in sources):
-            cited = [each for each in sources if each["source"] == source]
-            named = [each["place"] for each in cited if each["place"]]
-            places = ", ".join(named[:_PLACES_SHOWN]) + ", ..." * (len(named) > _PLACES_SHOWN)
+        for source in dict.fromkeys(citation["source"] for citation in sources):
+            cited = [citation for citation in sources if citation["source"] == source]
+            all_places = [citation["place"] for citation in cited if citation["place"]]
+            places = ", ".join(all_places[:_MAX_PLACES]) + (", ..." if len(all_places) > _MAX_PLACES else "")
             self.line("  " + "  ".join(filter(None, [source, places, cited[0]["url"]])), DIM, sys.stdout)
 
     def _show_status(self, text: str) -> None:
-        """One line that rewrites itself on a terminal; elsewhere a line for each change."""
+        """Show the status on one line that a terminal overwrites. Elsewhere, print a line for each change."""
         if text == self._status:
             return
         self._erase_status()
@@ -175,8 +183,8 @@ class Printer:
         if not text:
             return
         self._erase_status()
-        if self._unfinished not in (None, stream):
+        if self._open_line_stream not in (None, stream):
             self.finish_line()
         stream.write("\n".join(line and styled(line, style, stream) for line in printable(text).split("\n")))
         stream.flush()
-        self._unfinished = None if text.endswith("\n") else stream
+        self._open_line_stream = None if text.endswith("\n") else stream

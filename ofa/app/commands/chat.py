@@ -27,7 +27,7 @@ from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.config.settings import Settings, load_settings
 from ofa.model.connection import ModelConnection
 from ofa.model.thinking_level import ThinkingChoice
-from ofa.ui.approval import ask_person, has_terminal
+from ofa.ui.approval import ask_user, has_terminal
 from ofa.ui.render import DIM, Printer, can_redraw, print_as_json
 from ofa.ui.screen import Screen
 
@@ -68,7 +68,7 @@ def run(request: ChatRequest, launcher: LauncherClient | None) -> int:
 
     is_watched = can_redraw(sys.stdout) and has_terminal() and not request.as_json
     printer = Screen(owns_keyboard=not is_task) if is_watched else Printer()
-    approvals = Approvals(request.approve, functools.partial(ask_person, printer) if has_terminal() else None)
+    approvals = Approvals(request.approve, functools.partial(ask_user, printer) if has_terminal() else None)
     if model.name == DEMO_MODEL:
         tell(DEMO_WARNING)
     elif settings.model.tested and model.name not in settings.model.tested:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ofa.agent.approvals import Action, Answer, Approvals, Request
 from ofa.agent.destructive import find_destructive_action
-from ofa.ui.approval import answer_to
+from ofa.ui.approval import parse_answer
 
 COMMAND = Request(Action.COMMAND, "Run?", "make")
 DESTRUCTIVE = COMMAND._replace(phrase="destroy it")
@@ -60,9 +60,9 @@ def test_always_covers_one_command_or_one_file_and_never_the_web_or_a_destructiv
 
 def test_only_a_yes_or_the_phrase_allows():
     typed = ["Y", "always", "", "no, use make", "yes but later", "destroy it"]
-    assert [answer_to(COMMAND, each).allowed for each in typed] == [True, True, False, False, False, False]
-    assert [answer_to(DESTRUCTIVE, each).allowed for each in typed] == [False] * 5 + [True]
-    assert answer_to(COMMAND, "no, use make").reason == "use make"
+    assert [parse_answer(COMMAND, each).allowed for each in typed] == [True, True, False, False, False, False]
+    assert [parse_answer(DESTRUCTIVE, each).allowed for each in typed] == [False] * 5 + [True]
+    assert parse_answer(COMMAND, "no, use make").reason == "use make"
 
 
 @pytest.mark.parametrize("command", HARMFUL + HARMLESS)

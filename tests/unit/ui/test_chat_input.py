@@ -19,7 +19,7 @@ COMMANDS = [
 ]
 
 
-def test_commands_are_told_from_questions():
+def test_commands_are_distinguished_from_questions():
     assert find_command("/skill off all", COMMANDS) == (COMMANDS[1], "off all")
     assert find_command("save out", COMMANDS) == (COMMANDS[2], "out")
     assert [find_command(text, COMMANDS) for text in ("/tmp/a is full", "save the plot as a PNG")] == [None, None]
@@ -34,7 +34,7 @@ def test_commands_are_told_from_questions():
 )
 def test_completion(typed, offered):
     completer = ChatCompleter(COMMANDS, {"src/": ["a.c", "a b", ".hidden", "\x1b[2J"]}.__getitem__)
-    assert [each.text for each in completer.get_completions(Document(typed), None)] == offered
+    assert [completion.text for completion in completer.get_completions(Document(typed), None)] == offered
 
 
 def test_a_mention_attaches_only_a_file_in_the_project(tmp_path):
