@@ -1,4 +1,4 @@
-"""collections.toml: which documents make up each shared collection."""
+"""Read collections.toml, which says which documents make up each shared collection."""
 
 from __future__ import annotations
 
@@ -24,10 +24,12 @@ _SOURCE_KEYS = {
 
 
 class Source(NamedTuple):
-    path: Path  # of a git source: in its checkout
-    extensions: tuple[str, ...] = ()  # lower case, with the dot; "" is no extension; none at all is any
+    """One folder, file or git repository that a collection's documents come from."""
+
+    path: Path  # for a git source, this is inside its checkout
+    extensions: tuple[str, ...] = ()  # lower case, with the dot; "" matches no extension; () matches every file
     url: str = ""
-    keep_missing: bool = False
+    keep_missing: bool = False  # whether files that have disappeared stay in the index
     page_ranges: Mapping[str, tuple[int, int]] = {}
     git: str = ""
     rev: str = ""
@@ -41,12 +43,15 @@ class Source(NamedTuple):
 
 
 class Collections(NamedTuple):
+    """The content of one collections.toml. `sources` and `descriptions` are keyed by collection name."""
+
     file: Path
     embedder: str
     sources: dict[str, list[Source]]
     descriptions: dict[str, str]
 
     def only(self, names: Sequence[str] | None) -> Collections:
+        """Return a copy with just the named collections, or with all if none is named."""
         for name in names or ():
             if name not in self.sources:
                 raise ConfigError(f"{self.file} has no collection {name}. {did_you_mean(name, self.sources)}")
@@ -59,6 +64,7 @@ class Collections(NamedTuple):
 
 
 def load_collections(path: Path, checkouts: Path) -> Collections:
+    """Read and validate the file at `path`. Git sources are given folders below `checkouts`."""
     if not path.exists():
         raise ConfigError(
             f"There is no {path}. Name one with --config, or write it: "
@@ -71,21 +77,21 @@ def load_collections(path: Path, checkouts: Path) -> Collections:
             raise ConfigError(f"{path}: rename the collection {name!r}, with letters, digits, _ and -.")
         entries = validate_table(table, {"description": "", "sources": []}, path, f"collections.{name}")
         label = f"collections.{name}.sources"
-        sources[name] = [_source(entry, path, label, checkouts) for entry in entries.get("sources", [])]
+        sources[name] = [_parse_source(entry, path, label, checkouts) for entry in entries.get("sources", [])]
         descriptions[name] = entries.get("description", "")
     return Collections(path, top.get("embedder", "intfloat/e5-small-v2"), sources, descriptions)
 
 
-def choose_collections_file(names: Sequence[str] | None, own: Path, shipped: Path) -> Path:
-    """The site's own file, unless only the shipped one has the named collections."""
+def choose_collections_file(names: Sequence[str] | None, site_file: Path, shipped_file: Path) -> Path:
+    """Return the site's file, unless only the shipped one has the named collections."""
 
-    def has_them(path: Path) -> bool:
+    def has_collections(path: Path) -> bool:
         return path.exists() and set(names or ()) <= load_collections(path, path).sources.keys()
 
-    return shipped if names and not has_them(own) and has_them(shipped) else own
+    return shipped_file if names and not has_collections(site_file) and has_collections(shipped_file) else site_file
 
 
-def _source(table: object, origin: Path, label: str, checkouts: Path) -> Source:
+def _parse_source(table: object, origin: Path, label: str, checkouts: Path) -> Source:
     entries = validate_table(table, _SOURCE_KEYS, origin, label)
     git, rev, path = (entries.get(key, "") for key in ("git", "rev", "path"))
     if not git and not path:
@@ -98,15 +104,15 @@ def _source(table: object, origin: Path, label: str, checkouts: Path) -> Source:
         raise ConfigError(f"{origin}: {label}.type must be 'code' or 'pdf', not {entries['type']!r}.")
     if "\0" in git + rev + path:
         raise ConfigError(f"{origin}: {label} holds a null character. Remove it.")
-    place = os.path.abspath(origin.parent / os.path.expanduser(git or path))
+    local_path = os.path.abspath(origin.parent / os.path.expanduser(git or path))
     checkout = Path()
     if git:
-        git = git if ":" in git else place
+        git = git if ":" in git else local_path
         repository = re.sub(r"[^\w-]", "_", re.split("[/:]", git.rstrip("/"))[-1].removesuffix(".git"))
         checkout = checkouts / hashlib.sha256(f"{git} {rev}".encode()).hexdigest()[:16] / (repository or "git")
     extensions = entries.get("extensions", ("pdf",) if entries.get("type") == "pdf" else ())
     return Source(
-        path=checkout / path if git else Path(place),
+        path=checkout / path if git else Path(local_path),
         extensions=tuple(extension and "." + extension.lower().lstrip("*.") for extension in extensions),
         url=entries.get("url", ""),
         keep_missing=entries.get("keep_missing", False),
@@ -121,11 +127,12 @@ def _source(table: object, origin: Path, label: str, checkouts: Path) -> Source:
 
 
 def _page_range(pages: object, label: str) -> tuple[int, int]:
+    """Return the first and last page of a range, counting from 1."""
     text = "-".join(map(repr, pages)) if isinstance(pages, list) and len(pages) == 2 else str(pages)
-    found = re.fullmatch(r"([0-9]{0,9})(-?)([0-9]{0,9})", re.sub(r" *[-\u2013] *", "-", text.strip()))
-    if found and (found[1] or found[3]):
-        first = int(found[1] or ALL_PAGES[0])
-        last = int(found[3] or ALL_PAGES[1]) if found[2] else first
+    match = re.fullmatch(r"([0-9]{0,9})(-?)([0-9]{0,9})", re.sub(r" *[-\u2013] *", "-", text.strip()))
+    if match and (match[1] or match[3]):
+        first = int(match[1] or ALL_PAGES[0])
+        last = int(match[3] or ALL_PAGES[1]) if match[2] else first
         if 1 <= first <= last:
             return first, last
     raise ConfigError(

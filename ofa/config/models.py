@@ -16,7 +16,7 @@ from ofa.config.toml_files import read_text
 
 THINKING_LEVELS = ("off", "low", "medium", "high")
 OLLAMA_REGISTRY = "registry.ollama.ai"
-# The smallest model that was seen to act, for where Ollama's registry is out of reach.
+# The smallest model that was seen to use tools. It is the fallback where Ollama's registry cannot be reached.
 SMALL_SOURCE = "hf:ibm-granite/granite-3.3-2b-instruct"
 SMALL_MODEL = "granite-3.3-2b-instruct"
 SMALL_MEMORY_GB = 4
@@ -28,8 +28,8 @@ DEMO_WARNING = (
 )
 
 
-# Best first: with no default set, the first one installed is used. Each has the GB that its weights and context
-# need, or 0 if ofa never suggests it.
+# Best first: with no default set, the first one installed is used. Each value is the memory in GB that the
+# model's weights and context need, or 0 if ofa never suggests the model.
 KNOWN_MODELS = {
     "gemma4:31b-it-q8_0": 46,
     "gemma4:31b": 30,
@@ -41,8 +41,8 @@ KNOWN_MODELS = {
     "gemma4:e4b": 14,
     "gemma4:e2b": 9,
 }
-# The publishers' own settings, by how a model's name starts in Ollama's registry and on Hugging Face.
-_SAMPLING: dict[str, dict[str, float]] = {
+# The publishers' settings. Each key matches the start of a model's name, in Ollama's registry and on Hugging Face.
+_PUBLISHER_SAMPLING: dict[str, dict[str, float]] = {
     r"gemma-?4": {"temperature": 1.0, "top_p": 0.95, "top_k": 64},
     r"gpt-oss": {"temperature": 1.0, "top_p": 1.0, "top_k": 0},
     r"llama-?3\.3": {"temperature": 0.6, "top_p": 0.9},
@@ -52,25 +52,27 @@ _SAMPLING: dict[str, dict[str, float]] = {
 }
 
 
-class _Range(NamedTuple):
-    kind: type
-    least: int
+class _ParameterRange(NamedTuple):
+    """The type and the minimum of one sampling parameter."""
 
-    def holds(self, value: Any) -> bool:
-        return type(value) in (int, float) and self.least <= value < 2**31 and self.kind(value) == value
+    kind: type
+    minimum: int
+
+    def allows(self, value: Any) -> bool:
+        return type(value) in (int, float) and self.minimum <= value < 2**31 and self.kind(value) == value
 
     def __str__(self) -> str:
-        return f"a {'number such as 0.5' if self.kind is float else 'whole number'}, {self.least} or more"
+        return f"a {'number such as 0.5' if self.kind is float else 'whole number'}, {self.minimum} or more"
 
 
 _PARAMETERS = {
-    "temperature": _Range(float, 0),
-    "top_p": _Range(float, 0),
-    "top_k": _Range(int, 0),
-    "repeat_penalty": _Range(float, 0),
-    "num_predict": _Range(int, -1),  # -1 is Ollama's "no limit"
-    "num_ctx": _Range(int, 1),
-    "num_gpu": _Range(int, -1),
+    "temperature": _ParameterRange(float, 0),
+    "top_p": _ParameterRange(float, 0),
+    "top_k": _ParameterRange(int, 0),
+    "repeat_penalty": _ParameterRange(float, 0),
+    "num_predict": _ParameterRange(int, -1),  # -1 is Ollama's "no limit"
+    "num_ctx": _ParameterRange(int, 1),
+    "num_gpu": _ParameterRange(int, -1),
 }
 _QUANTISATION = re.compile(r"(I?Q\d\w*|B?F16)", re.IGNORECASE)
 _PART = r"[A-Za-z0-9_][\w.-]*"
@@ -78,7 +80,7 @@ _NAME = re.compile(rf"(?:(?:({_PART}(?::\d+)?)/)?({_PART})/)?({_PART})(?::({_PAR
 
 
 class ModelName(NamedTuple):
-    """Ollama's [HOST/][NAMESPACE/]MODEL[:TAG]."""
+    """A model's name in Ollama's form, [HOST/][NAMESPACE/]MODEL[:TAG]."""
 
     host: str
     namespace: str
@@ -93,6 +95,7 @@ class ModelName(NamedTuple):
         return cls(match[1] or OLLAMA_REGISTRY, match[2] or "library", match[3], match[4] or "latest")
 
     def manifest(self, weights: Path) -> Path:
+        """Return the path of the model's manifest in a folder of weights."""
         return weights.joinpath("manifests", *self)
 
     def __str__(self) -> str:
@@ -102,25 +105,26 @@ class ModelName(NamedTuple):
 
 
 def split_quantisation(source: str) -> tuple[str, str]:
-    """SOURCE[:QUANT], where the source is hf:ORG/REPO or a path that exists."""
+    """Split SOURCE[:QUANT] in two, where the source is hf:ORG/REPO or a path that exists."""
     head, _, tail = source.rpartition(":")
     is_split = head.startswith("hf:") or (os.path.isdir(head) and _QUANTISATION.fullmatch(tail))
     return (head, tail.upper()) if is_split and not os.path.exists(source) else (source, "")
 
 
 def version_numbers(version: str) -> list[int]:
-    """Of an Ollama release, for comparing."""
+    """Return an Ollama version as a list of numbers, which can be compared."""
     return [int(part) for part in re.findall(r"\d+", version)[:3]]
 
 
 def installed_models(weights: Path) -> list[str]:
-    """Best first; the demonstration model is last."""
+    """Return the names of the installed models, best first and with the demonstration model last."""
     found = {str(ModelName(*path.parts[-4:])) for path in (weights / "manifests").glob("*/*/*/[!.]*")}
     ranked = [name for name in KNOWN_MODELS if name in found] + sorted(found - KNOWN_MODELS.keys())
     return sorted(ranked, key=lambda name: name == DEMO_MODEL)
 
 
 def choose_model(requested: str | None, settings: ModelSettings, weights: Path) -> str:
+    """Return the requested model, or else the default one, or else the best one that is installed."""
     name = requested or settings.default
     if settings.endpoint:
         if not name:
@@ -141,25 +145,32 @@ def choose_model(requested: str | None, settings: ModelSettings, weights: Path) 
 
 
 def list_models(weights: Path) -> int:
-    choose_model(None, ModelSettings(), weights)  # explains an empty folder
+    """Print the installed models, and return the exit status."""
+    choose_model(None, ModelSettings(), weights)  # This raises a helpful error if no model is installed.
     print("\n".join(installed_models(weights)))
     return 0
 
 
 def describe_models(names: Sequence[str], in_use: str, tested: Sequence[str]) -> str:
+    """Return one line for each model, marking the one in use and those that the site has not tested."""
     lines = []
     for name in names:
-        untested = " (not tested at this site)" * bool(tested and name not in tested)
+        untested = " (not tested at this site)" if tested and name not in tested else ""
         lines.append(f"{'*' if name == in_use else ' '} {name}{untested}")
     return "\n".join(lines)
 
 
 def model_parameters(name: str, environ: Mapping[str, str]) -> dict[str, float]:
-    """The publisher's values, under OFA_MODELS_JSON's, under OFA_TEMPERATURE and its like."""
+    """Return a model's sampling parameters.
+
+    Variables such as OFA_TEMPERATURE override the file OFA_MODELS_JSON, which overrides the publisher's values.
+    """
     family = name.lower().rpartition("/")[2]
-    parameters = next((dict(given) for start, given in _SAMPLING.items() if re.match(rf"{start}\b", family)), {})
+    parameters = next(
+        (dict(values) for prefix, values in _PUBLISHER_SAMPLING.items() if re.match(rf"{prefix}\b", family)), {}
+    )
     if path := environ.get("OFA_MODELS_JSON"):
-        parameters.update(_from_json(Path(path), name))
+        parameters.update(_parameters_from_json(Path(path), name))
     for key, allowed in _PARAMETERS.items():
         variable = f"OFA_{key.upper()}"
         if text := environ.get(variable):
@@ -167,12 +178,12 @@ def model_parameters(name: str, environ: Mapping[str, str]) -> dict[str, float]:
                 parameters[key] = allowed.kind(text)
             except ValueError:
                 parameters[key] = math.nan
-            if not allowed.holds(parameters[key]):
+            if not allowed.allows(parameters[key]):
                 raise ConfigError(f"{variable}={text} is not valid. Use {allowed}.")
     return parameters
 
 
-def _from_json(path: Path, name: str) -> dict[str, float]:
+def _parameters_from_json(path: Path, name: str) -> dict[str, float]:
     try:
         entries = json.loads(read_text(path))
     except ValueError as error:
@@ -183,6 +194,6 @@ def _from_json(path: Path, name: str) -> dict[str, float]:
     for key, value in parameters.items():
         if key not in _PARAMETERS:
             raise ConfigError(f"{path}: unknown key {name}.{key}. {did_you_mean(key, _PARAMETERS)}")
-        if not _PARAMETERS[key].holds(value):
+        if not _PARAMETERS[key].allows(value):
             raise ConfigError(f"{path}: {name}.{key} must be {_PARAMETERS[key]}, not {json.dumps(value)}.")
     return parameters

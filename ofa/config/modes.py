@@ -9,17 +9,21 @@ from typing import Any, NamedTuple
 from ofa.common.errors import ConfigError, did_you_mean
 from ofa.config.toml_files import read_text, read_toml, validate_table
 
-DEFAULT_BUDGET = 6000  # characters of documentation that join a question
+DEFAULT_BUDGET = 6000  # how many characters of documentation are added to a question
 TOOLS = ("new_case", "circuit")
 _DEFAULTS = {"description": "", "prompt": "", "collections": (), "shares": {}, "checks": (), "tools": ()}
 
 
 class CollectionShare(NamedTuple):
+    """A collection that a mode searches, and its share of the documentation budget."""
+
     collection: str
-    of_budget: float = 1.0  # the most that it gets while the others have passages to give
+    budget_fraction: float = 1.0  # the most that it gets while the others have passages to give
 
 
 class Mode(NamedTuple):
+    """A subject, such as OpenFOAM, with its own prompt, collections, checks and extra tools."""
+
     name: str
     prompt: str
     collections: tuple[CollectionShare, ...]
@@ -29,12 +33,12 @@ class Mode(NamedTuple):
 
 
 def mode_files(layers: Sequence[Path]) -> dict[str, Path]:
-    """Later layers win."""
+    """Return each mode's file by the mode's name. A later layer overrides an earlier one."""
     return {path.stem: path for layer in layers for path in sorted((layer / "prompts/modes").glob("*.toml"))}
 
 
 def load_mode(name: str, layers: Sequence[Path], known_checks: Sequence[str]) -> Mode:
-    """Read a mode's file. A mode that lists no checks gets all of `known_checks`."""
+    """Read and validate a mode's file. `layers` are the folders to look in, such as the image's and the site's."""
     files = mode_files(layers)
     if name not in files:
         raise ConfigError(f"This image has no {name} mode. Choose from: {', '.join(sorted(files))}.")
@@ -47,16 +51,17 @@ def load_mode(name: str, layers: Sequence[Path], known_checks: Sequence[str]) ->
     for key, valid in (("checks", known_checks), ("tools", TOOLS)):
         for unknown in set(entries[key]) - set(valid):
             raise ConfigError(f"{path}: {key} cannot hold {unknown}. {did_you_mean(unknown, valid)}")
-    whole = dict.fromkeys(entries["collections"], 1.0)
-    shares = {**whole, **validate_table(entries["shares"], whole, path, "shares")}
+    full_shares = dict.fromkeys(entries["collections"], 1.0)
+    shares = {**full_shares, **validate_table(entries["shares"], full_shares, path, "shares")}
     if not all(0 < share <= 1 for share in shares.values()):
         raise ConfigError(f"{path}: each of shares must be above 0 and at most 1, such as 0.3.")
-    collections = tuple(CollectionShare(*each) for each in shares.items())
+    collections = tuple(CollectionShare(*item) for item in shares.items())
     return Mode(
         name, entries["prompt"].strip(), collections, entries["checks"], entries["tools"], entries["description"]
     )
 
 
 def read_layered_text(relative_path: str, layers: Sequence[Path]) -> str:
+    """Return the text of a file from the last layer that has it."""
     found = [layer / relative_path for layer in layers if (layer / relative_path).is_file()]
     return read_text(found[-1]).strip()

@@ -13,32 +13,35 @@ from ofa.common.errors import ConfigError, cause
 
 IMAGE_ROOT = Path("/ofa")
 IMAGE_PYTHON = IMAGE_ROOT / "python/bin/python3"
-# What the user's other tools run unasked.
+# The user's other tools run what these files and folders hold, without asking.
 AUTORUN_NAMES = (".git", ".vscode", ".envrc", ".opencode", "opencode.json")
 TRASH_PREFIX = ".ofa-trash-"
 
 
 def in_image() -> bool:
+    """Return whether this process runs on the image's own Python."""
     return Path(sys.prefix) == IMAGE_ROOT / "python"
 
 
 def user_name() -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:  # a directory service that this node cannot reach
+    except KeyError:  # This node cannot reach the directory service.
         return os.environ.get("USER", str(os.getuid()))
 
 
 def trash_name() -> str:
+    """Return the name of the user's trash folder beside or inside a project."""
     return f"{TRASH_PREFIX}{os.getuid()}"
 
 
 def within(path: Path, folder: Path) -> bool:
+    """Return whether `path` is `folder` or lies below it. Links are not resolved."""
     return path.parts[: len(folder.parts)] == folder.parts
 
 
 class Paths(NamedTuple):
-    """All absolute, with links resolved."""
+    """The places of ofa's install, configuration and state. All are absolute, with links resolved."""
 
     home: Path
     root: Path
@@ -49,38 +52,42 @@ class Paths(NamedTuple):
     models: Path
     vectordb: Path
     private_vectordb: Path
-    conversations: Path  # of all projects; not in scratch, which sites purge
+    conversations: Path  # for all projects; it is not in scratch, because sites purge that
 
     @classmethod
     def find(cls, environ: Mapping[str, str]) -> Paths:
-        def setting(name: str, default: Path) -> Path:
+        """Work out the paths from environment variables and their defaults."""
+
+        def path_from(name: str, default: Path) -> Path:
             value = environ.get(name)
             return Path(os.path.realpath(os.path.expanduser(value) if value else default))
 
-        home = setting("HOME", Path(os.path.expanduser("~")))
+        home = path_from("HOME", Path(os.path.expanduser("~")))
         running_image = environ.get("SINGULARITY_CONTAINER") if in_image() else None
-        own_data = setting("XDG_DATA_HOME", home / ".local/share") / "ofa"
-        beside = Path(running_image).parent if running_image else own_data
-        root = setting("OFA_ROOT", beside.parents[1] if beside.parent.name == "versions" else beside)
+        user_data = path_from("XDG_DATA_HOME", home / ".local/share") / "ofa"
+        image_folder = Path(running_image).parent if running_image else user_data
+        root = path_from(
+            "OFA_ROOT", image_folder.parents[1] if image_folder.parent.name == "versions" else image_folder
+        )
         has_weights = in_image() and (IMAGE_ROOT / "models").exists()
-        own_state = setting("XDG_STATE_HOME", home / ".local/state") / "ofa"
+        user_state = path_from("XDG_STATE_HOME", home / ".local/state") / "ofa"
         scratch = Path("/scratch") / user_name()
-        scratch = setting("OFA_SCRATCH", scratch if os.access(scratch, os.W_OK) else own_state)
+        scratch = path_from("OFA_SCRATCH", scratch if os.access(scratch, os.W_OK) else user_state)
         return cls(
             home=home,
             root=root,
-            image=setting("OFA_IMAGE", Path(running_image or root / "ofa.sif")),
-            site_toml=setting("OFA_SITE_TOML", root / "site.toml"),
-            user_config=setting("XDG_CONFIG_HOME", home / ".config") / "ofa",
+            image=path_from("OFA_IMAGE", Path(running_image or root / "ofa.sif")),
+            site_toml=path_from("OFA_SITE_TOML", root / "site.toml"),
+            user_config=path_from("XDG_CONFIG_HOME", home / ".config") / "ofa",
             scratch=scratch,
-            models=setting("OLLAMA_MODELS", (IMAGE_ROOT if has_weights else root) / "models"),
-            vectordb=setting("OFA_VECTORDB", root / "vectordb"),
-            private_vectordb=setting("OFA_PRIVATE_VECTORDB", scratch / ".ofa/private"),
-            conversations=own_state / "conversations",
+            models=path_from("OLLAMA_MODELS", (IMAGE_ROOT if has_weights else root) / "models"),
+            vectordb=path_from("OFA_VECTORDB", root / "vectordb"),
+            private_vectordb=path_from("OFA_PRIVATE_VECTORDB", scratch / ".ofa/private"),
+            conversations=user_state / "conversations",
         )
 
     def as_environment(self) -> dict[str, str]:
-        """Variables from which `find` gives these paths again, in a container or a job."""
+        """Return variables from which `find` gives these paths again, in a container or a job."""
         values = {
             "HOME": self.home,
             "OFA_ROOT": self.root,
@@ -101,17 +108,17 @@ class Paths(NamedTuple):
         return self.scratch / ".ofa"
 
     def state_folder(self, *names: str) -> Path:
-        """A private folder below the state folder, made if need be."""
+        """Return a private folder below the state folder, and create it if it is missing."""
         folder = self.state
         try:
             self.scratch.mkdir(parents=True, exist_ok=True)
             folder.mkdir(mode=0o700, exist_ok=True)
-            found = folder.lstat()
-            if found.st_uid != os.getuid() or folder.is_symlink():
+            status = folder.lstat()
+            if status.st_uid != os.getuid() or folder.is_symlink():
                 raise ConfigError(
                     f"{folder} is a link or belongs to another user. Set OFA_SCRATCH to a folder of your own."
                 )
-            if found.st_mode & 0o077:
+            if status.st_mode & 0o077:
                 folder.chmod(0o700)
             folder = folder.joinpath(*names)
             folder.mkdir(parents=True, exist_ok=True)
@@ -122,19 +129,22 @@ class Paths(NamedTuple):
         return folder
 
     def collections_toml(self, named: Path | None) -> Path:
+        """Return the file that the user named, or else the site's collections.toml."""
         return (named or self.root / "collections.toml").expanduser().resolve()
 
     def private_store(self) -> Path:
-        """The private index's folder, made if need be, which only its owner can enter."""
+        """Return the private index's folder, which only its owner can enter, and create it if it is missing."""
         folder = self.private_vectordb
         if not folder.exists():
             self.state_folder()
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        found = folder.stat()
-        # A purge may have taken the lock.
+        status = folder.stat()
+        # A purge may have removed the lock file, so the default folder counts as ofa's without it.
         is_ours = folder == self.state / "private" or (folder / ".lock").exists() or not any(folder.iterdir())
-        if found.st_uid != os.getuid() or not is_ours or folder == self.vectordb:
-            raise ConfigError(f"{folder} is in other use. Set OFA_PRIVATE_VECTORDB to a new folder of your own.")
-        if found.st_mode & 0o077:
+        if status.st_uid != os.getuid() or not is_ours or folder == self.vectordb:
+            raise ConfigError(
+                f"{folder} is already used for something else. Set OFA_PRIVATE_VECTORDB to a new folder of your own."
+            )
+        if status.st_mode & 0o077:
             folder.chmod(0o700)
         return folder

@@ -1,4 +1,4 @@
-"""The site's settings, with the user's and the environment's laid over them."""
+"""The site's settings, overridden by the user's file and then by environment variables."""
 
 from __future__ import annotations
 
@@ -17,17 +17,21 @@ from ofa.config.toml_files import read_toml, validate_table
 
 
 class SiteSettings(NamedTuple):
+    """The [site] table: what the cluster is called, and what the site protects or locks."""
+
     name: str = ""
     org: str = ""
     long_name: str = ""
     description: str = ""
     login_host: str = ""
     protected_roots: tuple[str, ...] = ()
-    locked: tuple[str, ...] = ()  # keys, or whole tables
+    locked: tuple[str, ...] = ()  # the keys, or whole tables, that users cannot change
 
 
 class SchedulerSettings(NamedTuple):
-    kind: str = ""  # unset: Slurm if this machine has one
+    """The [scheduler] table: how the model's job is requested from Slurm, and how long it is kept."""
+
+    kind: str = ""  # empty means Slurm if this machine has it
     partition: str = ""
     gres: str = "gpu:1"
     mem: str = ""
@@ -41,12 +45,16 @@ class SchedulerSettings(NamedTuple):
 
 
 class ModuleSettings(NamedTuple):
+    """The [modules] table: the environment modules that ofa loads."""
+
     load: tuple[str, ...] = ()
     cuda_rhel8: str = ""
     cuda_rhel9: str = ""
 
 
 class SandboxSettings(NamedTuple):
+    """The [sandbox] table: what a workbench can see and reach."""
+
     software: str = "image"
     read_only: tuple[str, ...] = ()
     network: str = "none"
@@ -57,7 +65,9 @@ class SandboxSettings(NamedTuple):
 
 
 class Limits(NamedTuple):
-    partitions: tuple[str, ...] = ()  # empty: any
+    """The [limits] table: the most that the model may ask of Slurm. A user can only lower these."""
+
+    partitions: tuple[str, ...] = ()  # empty allows every partition
     max_nodes: int = 16
     max_time: str = "24:00:00"
     max_gpus: int = 16
@@ -71,6 +81,8 @@ class Limits(NamedTuple):
 
 
 class ModelSettings(NamedTuple):
+    """The [model] table: which model is used, and who serves it."""
+
     default: str = ""
     endpoint: str = ""
     endpoint_timeout: int = 120  # in seconds
@@ -79,10 +91,14 @@ class ModelSettings(NamedTuple):
 
 
 class WebSettings(NamedTuple):
+    """The [web] table: whether the model has the web tools."""
+
     enabled: bool = True
 
 
 class TrashSettings(NamedTuple):
+    """The [trash] table: how long and how much the trash keeps."""
+
     days: float = 14.0
     max_gb: float = 20.0  # for each project
     max_copy_gb: float = 1.0
@@ -90,6 +106,8 @@ class TrashSettings(NamedTuple):
 
 
 class Settings(NamedTuple):
+    """All settings, with one field for each table of site.toml."""
+
     site: SiteSettings = SiteSettings()
     scheduler: SchedulerSettings = SchedulerSettings()
     modules: ModuleSettings = ModuleSettings()
@@ -106,9 +124,9 @@ _CHOICES = {
     "sandbox.software": ("image", "host"),
     "sandbox.network": ("none", "host"),
 }
-_TIMES = ("scheduler.walltime", "limits.max_time")
-_ABSOLUTE_PATHS = ("site.protected_roots", "sandbox.read_only", "sandbox.devices")
-_OVERRIDES = {
+_TIME_KEYS = ("scheduler.walltime", "limits.max_time")
+_ABSOLUTE_PATH_KEYS = ("site.protected_roots", "sandbox.read_only", "sandbox.devices")
+_ENVIRONMENT_OVERRIDES = {
     "OFA_PARTITION": ("scheduler", "partition"),
     "OFA_WALLTIME": ("scheduler", "walltime"),
     "OFA_GRES": ("scheduler", "gres"),
@@ -118,6 +136,11 @@ _OVERRIDES = {
 
 
 def load_settings(paths: Paths, environ: Mapping[str, str]) -> Settings:
+    """Combine site.toml, the user's settings.toml and the environment.
+
+    The site keeps the last word on locked keys, limits, protected roots, the shared port, plugin options and turning
+    the web off.
+    """
     site = Settings()
     if environ.get("OFA_SITE_TOML") or paths.site_toml.exists():
         site = overlay_settings(site, read_toml(paths.site_toml), paths.site_toml)
@@ -125,16 +148,16 @@ def load_settings(paths: Paths, environ: Mapping[str, str]) -> Settings:
     user_file = paths.user_config / "settings.toml"
     if user_file.exists():
         settings = overlay_settings(settings, read_toml(user_file), user_file)
-        _keep_locks(site, settings, user_file, "Remove it from that file")
-    for variable, (table, key) in _OVERRIDES.items():
+        _enforce_locks(site, settings, user_file, "Remove it from that file")
+    for variable, (table, key) in _ENVIRONMENT_OVERRIDES.items():
         if environ.get(variable):
             settings = overlay_settings(settings, {table: {key: environ[variable]}}, variable)
-            _keep_locks(site, settings, variable, "Unset that variable")
+            _enforce_locks(site, settings, variable, "Unset that variable")
     prefixes = environ.get("OFA_PROTECTED_PREFIXES", "").replace(",", ":").split(":")
     protected = (*site.site.protected_roots, *settings.site.protected_roots, *filter(None, prefixes))
     return settings._replace(
         site=settings.site._replace(protected_roots=tuple(dict.fromkeys(protected))),
-        limits=_narrowed(site.limits, settings.limits, user_file),
+        limits=_stricter_limits(site.limits, settings.limits, user_file),
         model=settings.model._replace(allow_shared_port=site.model.allow_shared_port),
         scheduler=settings.scheduler._replace(plugin_options=site.scheduler.plugin_options),
         web=WebSettings(site.web.enabled and settings.web.enabled),
@@ -142,33 +165,38 @@ def load_settings(paths: Paths, environ: Mapping[str, str]) -> Settings:
 
 
 def overlay_settings(settings: Settings, tables: dict[str, Any], origin: object) -> Settings:
+    """Return `settings` with the values of `tables` validated and applied. Errors name `origin` as the source."""
     tables = validate_table(tables, {name: {} for name in Settings._fields}, origin)
     changed = settings._asdict()
-    servers = {**changed.pop("mcp"), **_mcp_servers(tables.get("mcp", {}), origin)}
+    servers = {**changed.pop("mcp"), **_parse_mcp_servers(tables.get("mcp", {}), origin)}
     for name, current in changed.items():
         entries = validate_table(tables.get(name, {}), current._field_defaults, origin, name)
         for key, value in entries.items():
-            if problem := _problem(f"{name}.{key}", value):
-                raise ConfigError(f"{origin}: {name}.{key} = {value!r} {problem}{'.' * (problem[-1] != '?')}")
+            if problem := _validation_problem(f"{name}.{key}", value):
+                full_stop = "" if problem.endswith("?") else "."
+                raise ConfigError(f"{origin}: {name}.{key} = {value!r} {problem}{full_stop}")
         changed[name] = current._replace(**entries)
     return Settings(**changed, mcp=servers)
 
 
-def _flattened(settings: Settings) -> dict[str, object]:
+def _by_dotted_key(settings: Settings) -> dict[str, object]:
     tables = {name: table if name == "mcp" else table._asdict() for name, table in settings._asdict().items()}
     return {f"{name}.{key}": value for name, table in tables.items() for key, value in table.items()}
 
 
-def _keep_locks(site: Settings, settings: Settings, origin: object, fix: str) -> None:
-    """An error, since going on could send the user's text to an endpoint that they did not choose."""
-    fixed, locks = _flattened(site), ("site.locked", *site.site.locked)
-    for key, value in _flattened(settings).items():
-        if value != fixed.get(key) and {key, key.partition(".")[0], f"{key}.url"}.intersection(locks):
-            held = f" as {json.dumps(fixed[key])}" if key in fixed else ""
-            raise ConfigError(f"{origin} changes {key}, which the site has locked{held} (site.locked). {fix}.")
+def _enforce_locks(site: Settings, settings: Settings, origin: object, fix: str) -> None:
+    """Raise an error if a locked setting was changed.
+
+    Ignoring the change instead could send the user's text to an endpoint that they did not choose.
+    """
+    site_values, locks = _by_dotted_key(site), ("site.locked", *site.site.locked)
+    for key, value in _by_dotted_key(settings).items():
+        if value != site_values.get(key) and {key, key.partition(".")[0], f"{key}.url"}.intersection(locks):
+            locked_value = f" as {json.dumps(site_values[key])}" if key in site_values else ""
+            raise ConfigError(f"{origin} changes {key}, which the site has locked{locked_value} (site.locked). {fix}.")
 
 
-def _mcp_servers(tables: dict[str, Any], origin: object) -> dict[str, str]:
+def _parse_mcp_servers(tables: dict[str, Any], origin: object) -> dict[str, str]:
     servers = {}
     for name, table in validate_table(tables, {name: {} for name in tables}, origin, "mcp").items():
         servers[name] = validate_table(table, {"url": ""}, origin, f"mcp.{name}").get("url", "")
@@ -177,18 +205,19 @@ def _mcp_servers(tables: dict[str, Any], origin: object) -> dict[str, str]:
     return servers
 
 
-def _problem(key: str, value: Any) -> str | None:
+def _validation_problem(key: str, value: Any) -> str | None:
+    """Return what is wrong with a setting's value, as the end of a sentence, or None if it is valid."""
     if key in _CHOICES and value not in _CHOICES[key]:
         return f"is not valid. Use {' or '.join(map(repr, _CHOICES[key]))}"
     if key == "site.locked":
-        known = [*Settings._fields, *_flattened(Settings())]
+        known = [*Settings._fields, *_by_dotted_key(Settings())]
         for name in (name for name in value if name not in known and not name.startswith("mcp.")):
             return f"names {name}, which is no setting. {did_you_mean(name, known).rstrip('.')}"
-    if key in _TIMES and walltime.minutes(value) is None:
+    if key in _TIME_KEYS and walltime.minutes(value) is None:
         return f"is not a time. Use {walltime.FORMS}"
     if key == "scheduler.mem" and not re.fullmatch(r"(?i)(\d+([KMGTP]i?B?)?)?", value.strip()):
         return 'is not a size. Use a whole number and a unit, such as "80G"'
-    if key in _ABSOLUTE_PATHS and not all(map(os.path.isabs, value)):
+    if key in _ABSOLUTE_PATH_KEYS and not all(map(os.path.isabs, value)):
         return "has a relative path. Start each with /"
     if key == "scheduler.plugin_options" and not all(re.fullmatch(r"--\w[\w-]*=?", name) for name in value):
         return 'is not valid. Write each as "--flag", or as "--name=" if it takes a value'
@@ -199,7 +228,8 @@ def _problem(key: str, value: Any) -> str | None:
     return None
 
 
-def _narrowed(site: Limits, user: Limits, user_file: Path) -> Limits:
+def _stricter_limits(site: Limits, user: Limits, user_file: Path) -> Limits:
+    """Return the lower of the site's and the user's value for each limit."""
     partitions = user.partitions or site.partitions
     if site.partitions:
         partitions = tuple(name for name in partitions if name in site.partitions)

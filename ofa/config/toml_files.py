@@ -12,7 +12,7 @@ import tomli
 from ofa.common.errors import ConfigError, did_you_mean
 from ofa.common.lookalikes import LOOKALIKE, lookalike_advice
 
-_KIND_NAMES = {
+_TYPE_DESCRIPTIONS = {
     bool: "true or false",
     int: "a whole number, 0 or more",
     float: "a number, 0 or more",
@@ -24,6 +24,7 @@ _KIND_NAMES = {
 
 
 def read_text(path: Path) -> str:
+    """Read a UTF-8 file, raising a ConfigError that names the fix if that fails."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -33,10 +34,11 @@ def read_text(path: Path) -> str:
 
 
 def parse_toml(text: str, origin: Path) -> dict[str, Any]:
+    """Parse TOML. The error points out a pasted look-alike character, such as a curly quote."""
     try:
         return tomli.loads(text)
     except tomli.TOMLDecodeError as error:
-        pasted = LOOKALIKE.match(text.replace("\r\n", "\n"), getattr(error, "pos", len(text)))  # tomli 2.1
+        pasted = LOOKALIKE.match(text.replace("\r\n", "\n"), getattr(error, "pos", len(text)))  # new in tomli 2.1
         fix = lookalike_advice(pasted[0]) if pasted else "Correct that line."
         raise ConfigError(f"{origin} is not valid TOML: {error}. {fix}") from None
 
@@ -46,7 +48,10 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def validate_table(table: object, defaults: Mapping[str, Any], origin: object, name: str = "") -> dict[str, Any]:
-    """The table's entries, each of which must have a default and be of that default's kind."""
+    """Return the table's entries, each of which must have a default and be of that default's type.
+
+    Errors name `origin` as the file, and `name` as the table.
+    """
     if not isinstance(table, dict):
         raise ConfigError(f"{origin}: {name or 'the top level'} must be a table.")
     entries = {}
@@ -55,13 +60,13 @@ def validate_table(table: object, defaults: Mapping[str, Any], origin: object, n
         if key not in defaults:
             raise ConfigError(f"{origin}: unknown key {full_key}. {did_you_mean(key, defaults)}")
         kind = type(defaults[key])
-        if not _is_kind(value, kind):
-            raise ConfigError(f"{origin}: {full_key} must be {_KIND_NAMES[kind]}, not {value!r}.")
+        if not _has_type(value, kind):
+            raise ConfigError(f"{origin}: {full_key} must be {_TYPE_DESCRIPTIONS[kind]}, not {value!r}.")
         entries[key] = kind(value)
     return entries
 
 
-def _is_kind(value: Any, kind: type) -> bool:
+def _has_type(value: Any, kind: type) -> bool:
     if kind is tuple:
         return isinstance(value, list) and all(isinstance(item, str) for item in value)
     if kind in (int, float):

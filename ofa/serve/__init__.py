@@ -1,1 +1,1 @@
-"""The OpenAI API and MCP, over HTTP."""
+"""The HTTP server of `ofa --serve`: the OpenAI API and MCP. Runs in the agent's container."""

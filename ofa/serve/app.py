@@ -1,4 +1,4 @@
-"""The routes, behind the guard, under uvicorn."""
+"""Assemble the routes behind the guard, and run them under uvicorn."""
 
 from __future__ import annotations
 
@@ -25,18 +25,21 @@ from ofa.serve.prompts import ServedMode
 if TYPE_CHECKING:
     from ofa.knowledge.search.library import Library
 
-_KEEP_ALIVE_SECONDS = 75  # longer than clients keep a connection, or one is closed just as it is used
+_KEEP_ALIVE_SECONDS = 75  # longer than clients keep a connection, so that none is closed just as it is reused
 
 
 def api_routes(
-    personas: Mapping[str, ServedMode],
+    modes: Mapping[str, ServedMode],
     model: ServedModel,
     tools_enabled: bool,
     library: Callable[[], Library],
-    facts: Mapping[str, object],
+    model_details: Mapping[str, object],
 ) -> list[Route]:
-    """`facts` joins each entry of the model list, and may be filled in later."""
-    completions = Completions(personas, model, tools_enabled, facts)
+    """Return the routes of the OpenAI API.
+
+    `model_details` is added to each entry of the model list, and may be filled in later.
+    """
+    completions = Completions(modes, model, tools_enabled, model_details)
     return [
         Route("/v1/chat/completions", completions, methods=["POST"]),
         Route("/v1/embeddings", Embeddings(library).answer, methods=["POST"]),
@@ -45,37 +48,45 @@ def api_routes(
     ]
 
 
-def build_app(routes: Sequence[BaseRoute], library: Callable[[], Library], door: AuthPolicy, quiet: bool) -> ASGIApp:
+def build_app(routes: Sequence[BaseRoute], library: Callable[[], Library], auth: AuthPolicy, quiet: bool) -> ASGIApp:
+    """Return the ASGI application: the given routes and the MCP server, all behind the guard."""
     docs = docs_server(library).streamable_http_app(
         json_response=True,
         stateless_http=True,
-        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),  # the guard's job
+        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),  # Guard does this.
     )
     router = Router([*routes, *docs.routes], redirect_slashes=False, lifespan=docs.router.lifespan_context)
 
-    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            await router({**scope, "app": router}, receive, send)  # with an app, the router raises its refusals
+            await router({**scope, "app": router}, receive, send)  # With "app" set, a 404 or 405 is raised.
         except HTTPException as error:
-            known = ", ".join(each.path for each in router.routes if isinstance(each, Route))
-            raise ApiError(error.status_code, f"{error.detail}. This server has: {known}.") from None
+            paths = ", ".join(known_route.path for known_route in router.routes if isinstance(known_route, Route))
+            raise ApiError(error.status_code, f"{error.detail}. This server has: {paths}.") from None
 
-    return Guard(route, door, quiet)
+    return Guard(dispatch, auth, quiet)
 
 
 def run(
-    routes: Sequence[BaseRoute], library: Callable[[], Library], listener: socket.socket, door: AuthPolicy, quiet: bool
+    routes: Sequence[BaseRoute], library: Callable[[], Library], listener: socket.socket, auth: AuthPolicy, quiet: bool
 ) -> int:
-    logging.disable()  # the libraries would quote requests, and anyone on the node can send one
+    """Serve on a socket that is listening already, until the process is stopped."""
+    _silence_library_logs()
     config = uvicorn.Config(
-        build_app(routes, library, door, quiet),
+        build_app(routes, library, auth, quiet),
         log_config=None,
+        access_log=False,
         lifespan="on",
         ws="none",
-        proxy_headers=False,  # they would let a caller choose whose connection it seems to be
+        proxy_headers=False,  # They would let a caller forge its own address.
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=1,
     )
     uvicorn.Server(config).run([listener])
     return 0
+
+
+def _silence_library_logs() -> None:
+    """Drop every record but ofa's own. The libraries would quote requests, and anyone on the node can send one."""
+    logging.basicConfig(handlers=[logging.NullHandler()], level=logging.CRITICAL, force=True)

@@ -1,4 +1,4 @@
-"""The documentation as an MCP server."""
+"""An MCP server that searches the documentation."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, TypedDict
@@ -14,9 +14,10 @@ from ofa.common.errors import OfaError
 if TYPE_CHECKING:
     from ofa.knowledge.search.library import Library
 
-_CHARS_A_PASSAGE = 2500  # more than any takes, with its fence
+_CHARS_PER_PASSAGE = 2500  # more than any passage takes, including its code fence
 
 
+# One search result. A docstring here would become part of the tool's schema, which models read.
 class Passage(TypedDict):
     page_content: str
     source: str
@@ -24,6 +25,7 @@ class Passage(TypedDict):
 
 
 def docs_server(library: Callable[[], "Library"]) -> MCPServer[None]:
+    """Return an MCP server with one tool, retrieve_docs."""
     server: MCPServer[None] = MCPServer("ofa", version=__version__, log_level=None)
 
     @server.tool(annotations=ToolAnnotations(read_only_hint=True, open_world_hint=False))
@@ -33,7 +35,7 @@ def docs_server(library: Callable[[], "Library"]) -> MCPServer[None]:
     ) -> list[Passage]:
         """Search the documentation of this cluster and its software. The best passage comes first."""
         try:
-            hits = library().search(query, k * _CHARS_A_PASSAGE).hits[:k]
+            hits = library().search(query, k * _CHARS_PER_PASSAGE).hits[:k]
         except OfaError as error:
             raise ToolError(str(error)) from None
         best_first = sorted(hits, key=lambda hit: -hit.score)

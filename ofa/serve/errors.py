@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import traceback
 from typing import Any
 
@@ -11,14 +12,18 @@ from starlette.responses import JSONResponse
 from ofa.common.errors import ImagesRefusedError, ModelError, OfaError
 from ofa.model.backend import BadRequestError, ContextFullError
 
-_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+log = logging.getLogger(__name__)
+
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
 class ApiError(OfaError):
+    """A failed request, with its HTTP status and a body in OpenAI's format."""
+
     def __init__(self, status: int, message: str, code: str | None = None, param: str | None = None) -> None:
         super().__init__(message)
         self.status = status
-        kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
+        kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
         self.body: dict[str, Any] = {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
     def response(self) -> JSONResponse:
@@ -26,6 +31,7 @@ class ApiError(OfaError):
 
 
 def as_api_error(error: Exception) -> ApiError:
+    """Translate any exception to an ApiError. An unexpected one is also printed and logged."""
     match error:
         case ApiError():
             return error
@@ -39,15 +45,17 @@ def as_api_error(error: Exception) -> ApiError:
             return ApiError(503, str(error), "model_unavailable")
         case OfaError():
             return ApiError(500, str(error))
+    log.error("A request failed unexpectedly", exc_info=error)
     traceback.print_exception(error)
     return ApiError(500, "ofa failed on this request. The server's output has the details.")
 
 
-def parse_body[T: pydantic.BaseModel](form: type[T], body: bytes) -> T:
+def parse_body[T: pydantic.BaseModel](schema: type[T], body: bytes) -> T:
+    """Parse a JSON body, or raise a 400 that names the first invalid field."""
     try:
-        return form.model_validate_json(body)
+        return schema.model_validate_json(body)
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"]))
+        field = ".".join(map(str, problem["loc"]))
         reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
-        raise ApiError(400, f"{place or 'The body'}: {reason}.", param=place or None) from None
+        raise ApiError(400, f"{field or 'The body'}: {reason}.", param=field or None) from None

@@ -1,12 +1,13 @@
-"""Where conversations are kept: the newest in the home folder, where they last, and the rest in scratch.
+"""Where conversations are kept: the newest in the home folder, which is not purged, and the rest in scratch.
 
-Both places have a folder for each conversation, and a conversation is all of its files in either.
+Both places have a folder for each conversation, and a conversation consists of all its files in either.
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import os
 import shutil
 import time
@@ -18,48 +19,61 @@ from ofa.common.atomic_write import atomic_write
 from ofa.common.errors import ConfigError, cause, suppress
 from ofa.config.paths import Paths
 
-MAX_LASTING_BYTES = 256 << 20  # for all projects together, since homes have small quotas
-_IN_STATE = "conversations"
-_LISTED = 15
+log = logging.getLogger(__name__)
+
+MAX_PERSISTENT_BYTES = 256 << 20  # for all projects together, since homes have small quotas
+_SCRATCH_SUBFOLDER = "conversations"
+_MAX_LISTED = 15
 _STALE_LOCK_SECONDS = 600
 
 
 class SavedChat(NamedTuple):
+    """One conversation's files on disk."""
+
     id: str
     files: dict[Path, os.stat_result]  # oldest first
     store: ChatStore
 
     @property
-    def changed(self) -> float:
-        return max(found.st_mtime for found in self.files.values())
+    def modified(self) -> float:
+        return max(status.st_mtime for status in self.files.values())
 
     @property
     def size(self) -> int:
-        return sum(found.st_size for found in self.files.values())
+        return sum(status.st_size for status in self.files.values())
 
     def describe(self) -> dict[str, object]:
+        """Return the conversation's entry for `ofa chats --json`."""
         try:
             with list(self.files)[-1].open("rb") as file:
                 header = json.loads(file.readline())
             mode, title = header["mode"], header["title"]
         except (OSError, ValueError, LookupError, TypeError):
+            log.debug("Cannot read the header of conversation %s", self.id, exc_info=True)
             mode, title = "", "damaged"
-        lasts = list(self.files)[-1].parents[1] == self.store.persistent
-        return {"id": self.id, "mode": mode, "title": title, "time": self.changed, "bytes": self.size, "lasts": lasts}
+        is_persistent = list(self.files)[-1].parents[1] == self.store.persistent
+        return {
+            "id": self.id,
+            "mode": mode,
+            "title": title,
+            "time": self.modified,
+            "bytes": self.size,
+            "lasts": is_persistent,
+        }
 
     def summary_line(self) -> str:
-        about, when = self.describe(), time.strftime("%b %d %H:%M", time.localtime(self.changed))
-        return f"{self.id}  {when}  {about['mode']}  {about['title']}{'' if about['lasts'] else '  (in scratch)'}"
+        details, when = self.describe(), time.strftime("%b %d %H:%M", time.localtime(self.modified))
+        return f"{self.id}  {when}  {details['mode']}  {details['title']}{'' if details['lasts'] else '  (in scratch)'}"
 
     def delete(self) -> None:
-        """With its undo records."""
-        for place in self.store.folders:
+        """Delete the conversation, with its undo records."""
+        for folder in self.store.folders:
             with suppress(FileNotFoundError):
-                shutil.rmtree(place / self.id)
+                shutil.rmtree(folder / self.id)
 
 
 class ChatStore(NamedTuple):
-    """One project's conversations."""
+    """The two folders that hold one project's conversations: one in scratch, and one in the home folder."""
 
     scratch: Path
     persistent: Path | None = None
@@ -69,29 +83,30 @@ class ChatStore(NamedTuple):
         return [self.scratch, *filter(None, [self.persistent])]
 
     def chats(self) -> list[SavedChat]:
-        """Newest first."""
+        """Return the saved conversations, newest first."""
         by_id: dict[str, dict[Path, os.stat_result]] = {}
-        for file in (file for place in self.folders for file in place.glob("*/*.jsonl")):
+        for file in (file for folder in self.folders for file in folder.glob("*/*.jsonl")):
             with suppress(FileNotFoundError):
-                if (found := file.stat()).st_size:  # a node that crashes can leave an empty file
-                    by_id.setdefault(file.parent.name, {})[file] = found
+                if (status := file.stat()).st_size:  # A node that crashes can leave an empty file.
+                    by_id.setdefault(file.parent.name, {})[file] = status
         return newest_first(
-            SavedChat(name, dict(sorted(files.items(), key=lambda each: (each[1].st_mtime_ns, each[0].name))), self)
+            SavedChat(name, dict(sorted(files.items(), key=lambda item: (item[1].st_mtime_ns, item[0].name))), self)
             for name, files in by_id.items()
         )
 
     def listing(self) -> str:
-        return _listing(self.chats())
+        """Return one line for each of the newest conversations."""
+        return _format_listing(self.chats())
 
     def find(self, wanted: str) -> SavedChat:
-        """The latest if no id is given."""
+        """Return the conversation whose id contains `wanted`, or the latest one if that is empty."""
         chats = self.chats()
         if not chats:
             raise ConfigError("This project has no saved conversation. Leave out --resume, or go to the chat's folder.")
-        return _one_of(chats, wanted, "Put a question before --resume, or choose from") if wanted else chats[0]
+        return _find_one(chats, wanted, "Put a question before --resume, or choose from") if wanted else chats[0]
 
     def delete(self, wanted: str, in_use: str) -> list[SavedChat]:
-        """From within a chat, which would only save its own conversation again."""
+        """Delete one conversation or "all", except the one in use, which its chat would only save again."""
         chosen = [chat for chat in select_chats(self.chats(), wanted) if chat.id != in_use]
         if not chosen and wanted != "all":
             raise ConfigError("That is this conversation. /clear starts a new one, and then it can be deleted.")
@@ -101,42 +116,51 @@ class ChatStore(NamedTuple):
 
 
 def chat_store(state: Path, persistent: Path | None, is_trial: bool = False) -> ChatStore:
-    """`state` is the agent's folder for the project. An evaluation's conversations are kept where none is moved."""
-    return ChatStore(state / ("trials" if is_trial else _IN_STATE), persistent)
+    """Return the store in `state`, which is the agent's folder for the project.
+
+    An evaluation's conversations go to a folder of their own, from which none is moved.
+    """
+    return ChatStore(state / ("trials" if is_trial else _SCRATCH_SUBFOLDER), persistent)
 
 
 def project_store(paths: Paths, key: str) -> ChatStore:
+    """Return the store of the project that has this key."""
     return chat_store(paths.state / "projects" / key / "agent", paths.conversations / key)
 
 
 def all_stores(paths: Paths) -> list[ChatStore]:
+    """Return the stores of all of the user's projects."""
     keys = {folder.name for top in (paths.state / "projects", paths.conversations) for folder in top.glob("[!.]*")}
     return [project_store(paths, key) for key in sorted(keys)]
 
 
 def newest_first(chats: Iterable[SavedChat]) -> list[SavedChat]:
-    return sorted(chats, key=lambda chat: (chat.changed, list(chat.files)[-1].name), reverse=True)
+    return sorted(chats, key=lambda chat: (chat.modified, list(chat.files)[-1].name), reverse=True)
 
 
 def select_chats(chats: list[SavedChat], wanted: str) -> list[SavedChat]:
-    """All, or the one whose id holds that text."""
-    return chats if wanted == "all" else [_one_of(chats, wanted, "Give `all`, or one of")]
+    """Return every conversation for "all", or else the one whose id contains `wanted`."""
+    return chats if wanted == "all" else [_find_one(chats, wanted, "Give `all`, or one of")]
 
 
-def _one_of(chats: list[SavedChat], wanted: str, advice: str) -> SavedChat:
+def _find_one(chats: list[SavedChat], wanted: str, advice: str) -> SavedChat:
     matching = [chat for chat in chats if wanted in chat.id]
     if len(matching) != 1:
-        raise ConfigError(f"{wanted!r} is not the id of one conversation. {advice}:\n{_listing(chats) or '(none)'}")
+        raise ConfigError(
+            f"{wanted!r} is not the id of one conversation. {advice}:\n{_format_listing(chats) or '(none)'}"
+        )
     return matching[0]
 
 
-def _listing(chats: list[SavedChat]) -> str:
-    more = [f"and {len(chats) - _LISTED} more, which `ofa chats` lists"] * (len(chats) > _LISTED)
-    return "\n".join([*(chat.summary_line() for chat in chats[:_LISTED]), *more])
+def _format_listing(chats: list[SavedChat]) -> str:
+    lines = [chat.summary_line() for chat in chats[:_MAX_LISTED]]
+    if len(chats) > _MAX_LISTED:
+        lines.append(f"and {len(chats) - _MAX_LISTED} more, which `ofa chats` lists")
+    return "\n".join(lines)
 
 
 def make_persistent_folder(paths: Paths, key: str, warn: Callable[[str], None]) -> Path | None:
-    """A project's, made if need be."""
+    """Create and return a project's folder for conversations at home. If that fails, warn and return None."""
     try:
         for folder in (paths.conversations, paths.conversations / key):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -149,25 +173,27 @@ def make_persistent_folder(paths: Paths, key: str, warn: Callable[[str], None]) 
     return folder.resolve()
 
 
-def rebalance_chats(paths: Paths, warn: Callable[[str], None], limit: int = MAX_LASTING_BYTES) -> None:
+def rebalance_chats(paths: Paths, warn: Callable[[str], None], limit: int = MAX_PERSISTENT_BYTES) -> None:
     """Move the newest conversations that fit the limit to the home folder, and the others to scratch."""
     moves: list[tuple[Path, Path]] = []
-    room, leaving = limit, 0
-    with suppress(OSError, ConfigError):  # each file stays where it was, and the next chat tries again
+    free_bytes, evicted = limit, 0
+    with suppress(OSError, ConfigError):  # Each file stays where it was, and the next chat tries again.
         for chat in newest_first(chat for store in all_stores(paths) for chat in store.chats()):
-            fits = chat.size <= room
-            room -= chat.size * fits
-            place = (fits and chat.store.persistent) or chat.store.scratch
-            misplaced = [(file, place / chat.id / file.name) for file in chat.files if file.parents[1] != place]
-            leaving += bool(misplaced) and not fits
-            moves = [*moves, *misplaced] if fits else [*misplaced, *moves]  # those that make room go first
+            fits = chat.size <= free_bytes
+            if fits:
+                free_bytes -= chat.size
+            folder = (fits and chat.store.persistent) or chat.store.scratch
+            misplaced = [(file, folder / chat.id / file.name) for file in chat.files if file.parents[1] != folder]
+            if misplaced and not fits:
+                evicted += 1
+            moves = [*moves, *misplaced] if fits else [*misplaced, *moves]  # The moves that make room go first.
         if not moves:
             return
         paths.state_folder()
-        with _only_mover(paths.conversations):
-            if leaving:
+        with _move_lock(paths.conversations):
+            if evicted:
                 warn(
-                    f"Your conversations take over {limit >> 20} MB, so {leaving} of the older or larger ones go to "
+                    f"Your conversations take over {limit >> 20} MB, so {evicted} of the older or larger ones go to "
                     "scratch, where they can be resumed until it is purged. `ofa chats delete ID` makes room."
                 )
             for source, target in moves:
@@ -175,8 +201,12 @@ def rebalance_chats(paths: Paths, warn: Callable[[str], None], limit: int = MAX_
 
 
 @contextlib.contextmanager
-def _only_mover(folder: Path) -> Iterator[None]:
-    """Two that moved a file opposite ways would each remove the other's copy. mkdir is atomic on any file system."""
+def _move_lock(folder: Path) -> Iterator[None]:
+    """Let one process at a time move files.
+
+    Two that moved a file in opposite directions would each remove the other's copy. The lock is a folder, because mkdir
+    is atomic on any file system.
+    """
     lock = folder / ".moving"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with suppress(FileNotFoundError):
@@ -190,12 +220,12 @@ def _only_mover(folder: Path) -> Iterator[None]:
 
 
 def _move(source: Path, target: Path) -> None:
-    """The source goes only once its copy is on the disk, and only if no chat has added to it meanwhile."""
+    """Copy a file, and remove the source once the copy is on disk, unless a chat has added to it meanwhile."""
     before = source.stat()
     if not target.exists() or target.stat().st_mtime_ns <= before.st_mtime_ns:
         atomic_write(target, source.read_bytes(), sync=True)
         os.utime(target, ns=(before.st_atime_ns, before.st_mtime_ns))
     if source.stat().st_size == before.st_size:
         source.unlink()
-        with suppress(OSError):  # it may hold more
+        with suppress(OSError):  # The folder may hold other files.
             source.parent.rmdir()

@@ -1,7 +1,8 @@
-"""Fetching git sources. The launcher does it on the host, where the user's credentials are."""
+"""Fetch a collection's git sources. The launcher does this on the host, where the user's credentials are."""
 
 from __future__ import annotations
 
+import logging
 import os
 import shutil
 import subprocess
@@ -12,11 +13,13 @@ from ofa.common.errors import ConfigError, tell
 from ofa.config.collections import Source
 from ofa.config.paths import within
 
+log = logging.getLogger(__name__)
+
 _TIMEOUT_SECONDS = 1800
 
 
 def fetch_git_sources(sources: Iterable[Source], environ: Mapping[str, str]) -> None:
-    """One that cannot be fetched is left as it was, or missing."""
+    """Check out each git source at its revision. One that cannot be fetched is reported, and left as it was."""
     from_git = [source for source in sources if source.git]
     for source in {source.checkout: source for source in from_git}.values():
         try:
@@ -29,7 +32,7 @@ def fetch_git_sources(sources: Iterable[Source], environ: Mapping[str, str]) -> 
 
 
 def _check_path(source: Source) -> None:
-    # Whoever can push there must not get the indexing user's own files published.
+    # Otherwise, whoever can push to the repository could use a link to publish the indexing user's own files.
     if not within(Path(os.path.realpath(source.path)), source.checkout.resolve()):
         raise ConfigError(f"{source} is a link that leads out of the repository. Choose another path.")
     if os.listdir(source.checkout) and not source.path.exists():
@@ -59,5 +62,6 @@ def _fetch(source: Source, environ: Mapping[str, str]) -> None:
     source.checkout.mkdir(parents=True, exist_ok=True)
     git("init", "--quiet")
     if git("rev-parse", "--verify", "--quiet", "HEAD", check=False).strip() != source.rev:
+        log.info("Fetching %s at %s", source.git, source.rev)
         git("fetch", "--quiet", "--depth=1", "--", source.git, source.rev)
         git("checkout", "--quiet", "--force", "--detach", "FETCH_HEAD")

@@ -1,4 +1,4 @@
-"""What is remembered of a user: two text files, in the home folder, since scratch gets purged."""
+"""What ofa remembers about a user. It is two text files in the home folder, since scratch gets purged."""
 
 from __future__ import annotations
 
@@ -25,13 +25,15 @@ def memory_folder(paths: Paths) -> Path:
 
 
 class Memory:
+    """One memory file, of PREFERENCES or of LESSONS, with one entry on each line."""
+
     def __init__(self, paths: Paths, kind: str) -> None:
         self.kind = kind
         self.file = memory_folder(paths) / f"{kind}.txt"
-        self._dropped_off = paths.scratch / f".ofa_{kind}.txt"
+        self._scratch_file = paths.scratch / f".ofa_{kind}.txt"
 
     def entries(self) -> list[str]:
-        """The newest that fit, should the file have been made longer by hand."""
+        """Return the entries. If the file was edited to exceed MAX_BYTES, return the newest that fit."""
         entries = _read_entries(self.file)
         size = _size(entries)
         while size > MAX_BYTES:
@@ -39,10 +41,13 @@ class Memory:
         return entries
 
     def add(self, *texts: str) -> int:
-        """How many were new. When they do not fit, none is added: which to give up is the user's choice."""
+        """Add entries, and return how many were new.
+
+        If they do not all fit, add none, since the user should choose what to give up.
+        """
         with self._locked():
             known = _read_entries(self.file)
-            merged = _distinct([*known, *texts])
+            merged = _deduplicate([*known, *texts])
             if _size(merged) > MAX_BYTES:
                 raise ConfigError(
                     f"That would take {self.file} over {MAX_BYTES >> 10} KB. "
@@ -52,27 +57,31 @@ class Memory:
         return len(merged) - len(known)
 
     def forget(self) -> None:
+        """Remove every entry."""
         with self._locked():
             self._write([])
 
     def import_from_scratch(self) -> str | None:
-        """The entries of a file in scratch, which is then renamed so that /forget lasts. Says what was done."""
-        if not self._dropped_off.is_file():
+        """Add the entries of .ofa_KIND.txt in scratch, and return a message for the user if that file exists.
+
+        The file is then renamed, so that its entries do not come back after /forget.
+        """
+        if not self._scratch_file.is_file():
             return None
         try:
-            added = self.add(*_read_entries(self._dropped_off))
+            added = self.add(*_read_entries(self._scratch_file))
         except ConfigError as error:
-            return f"{self._dropped_off} was not taken into memory. {error}"
-        with suppress(FileNotFoundError):  # another chat has just done the same
-            self._dropped_off.replace(f"{self._dropped_off}.taken")
-        return f"Took {added} new entries into memory from {self._dropped_off}, which now ends in .taken."
+            return f"{self._scratch_file} was not taken into memory. {error}"
+        with suppress(FileNotFoundError):  # Another chat has just done the same.
+            self._scratch_file.replace(f"{self._scratch_file}.taken")
+        return f"Took {added} new entries into memory from {self._scratch_file}, which now ends in .taken."
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         try:
             self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self.file.with_name(".lock").open("w") as lock:
-                _wait_for(lock)
+                _acquire_lock(lock)
                 yield
         except OSError as error:
             raise ConfigError(f"Cannot write {self.file}: {cause(error)}. Check your home folder's quota.") from None
@@ -81,7 +90,7 @@ class Memory:
         atomic_write(self.file, "\n".join([_HEADER, *entries, ""]).encode(errors="replace"), sync=True)
 
 
-def _wait_for(lock: IO[str]) -> None:
+def _acquire_lock(lock: IO[str]) -> None:
     deadline = time.monotonic() + _LOCK_SECONDS
     while time.monotonic() < deadline:
         with suppress(BlockingIOError):
@@ -98,11 +107,11 @@ def _read_entries(path: Path) -> list[str]:
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Make it a text file of yours.") from None
     encoding = "utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-    return _distinct([line for line in content.decode(encoding, "replace").splitlines() if line != _HEADER])
+    return _deduplicate([line for line in content.decode(encoding, "replace").splitlines() if line != _HEADER])
 
 
-def _distinct(texts: Sequence[str]) -> list[str]:
-    """Each on one line. Case, spacing and a full stop do not make an entry new."""
+def _deduplicate(texts: Sequence[str]) -> list[str]:
+    """Put each text on one line, and drop repeats. Case, spacing and a full stop do not make an entry new."""
     entries: dict[str, str] = {}
     for entry in (" ".join(text.split()) for text in texts):
         entries.setdefault(entry.casefold().rstrip(". "), entry)

@@ -1,4 +1,4 @@
-"""Taking in the undo records of format 1, which held the text of each file before and after."""
+"""Migrate undo records of format 1, which held the text of each file before and after, into the trash."""
 
 from __future__ import annotations
 
@@ -13,20 +13,20 @@ from ofa.storage.trash.journal import CONTENT, Record, TurnHeader
 from ofa.storage.trash.store import Trash
 
 
-def take_in(trash: Trash, folder: Path, conversation: str) -> None:
-    """`folder` has a folder for each turn. Each is removed once the trash has all of it."""
+def migrate(trash: Trash, folder: Path, conversation: str) -> None:
+    """Move each turn's records from `folder` into the trash. A turn's folder is removed once all of it is there."""
     for turn in sorted({file.parent for file in folder.glob("[0-9]*/*.json")}):
         try:
             stored = [json.loads(file.read_text()) for file in sorted(turn.glob("*.json"))]
-            if any(each["format"] != 1 for each in stored):
+            if any(stored_step["format"] != 1 for stored_step in stored):
                 raise ValueError("another version of ofa wrote it")
             gaps = " ".join(stored[-1]["gaps"])
             title = time.strftime("the turn of %b %d %H:%M", time.localtime(int(turn.name) / 1e9))
             journal = trash.journal(turn.name, TurnHeader(title, conversation, note=gaps and f"Not covered. {gaps}"))
             records = []
-            for step, each in enumerate(stored):
-                for change in each["changes"]:
-                    (old, before), (_, after) = _side(change["before"]), _side(change["after"])
+            for step, stored_step in enumerate(stored):
+                for change in stored_step["changes"]:
+                    (old, before), (_, after) = _parse_version(change["before"]), _parse_version(change["after"])
                     kept = trash.add(turn.name, old) if before else ""
                     records.append(Record(step, change["path"], before, after, CONTENT, kept, len(old)))
             journal.write(records, durable=True)
@@ -39,7 +39,8 @@ def take_in(trash: Trash, folder: Path, conversation: str) -> None:
         shutil.rmtree(turn)
 
 
-def _side(stored: tuple[str, int] | None) -> tuple[bytes, FileState | None]:
+def _parse_version(stored: tuple[str, int] | None) -> tuple[bytes, FileState | None]:
+    """Return the content and state of a file that was stored as its text and mode."""
     if stored is None:
         return b"", None
     content = stored[0].encode(errors="surrogateescape")

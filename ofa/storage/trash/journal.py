@@ -1,8 +1,9 @@
-"""The stored record of a turn: JSON Lines, only ever appended to."""
+"""The stored record of a turn. It is a file of JSON Lines that is only ever appended to."""
 
 from __future__ import annotations
 
 import json
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -11,23 +12,29 @@ from ofa.common.atomic_write import write_all
 from ofa.common.errors import ConfigError, suppress
 from ofa.storage.trash.files import FileState
 
+log = logging.getLogger(__name__)
+
 FORMAT = 2
-# What a call can change, from least to most. Each covers those before it.
+# A record's scope is what a system call can change: the file's permissions, its length, its content, or which file
+# the name refers to. They are ordered from least to most, and each covers those before it.
 MODE, LENGTH, CONTENT, NAME = range(4)
 
 
 class Record(NamedTuple):
-    """What became of one path in one step. A step is an edit, or a command or part of one."""
+    """What became of one path in one step. A step is an edit, or a command or part of one.
+
+    The fields' names are part of the stored format.
+    """
 
     step: int
     path: str
-    before: FileState | None = None  # None: nothing was there
+    before: FileState | None = None  # None if nothing was there
     after: FileState | None = None
     scope: int = NAME
     kept: str = ""  # the old file, in the trash
-    disk_bytes: int = 0  # of that
+    disk_bytes: int = 0  # the size of the kept file
     moved_to: str = ""
-    is_open: bool = False  # `after` is not known yet, or ofa was killed first
+    is_open: bool = False  # true while `after` is unknown, which lasts if ofa is killed
     is_unchanged: bool = False
 
     def as_line(self) -> str:
@@ -40,15 +47,17 @@ class Record(NamedTuple):
 
 
 class TurnHeader(NamedTuple):
+    """The first line of a journal. The fields' names are part of the stored format."""
+
     title: str
-    conversation: str = ""  # empty for what /undo does not take back
-    reverts: Sequence[str] = ()  # the turns that this one took back
+    conversation: str = ""  # empty for what /undo does not revert
+    reverts: Sequence[str] = ()  # the turns that this one reverted
     is_redo: bool = False
     note: str = ""
 
 
 class Journal:
-    """A turn's lines go to the first folder that has room, so a turn is its file in each of them."""
+    """One turn's records. Each write goes to the first folder that has room, so a turn can have a file in each."""
 
     def __init__(self, folders: Sequence[str], turn: str, header: TurnHeader | None = None) -> None:
         self.turn = turn
@@ -56,6 +65,7 @@ class Journal:
         self._header = header
 
     def write(self, records: Iterable[Record] = (), durable: bool = False) -> None:
+        """Append records, after the header if the file is new. With `durable`, they also survive a crash."""
         # Each line begins with a line break, so one that was cut short spoils no other.
         text = "".join(f"\n{record.as_line()}" for record in records)
         for file in self.files:
@@ -64,6 +74,7 @@ class Journal:
             except OSError:
                 if file == self.files[-1]:
                     raise
+                log.debug("Cannot append to %s", file, exc_info=True)
         return None
 
     def _append(self, file: str, text: str, durable: bool) -> None:
@@ -109,11 +120,11 @@ class Journal:
         return max(times, default=int(self.turn) / 1e9)
 
     def records(self) -> list[Record]:
-        """Oldest first. A later line for the same step and path replaces an earlier one."""
+        """Return the records, oldest first. A later line for the same step and path replaces an earlier one."""
         latest: dict[tuple[int, str], Record] = {}
         for file in self.files:
             with suppress(FileNotFoundError, NotADirectoryError), open(file, "rb") as lines:
-                for record in filter(None, map(_parsed, lines)):
+                for record in filter(None, map(_parse_record, lines)):
                     earlier = latest.get(record[:2])
                     if earlier is None or earlier.is_open or not record.is_open:
                         latest[record[:2]] = record
@@ -126,17 +137,18 @@ class Journal:
 
 
 def make_private_folders(folder: str) -> None:
+    """Create a folder and any missing parents, each for its owner alone."""
     if not os.path.isdir(folder):
         make_private_folders(os.path.dirname(folder))
         with suppress(FileExistsError):
             os.mkdir(folder, 0o700)
 
 
-def _parsed(line: bytes) -> Record | None:
-    """None for the header, and for a line that a crash or a full disk cut short."""
+def _parse_record(line: bytes) -> Record | None:
+    """Return the line's record, or None for the header and for a line that a crash or a full disk cut short."""
     try:
         fields: dict[str, Any] = json.loads(line)
-        sides = {side: FileState(*fields[side]) for side in ("before", "after") if fields.get(side)}
-        return Record(**{**fields, **sides})
+        states = {side: FileState(*fields[side]) for side in ("before", "after") if fields.get(side)}
+        return Record(**{**fields, **states})
     except (ValueError, TypeError, AttributeError):
         return None

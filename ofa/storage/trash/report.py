@@ -1,4 +1,4 @@
-"""What an undo or a restore did, in words."""
+"""Describe to the user what an undo or a restore did."""
 
 from __future__ import annotations
 
@@ -10,28 +10,30 @@ from ofa.storage.trash.revert import Reverter
 _MAX_LINES = 30
 
 
-def report(reverter: Reverter, shown: Callable[[str], str]) -> list[str]:
+def format_report(reverter: Reverter, display: Callable[[str], str]) -> list[str]:
+    """Return a line for each path that was reverted or left alone. `display` shortens a path for the user."""
     reverted, refused = reverter.reverted, reverter.refused
     named = innermost([*reverted, *refused])
-    done = [f"Moved {shown(new)} back to {shown(old)}." for old, new in reverter.moved_back.items()]
-    done += [f"{'Restored' if reverted[path] else 'Removed'} {shown(path)}." for path in named if path not in refused]
-    left = [
-        f"{'Partly restored' if path in reverted else 'Left alone'} {shown(path)}: {refused[path]}."
+    done = [f"Moved {display(new)} back to {display(old)}." for old, new in reverter.folders_moved_back.items()]
+    done += [f"{'Restored' if reverted[path] else 'Removed'} {display(path)}." for path in named if path not in refused]
+    refusals = [
+        f"{'Partly restored' if path in reverted else 'Left alone'} {display(path)}: {refused[path]}."
         for path in sorted(refused)
         if path in named or reverter.has_failed
     ]
-    return [*shown_at_most(done, _MAX_LINES), *shown_at_most(left, _MAX_LINES)]
+    return [*truncate_lines(done, _MAX_LINES), *truncate_lines(refusals, _MAX_LINES)]
 
 
 def innermost(paths: Iterable[str]) -> dict[str, None]:
-    """In order, without the folders that hold another of them."""
+    """Return the paths in order, as a dictionary's keys, without the folders that contain another of them."""
     ordered = sorted(paths)
-    above: set[str] = set()
+    ancestors: set[str] = set()
     for path in ordered:
-        while (path := os.path.dirname(path)) not in above:
-            above.add(path)
-    return dict.fromkeys(path for path in ordered if path not in above)
+        while (path := os.path.dirname(path)) not in ancestors:
+            ancestors.add(path)
+    return dict.fromkeys(path for path in ordered if path not in ancestors)
 
 
-def shown_at_most(lines: list[str], limit: int | None) -> list[str]:
+def truncate_lines(lines: list[str], limit: int | None) -> list[str]:
+    """Return the first `limit` lines, and one more that counts the rest."""
     return lines if limit is None or len(lines) <= limit else [*lines[:limit], f"And {len(lines) - limit:,} more."]

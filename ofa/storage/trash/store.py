@@ -1,10 +1,11 @@
-"""Where a project's trash is, how a file gets into it, and its bounds."""
+"""Where a project's trash is, how a file gets into it, and its limits of age and size."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import itertools
+import logging
 import os
 import stat
 import time
@@ -15,23 +16,30 @@ from ofa.common.errors import OfaError, cause, suppress
 from ofa.config.paths import TRASH_PREFIX, Paths, trash_name
 from ofa.config.settings import TrashSettings
 from ofa.storage.trash import files
-from ofa.storage.trash.files import SMALL_BYTES, is_inside, opened, pinned, status_of
+from ofa.storage.trash.files import SMALL_BYTES, is_inside, open_pinned, pin_path, status_of
 from ofa.storage.trash.journal import Journal, TurnHeader, make_private_folders
+
+log = logging.getLogger(__name__)
 
 _DAY_SECONDS = 86400
 _BYTES_IN_A_GB = 10**9
 
 
 class CannotKeepError(OfaError):
-    """The message is a clause that says why."""
+    """A file cannot be put in the trash. The message is a clause that says why."""
 
 
 class Trash:
-    """`places` are private to the user and out of every workbench's reach. `folders` are the writable binds."""
+    """One project's trash: the journals of its turns, and the old files that they refer to.
+
+    `roots` are private to the user and out of every workbench's reach. A "place" is the project's folder in one of
+    them. `folders` are the writable binds. A hard link cannot leave its file system, so a bind on another one gets a
+    "side place", beside it or inside it.
+    """
 
     def __init__(
         self,
-        places: Sequence[Path],
+        roots: Sequence[Path],
         key: str,
         folders: Sequence[Path],
         settings: TrashSettings,
@@ -39,85 +47,96 @@ class Trash:
         has_side_places: bool = True,
     ) -> None:
         self._has_side_places = has_side_places
-        self._tops = list(map(str, places))
+        self._roots = list(map(str, roots))
         self._key = key
-        self._places = [f"{top}/{key}" for top in self._tops]
-        self._folders = list(map(str, folders))
+        self._own_places = [f"{root}/{key}" for root in self._roots]
+        self._writable_folders = list(map(str, folders))
         self._protected = list(map(str, protected))
         self._settings = settings
-        self._names = itertools.count()
-        self._used: tuple[str, int] = ("", 0)  # in which turn the bytes were counted, and how many
+        self._counter = itertools.count()
+        self._usage: tuple[str, int] = ("", 0)  # in which turn the bytes were counted, and how many
 
     def start_turn(self, header: TurnHeader) -> Journal:
+        """Return the journal of a new turn, which is named by the present time."""
         return self.journal(str(time.time_ns()), header)
 
     def journal(self, turn: str, header: TurnHeader | None = None) -> Journal:
-        return Journal(self._places, turn, header)
+        return Journal(self._own_places, turn, header)
 
     def journals(self) -> list[Journal]:
-        """Oldest first."""
-        turns = {name.removesuffix(".jsonl") for place in self._places for name in _names_in(place)}
+        """Return the journals of all turns, oldest first."""
+        turns = {name.removesuffix(".jsonl") for place in self._own_places for name in _names_in(place)}
         return [self.journal(turn) for turn in sorted(filter(str.isdecimal, turns), key=int)]
 
     def may_write(self, path: str) -> bool:
-        is_protected = self.contains(path) or any(is_inside(path, each) for each in self._protected)
+        """Return whether an undo or a restore may change this path."""
+        is_protected = self.contains(path) or any(is_inside(path, folder) for folder in self._protected)
         return self.is_in_writable_folder(path) and not is_protected
 
     def is_in_writable_folder(self, path: str) -> bool:
-        return any(is_inside(path, folder) for folder in self._folders)
+        return any(is_inside(path, folder) for folder in self._writable_folders)
 
     def contains(self, path: str) -> bool:
-        return f"/{TRASH_PREFIX}" in path or any(is_inside(path, top) for top in self._tops)
+        """Return whether the path is inside any trash, of this project or another."""
+        return f"/{TRASH_PREFIX}" in path or any(is_inside(path, root) for root in self._roots)
 
-    def is_bind(self, path: str) -> bool:
-        return path in self._folders
+    def is_mount_point(self, path: str) -> bool:
+        """Return whether the path is itself one of the writable binds."""
+        return path in self._writable_folders
 
-    def link(self, turn: str, path: str, status: os.stat_result, is_admitted: bool = False) -> str:
-        """Keep the file itself. That takes no more room, so one command may overshoot the bound."""
-        if not is_admitted and files.disk_bytes(status) > SMALL_BYTES:
+    def link(self, turn: str, path: str, status: os.stat_result, skip_size_check: bool = False) -> str:
+        """Keep the file itself by a hard link, or else copy it, and return its path in the trash.
+
+        A link takes no more room, so one command may overshoot the size limit.
+        """
+        if not skip_size_check and files.disk_bytes(status) > SMALL_BYTES:
             self._require_room(turn, 0)
-        for place in self._places_beside(path, status):
-            with suppress(OSError), pinned(path) as source, self._new_name(place, turn) as (kept, name):
+        for place in self._places_on_same_device(path, status):
+            with suppress(OSError), pin_path(path) as source, self._new_entry(place, turn) as (kept, name):
                 os.link(source, name, follow_symlinks=False)
-                self._count(status)
+                self._add_to_usage(status)
                 return kept
         return self.copy(turn, path, status)
 
     def copy(self, turn: str, path: str, status: os.stat_result, durable: bool = False) -> str:
+        """Keep a copy of the file in the first place that takes it, and return its path in the trash."""
         size = files.disk_bytes(status)
         if size > SMALL_BYTES:
             self._require_room(turn, size)
         may_copy = size <= self.max_copy_bytes
-        beside = self._places_beside(path, status)
+        same_device = self._places_on_same_device(path, status)
         # Homes have small quotas, so home comes last unless the file is there already.
-        own = self._places if self._places[0] in beside else self._places[::-1]
+        own = self._own_places if self._own_places[0] in same_device else self._own_places[::-1]
         reason = f"a copy would take {format_size(size)}, and trash.max_copy_gb is {self._settings.max_copy_gb:g}"
-        for place in dict.fromkeys([*own, *beside] if may_copy else beside):
+        for place in dict.fromkeys([*own, *same_device] if may_copy else same_device):
             try:
-                with self._new_name(place, turn) as (kept, name):
+                with self._new_entry(place, turn) as (kept, name):
                     _copy(path, status, name, may_copy, durable)
-                self._count(status)
+                self._add_to_usage(status)
                 return kept
             except OSError as error:
+                log.debug("Cannot copy a file to %s", place, exc_info=True)
                 reason = cause(error) if may_copy else reason
         raise CannotKeepError(reason)
 
     def add(self, turn: str, content: bytes) -> str:
-        """Keep content that no file holds."""
-        with self._new_name(self._places[-1], turn) as (kept, name), open(name, "xb") as file:
+        """Keep content that no file holds, and return its path in the trash."""
+        with self._new_entry(self._own_places[-1], turn) as (kept, name), open(name, "xb") as file:
             file.write(content)
         return kept
 
     def discard(self, kept: str) -> None:
-        with suppress(OSError), pinned(kept) as name:
+        """Delete one kept or temporary file, if that is possible."""
+        with suppress(OSError), pin_path(kept) as name:
             os.unlink(name)
 
     def delete(self, journal: Journal) -> None:
+        """Delete a turn's journal and all of its kept files."""
         folders = {os.path.dirname(record.kept) for record in journal.records() if record.kept}
-        sides = [side for folder in self._folders for side in self._side_places(folder)]
+        side_places = [side for folder in self._writable_folders for side in self._side_places(folder)]
         journal.delete()
-        for folder in folders | {f"{place}/{journal.turn}" for place in (*self._places, *sides)}:
-            with suppress(OSError), pinned(f"{folder}/") as inside:
+        for folder in folders | {f"{place}/{journal.turn}" for place in (*self._own_places, *side_places)}:
+            with suppress(OSError), pin_path(f"{folder}/") as inside:
                 for name in os.listdir(inside):
                     os.unlink(inside + name)
             _remove_if_empty(folder)
@@ -125,20 +144,20 @@ class Trash:
     def empty(self) -> None:
         for journal in self.journals():
             self.delete(journal)
-        self._used = ("", 0)
+        self._usage = ("", 0)
 
     def expire_by_age(self) -> None:
-        """In every project, since one may never be opened again."""
+        """Delete the turns that are too old. Do so in every project, since one may never be opened again."""
         oldest = time.time() - self._settings.days * _DAY_SECONDS
-        for key in {name for top in self._tops for name in _names_in(top)}:
-            folders = self._folders if key == self._key else []
-            trash = Trash(list(map(Path, self._tops)), key, list(map(Path, folders)), self._settings)
+        for key in {name for root in self._roots for name in _names_in(root)}:
+            folders = self._writable_folders if key == self._key else []
+            trash = Trash(list(map(Path, self._roots)), key, list(map(Path, folders)), self._settings)
             for journal in trash.journals():
                 if int(journal.turn) / 1e9 < oldest and journal.modified < oldest:
                     trash.delete(journal)
 
     def expire_by_size(self, needed: int = 0) -> int:
-        """Oldest first, but nothing of the last day. Returns the bytes still in use."""
+        """Delete the oldest turns until `needed` more bytes fit, but none of the last day. Return the bytes in use."""
         sizes = [(journal, _size_of(journal)) for journal in self.journals()]
         used = sum(size for _, size in sizes)
         for journal, size in sizes:
@@ -155,40 +174,40 @@ class Trash:
     def max_copy_bytes(self) -> float:
         return max(self._settings.max_copy_gb * _BYTES_IN_A_GB, SMALL_BYTES)
 
-    def _count(self, status: os.stat_result) -> None:
-        self._used = (self._used[0], self._used[1] + files.disk_bytes(status))
+    def _add_to_usage(self, status: os.stat_result) -> None:
+        self._usage = (self._usage[0], self._usage[1] + files.disk_bytes(status))
 
     def _require_room(self, turn: str, needed: int) -> None:
-        if self._used[0] != turn or self._used[1] + needed > self.max_bytes:
-            self._used = (turn, self.expire_by_size(needed))
-        if self._used[1] + needed > self.max_bytes:
+        if self._usage[0] != turn or self._usage[1] + needed > self.max_bytes:
+            self._usage = (turn, self.expire_by_size(needed))
+        if self._usage[1] + needed > self.max_bytes:
             raise CannotKeepError(
-                f"the trash holds {format_size(self._used[1])} of the last day, and trash.max_gb is "
+                f"the trash holds {format_size(self._usage[1])} of the last day, and trash.max_gb is "
                 f"{self._settings.max_gb:g}. `ofa trash empty` makes room"
             )
 
-    def _places_beside(self, path: str, status: os.stat_result) -> list[str]:
-        """Those on the file's own file system, which a link cannot leave."""
-        holders = [folder for folder in self._folders if is_inside(path, folder)]
-        sides = [side for folder in holders for side in self._side_places(folder)]
-        return [place for place in (*self._places, *sides) if _device_of(place) == status.st_dev]
+    def _places_on_same_device(self, path: str, status: os.stat_result) -> list[str]:
+        """Return the places on the file's own file system, which a hard link cannot leave."""
+        containing = [folder for folder in self._writable_folders if is_inside(path, folder)]
+        side_places = [side for folder in containing for side in self._side_places(folder)]
+        return [place for place in (*self._own_places, *side_places) if _device_of(place) == status.st_dev]
 
     def _side_places(self, folder: str) -> list[str]:
-        """Beside a bound folder, or failing that inside it."""
-        tops = (os.path.dirname(folder), folder) if self._has_side_places else ()
-        return [os.path.join(top, trash_name(), self._key) for top in tops]
+        """Return the place beside a bound folder, and as a second choice the one inside it."""
+        parents = (os.path.dirname(folder), folder) if self._has_side_places else ()
+        return [os.path.join(parent, trash_name(), self._key) for parent in parents]
 
     @contextlib.contextmanager
-    def _new_name(self, place: str, turn: str) -> Iterator[tuple[str, str]]:
+    def _new_entry(self, place: str, turn: str) -> Iterator[tuple[str, str]]:
         """Yield a new path in the trash, and a pinned name for it."""
         folder = f"{place}/{turn}"
         if status_of(folder) is None:
-            if place in self._places:
+            if place in self._own_places:
                 make_private_folders(folder)
             else:
                 _make_side_folders(folder)
-        kept = f"{folder}/{os.getpid()}-{next(self._names)}"
-        with pinned(kept) as name:
+        kept = f"{folder}/{os.getpid()}-{next(self._counter)}"
+        with pin_path(kept) as name:
             try:
                 yield kept, name
             except OSError:
@@ -198,11 +217,12 @@ class Trash:
 
 
 def trash_roots(paths: Paths) -> list[Path]:
-    """Home comes first, since sites purge scratch."""
+    """Return the user's two trash folders. The one at home comes first, since sites purge scratch."""
     return [Path(os.path.realpath(folder / "trash")) for folder in (paths.conversations.parent, paths.state)]
 
 
 def format_size(size: float) -> str:
+    """Return a number of bytes as text, such as "3.07 MB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"
@@ -216,9 +236,11 @@ def _copy(path: str, status: os.stat_result, name: str, may_copy: bool, durable:
         return
     if not stat.S_ISREG(status.st_mode):
         raise OSError(errno.EINVAL, "it is not a regular file")
-    with opened(path) as source, open(name, "xb") as target:
-        room, size = os.fstatvfs(target.fileno()), files.disk_bytes(status)
-        has_room = size <= SMALL_BYTES or room.f_bavail * room.f_frsize >= 2 * size  # the command needs some too
+    with open_pinned(path) as source, open(name, "xb") as target:
+        file_system, size = os.fstatvfs(target.fileno()), files.disk_bytes(status)
+        has_room = (
+            size <= SMALL_BYTES or file_system.f_bavail * file_system.f_frsize >= 2 * size
+        )  # The command needs room too.
         if may_copy and has_room:
             files.copy_content(source, target.fileno())
         elif not files.clone(source, target.fileno()):
@@ -230,39 +252,39 @@ def _copy(path: str, status: os.stat_result, name: str, may_copy: bool, durable:
 
 def _make_side_folders(folder: str) -> None:
     place = os.path.dirname(folder)
-    top = os.path.dirname(place)
-    for each in (top, place, folder):
-        with pinned(each) as name:
+    root = os.path.dirname(place)
+    for path in (root, place, folder):
+        with pin_path(path) as name:
             with suppress(FileExistsError):
                 os.mkdir(name, 0o700)
-            found = os.lstat(name)
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
-            raise PermissionError(errno.EACCES, f"{each} is not a private folder of yours")
-    with suppress(FileExistsError), pinned(f"{top}/.gitignore") as name, open(name, "x") as file:
+            status = os.lstat(name)
+        if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
+            raise PermissionError(errno.EACCES, f"{path} is not a private folder of yours")
+    with suppress(FileExistsError), pin_path(f"{root}/.gitignore") as name, open(name, "x") as file:
         file.write("*\n")
 
 
 def _remove_if_empty(folder: str) -> None:
-    """A turn's folder, and with the last of them a trash that is beside or in the project."""
+    """Remove a turn's folder if it is empty, and with the last of them a trash beside or inside the project."""
     place = os.path.dirname(folder)
-    top = os.path.dirname(place)
-    for each in (folder, place):
-        with suppress(OSError), pinned(each) as name:
+    root = os.path.dirname(place)
+    for path in (folder, place):
+        with suppress(OSError), pin_path(path) as name:
             os.rmdir(name)
-    with suppress(OSError), pinned(f"{top}/.gitignore") as ignore, pinned(top) as name:
+    with suppress(OSError), pin_path(f"{root}/.gitignore") as ignore, pin_path(root) as name:
         if os.listdir(os.path.dirname(ignore)) == [".gitignore"]:
             os.unlink(ignore)
             os.rmdir(name)
 
 
 def _size_of(journal: Journal) -> int:
-    """What was restored has left the trash, so a large file is looked for."""
+    """Return the bytes that a turn keeps. A restored file has left the trash, so check that a large one exists."""
     kept = (record for record in journal.records() if record.kept)
-    return sum(each.disk_bytes for each in kept if each.disk_bytes <= SMALL_BYTES or os.path.lexists(each.kept))
+    return sum(record.disk_bytes for record in kept if record.disk_bytes <= SMALL_BYTES or os.path.lexists(record.kept))
 
 
 def _device_of(path: str) -> int:
-    """Of the nearest folder that exists."""
+    """Return the device of the path, or of the nearest folder above it that exists."""
     while True:
         try:
             return os.lstat(path).st_dev
