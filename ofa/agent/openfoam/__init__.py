@@ -1,1 +1,1 @@
-"""Writing a whole OpenFOAM case."""
+"""Leading the model through writing a whole OpenFOAM case. This runs in the agent's container."""

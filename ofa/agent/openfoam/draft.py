@@ -1,4 +1,4 @@
-"""A case that is not saved yet, as the checks see it."""
+"""Lets the checks read a case that exists only in memory."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from pathlib import Path
 
 from ofa.checks.environment import CheckEnvironment, CommandResult
 
-FOLDER = Path("/draft")
+DRAFT_FOLDER = Path("/draft")
 
 
-class DraftBench:
+class DraftEnvironment:
+    """A CheckEnvironment that serves the unsaved files as if they were in DRAFT_FOLDER."""
+
     def __init__(self, files: Mapping[str, str], workbench: CheckEnvironment) -> None:
-        self._files = {FOLDER / name: text.encode(errors="replace") for name, text in files.items()}
+        self._files = {DRAFT_FOLDER / name: text.encode(errors="replace") for name, text in files.items()}
         self._workbench = workbench
 
     def read(self, path: Path) -> bytes | None:
@@ -23,9 +25,10 @@ class DraftBench:
 
     def list_folder(self, folder: Path) -> list[str]:
         below = [path.relative_to(folder).parts for path in self._files if folder in path.parents]
-        return sorted({parts[0] + "/" * (len(parts) > 1) for parts in below})
+        return sorted({f"{parts[0]}/" if len(parts) > 1 else parts[0] for parts in below})
 
     def copy_command(self, folder: Path, name: str) -> str:
+        """Return a shell command that unpacks the named file or folder, from an archive in the command itself."""
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w:gz") as archive:
             for path, content in self._files.items():
@@ -36,4 +39,4 @@ class DraftBench:
         return f"base64 -d <<<{base64.b64encode(packed.getvalue()).decode()} | tar xzm"
 
     def run(self, script: str, consent: str = "") -> CommandResult:
-        return self._workbench.run(script, consent.replace(f"a copy of {FOLDER}", "the drafted case"))
+        return self._workbench.run(script, consent.replace(f"a copy of {DRAFT_FOLDER}", "the drafted case"))

@@ -13,7 +13,7 @@ from ofa.agent.approvals import Answer
 from ofa.agent.evidence import Evidence
 from ofa.agent.guided import tables
 from ofa.agent.guided.guide import Guide
-from ofa.agent.guided.merging import Scope, as_edit, merged
+from ofa.agent.guided.merging import EditScope, merge_new_version, minimal_edit
 from ofa.agent.guided.turn import Resources, fenced
 from ofa.agent.history.context_window import ContextWindow
 from ofa.agent.history.conversation import Conversation
@@ -27,12 +27,12 @@ BROKEN = "# Area of a square\nside = 3\nprint(sdie * side)\n"
 LINES = st.lists(st.text("ab =1", max_size=6), max_size=8).map("\n".join)
 
 
-class Command(Arguments):
+class BashArguments(Arguments):
     command: str
     timeout: int = 0
 
 
-class Chat(Project):
+class GuidedChat(Project):
     def turn(self, message, *replies):
         self.replies, self.prompts, self.commands = list(replies), [], []
         evidence = Evidence(
@@ -43,7 +43,7 @@ class Chat(Project):
             lambda: self.approvals.refusal_count,
         )
         guide = Guide(Resources(self, evidence, self.workspace, self.reader, lambda _: "", str), bool)
-        toolbox = Toolbox([*self.tools, Tool("bash", "", Command, self._bash)])
+        toolbox = Toolbox([*self.tools, Tool("bash", "", BashArguments, self._bash)])
         context = ContextWindow(self, lambda: toolbox.specs, lambda: 10**6, self.events.append)
         briefing = BriefingBuilder(self.workspace, self.reader, None).build(message)
         self.undo.start_turn(message)
@@ -52,7 +52,7 @@ class Chat(Project):
         ok = AgentLoop(
             lambda: guide, context, Conversation(""), toolbox, evidence, self.events.append, [guide]
         ).run_turn(message)
-        self.said = "".join(each.text for each in self.events if isinstance(each, events.Text))
+        self.reply_text = "".join(event.text for event in self.events if isinstance(event, events.Text))
         return ok
 
     def chat(self, messages, tools=(), schema=None, sampling=None):
@@ -69,28 +69,28 @@ class Chat(Project):
 
 @pytest.fixture
 def chat(tmp_path):
-    return Chat(tmp_path)
+    return GuidedChat(tmp_path)
 
 
-def test_a_wrong_mend_is_taken_back_and_the_next_try_starts_from_the_original(chat):
+def test_a_wrong_fix_is_reverted_and_the_next_attempt_starts_from_the_original(chat):
     chat.put({"area.py": BROKEN})
     assert chat.turn(
         "area.py crashes, fix it", fenced("side = 4\nprint(sdie * side)"), fenced("side = 3\nprint(side * side)")
     )
     assert (chat / "area.py").read_text() == BROKEN.replace("sdie", "side")
-    assert all("NameError" in each and "side = 3" in each for each in chat.prompts) and "\n9\n" in chat.said
+    assert all("NameError" in prompt and "side = 3" in prompt for prompt in chat.prompts) and "\n9\n" in chat.reply_text
 
 
-def test_when_no_mend_works_the_file_stays_as_it_was_and_the_task_fails(chat):
+def test_when_no_fix_works_the_file_is_unchanged_and_the_task_fails(chat):
     chat.put({"area.py": BROKEN})
     assert not chat.turn("area.py crashes, fix it", fenced("side = 4\nprint(sdie * side)"))
-    assert (chat / "area.py").read_text() == BROKEN and "no change that works" in chat.said
+    assert (chat / "area.py").read_text() == BROKEN and "no change that works" in chat.reply_text
 
 
-def test_a_mend_that_misses_the_stated_result_fails(chat):
+def test_a_fix_that_misses_the_stated_result_fails(chat):
     chat.put({"a.py": "print(sum(range(4)))\n"})
     assert not chat.turn("a.py should print 10. Fix it.", fenced("print(sum(range(3)))"))
-    assert "does not print 10" in chat.said
+    assert "does not print 10" in chat.reply_text
 
 
 def test_a_refused_edit_ends_the_task(chat):
@@ -108,7 +108,7 @@ def test_a_changed_value_leaves_every_other_byte(chat, start):
     assert (chat / "a.nml").read_bytes() == content.replace(b"dt = 1", b"dt = 2")
 
 
-def test_a_long_file_is_shown_and_changed_only_around_the_place(chat):
+def test_a_long_file_is_shown_and_changed_only_around_the_relevant_line(chat):
     text = "".join(f"setting{number} = 1\n" for number in range(3000))
     chat.put({"a.ini": text})
     assert chat.turn("Set setting2000 to 5 in a.ini", fenced("setting2000 = 5"))
@@ -119,36 +119,36 @@ def test_a_figure_comes_from_the_whole_file_and_not_from_the_models_example(chat
     chat.put({"a.csv": "t;energy\n" + "".join(f"{number};{number * 2}\n" for number in range(101))})
     code = "def mean(rows):\n    return sum(row['energy'] for row in rows) / len(rows)\nprint(mean([{'energy': 7}]))"
     assert chat.turn("What is the mean energy in a.csv?", fenced(code))
-    assert chat.said == "100"
+    assert chat.reply_text == "100"
 
 
 def test_what_a_program_prints_is_found_by_running_it(chat):
     chat.put({"a.py": "print(6 * 7)\n"})
-    assert chat.turn("What does a.py print?") and "\n42\n" in chat.said
+    assert chat.turn("What does a.py print?") and "\n42\n" in chat.reply_text
 
 
-def test_a_wrong_result_that_is_only_stated_is_mended(chat):
+def test_a_wrong_result_that_is_only_stated_is_fixed(chat):
     chat.put({"a.py": "print(sum(range(10)))\n"})
     assert chat.turn("Running a.py gives 45 instead of 55.", fenced("print(sum(range(11)))"))
-    assert "\n55\n" in chat.said
+    assert "\n55\n" in chat.reply_text
 
 
 def test_a_missing_file_is_named_and_the_model_is_not_asked(chat):
     assert not chat.turn("Fix solver.py")
-    assert "There is no solver.py" in chat.said
+    assert "There is no solver.py" in chat.reply_text
 
 
 @given(LINES, LINES)
-def test_an_edit_has_one_place_and_gives_the_new_text(old, new):
-    part, replacement = as_edit(old, new)
+def test_a_minimal_edit_matches_once_and_gives_the_new_text(old, new):
+    part, replacement = minimal_edit(old, new)
     assert old.find(part) == old.rfind(part) and old.replace(part, replacement, 1) == new
 
 
 @given(LINES, st.data())
 def test_lines_that_the_model_leaves_out_stay(text, data):
     kept = [line for line in text.split("\n") if data.draw(st.booleans())][:1]
-    assert merged("a.ini", text, "\n".join(kept), Scope()) == text
-    assert merged("a.py", text, text, Scope(is_program=True)) == text
+    assert merge_new_version("a.ini", text, "\n".join(kept), EditScope()) == text
+    assert merge_new_version("a.py", text, text, EditScope(is_program=True)) == text
 
 
 @pytest.mark.parametrize(
