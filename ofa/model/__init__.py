@@ -1,1 +1,1 @@
-"""Ollama's worker, model downloads, and the chat back ends."""
+"""Talking to chat models, whoever serves them. Runs in the agent's container, except for Ollama's worker."""

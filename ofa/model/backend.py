@@ -1,4 +1,4 @@
-"""What the agent needs of a chat model, whoever serves it."""
+"""The Backend protocol, and the messages, tools and errors that every back end shares."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from typing import Any, NamedTuple, Protocol
 
 from ofa.common.errors import ModelError
 
-DEFAULT_CONTEXT = 32768  # in tokens, where nothing says more
+DEFAULT_CONTEXT = 32768  # in tokens, for a model whose context length is unknown
 
 
 class ToolCall(NamedTuple):
+    """A model's request to run one tool."""
+
     name: str
     arguments: Mapping[str, Any]
     id: str = ""
@@ -22,47 +24,57 @@ class ToolCall(NamedTuple):
 
 
 class Message(NamedTuple):
+    """One message of a conversation. The fields' names are part of the format of saved conversations."""
+
     role: str  # system, user, assistant or tool
     content: str
-    calls: tuple[ToolCall, ...] = ()  # an assistant's
-    answers: ToolCall | None = None  # a tool's
+    calls: tuple[ToolCall, ...] = ()  # the tool calls that an assistant message makes
+    answers: ToolCall | None = None  # the call whose result a tool message holds
     thinking: str = ""
     images: tuple[bytes, ...] = ()  # PNG or JPEG
 
 
 class ToolSpec(NamedTuple):
+    """A tool as it is described to the model."""
+
     name: str
     description: str
     parameters: dict[str, Any]  # a JSON schema
 
     def as_function(self) -> dict[str, Any]:
+        """Return the tool in the JSON form that both OpenAI and Ollama take."""
         return {"type": "function", "function": self._asdict()}
 
 
 class Usage(NamedTuple):
-    """In tokens, as the server counted them."""
+    """The size of a request and its reply in tokens, as the server counted them."""
 
     prompt: int
     reply: int
 
 
 class Delta(NamedTuple):
+    """One piece of a streamed reply."""
+
     text: str = ""
     thinking: str = ""
     call: ToolCall | None = None
-    truncated: bool = False  # by a token limit
-    usage: Usage | None = None  # at the end
+    truncated: bool = False  # whether a token limit ended the reply
+    usage: Usage | None = None  # set only at the end of the reply
 
 
 class Abilities(NamedTuple):
-    """What decides how a model is asked to act."""
+    """The facts about a model that decide how the agent asks it to act."""
 
     parameters: int = 0  # how many weights it has; 0 if the server does not say
     tool_choice: bool = False  # whether `sampling` may hold OpenAI's tool_choice
 
     @property
     def is_small(self) -> bool:
-        """The lower bound leaves out a server that does not say, and a stand-in that is no language model."""
+        """Return whether the model has under 4 billion weights.
+
+        The lower bound leaves out a server that does not give the size, and a stand-in that is no language model.
+        """
         return 10**7 <= self.parameters < 4 * 10**9
 
 
@@ -102,4 +114,5 @@ class Backend(Protocol):
         parameters.
         """
 
-    def abilities(self) -> Abilities: ...
+    def abilities(self) -> Abilities:
+        """Return the model's size and what its server supports. This may wait for the server."""

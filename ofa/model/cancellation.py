@@ -1,4 +1,4 @@
-"""Ending a request from another thread. A model's server stops working once its caller has gone."""
+"""Cancel a request from another thread. A model's server stops working once its client has disconnected."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ from typing import Any
 
 from ofa.common.ipc import hang_up
 
-_CONNECTED = tuple(f"connection.{step}.complete" for step in ("connect_tcp", "connect_unix_socket", "start_tls"))
+_CONNECTED_EVENTS = tuple(f"connection.{step}.complete" for step in ("connect_tcp", "connect_unix_socket", "start_tls"))
 
 
 class Cancellation:
-    """Closing a reply is not enough: there is none while the prompt waits its turn or is being read."""
+    """Cancels one request by shutting down its socket.
+
+    Closing the response is not enough, since there is none while the prompt waits its turn or is being read.
+    """
 
     def __init__(self) -> None:
         self._event = threading.Event()
@@ -24,7 +27,7 @@ class Cancellation:
         return self._event.is_set()
 
     def wait(self, seconds: float) -> bool:
-        """Pause for that long, or until it happens. Return whether it did."""
+        """Pause for that long or until the request is cancelled, and return whether it was."""
         return self._event.wait(seconds)
 
     def cancel(self) -> None:
@@ -33,8 +36,8 @@ class Cancellation:
             hang_up(self._connection)
 
     def trace(self, event: str, details: Mapping[str, Any]) -> None:
-        """For httpx's extension of that name, on a client that keeps no connection for later."""
-        if event in _CONNECTED:
+        """Note the request's socket. Pass this as httpx's `trace` extension, on a client that reuses no connection."""
+        if event in _CONNECTED_EVENTS:
             self._connection = details["return_value"].get_extra_info("socket")
             if self.is_cancelled:
                 self.cancel()

@@ -18,49 +18,52 @@ _CALL_FORM = '{"action": NAME, "arguments": {...}}'
 
 
 class SchemaFallback:
+    """Uses a back end's native tool calls, and switches to calls by schema once it turns out to have none."""
+
     def __init__(self, backend: Backend, is_native: bool = True) -> None:
         self._backend = backend
-        self._native = is_native
+        self._is_native = is_native
 
     def chat(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), schema: dict[str, Any] | None = None
     ) -> Iterator[Delta]:
-        if self._native:
+        if self._is_native:
             try:
                 yield from self._backend.chat(messages, tools, schema)
                 return
             except NoToolSupportError:
-                self._native = False
+                self._is_native = False
         if not tools:
-            yield from self._backend.chat(list(map(_as_plain, messages)), schema=schema)
+            yield from self._backend.chat(list(map(_as_plain_text, messages)), schema=schema)
             return
         plain = _with_instructions(messages, tools)
-        lead_in = yield from up_to_a_call(self._backend.chat(plain), [_CALL_START])
+        lead_in = yield from _stream_until_call(self._backend.chat(plain), [_CALL_START])
         if lead_in is None:
             return
         if lead_in.strip():
             plain += [Message("assistant", lead_in), Message("user", "Write that tool call.")]
-        yield from _decoded_call(self._backend.chat(plain, schema=call_schema(tools)))
+        yield from _decode_call(self._backend.chat(plain, schema=call_schema(tools)))
 
     def call(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Iterator[Delta]:
-        """The reply can only be a call. The start of the prompt is as in `chat`, so the server's cache holds."""
-        if self._native:
-            asked = [*messages, Message("user", f"Reply with the call as JSON: {_CALL_FORM}")]
-            yield from _decoded_call(self._backend.chat(asked, tools, call_schema(tools)))
+        """Make the model reply with a tool call. The prompt starts as in `chat`, so the server can reuse its cache."""
+        if self._is_native:
+            prompt = [*messages, Message("user", f"Reply with the call as JSON: {_CALL_FORM}")]
+            yield from _decode_call(self._backend.chat(prompt, tools, call_schema(tools)))
         else:
-            yield from _decoded_call(self._backend.chat(_with_instructions(messages, tools), schema=call_schema(tools)))
+            yield from _decode_call(self._backend.chat(_with_instructions(messages, tools), schema=call_schema(tools)))
 
 
 def _with_instructions(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> list[Message]:
-    system, *plain = map(_as_plain, messages)
-    return [system._replace(content=f"{system.content}\n\n{_instructions(tools)}"), *_example(tools), *plain]
+    system, *plain = map(_as_plain_text, messages)
+    return [system._replace(content=f"{system.content}\n\n{_instructions(tools)}"), *_example_exchange(tools), *plain]
 
 
-def _decoded_call(deltas: Iterator[Delta]) -> Iterator[Delta]:
+def _decode_call(deltas: Iterator[Delta]) -> Iterator[Delta]:
+    """Turn a reply that was written under `call_schema` into a tool call."""
     pieces, has_called = [], False
     for delta in deltas:
         pieces.append(delta.text)
-        has_called |= bool(delta.call)  # some servers put a model's own calls before the grammar
+        has_called |= bool(delta.call)  # Some servers let a model's native calls override the grammar.
         yield Delta(thinking=delta.thinking, call=delta.call, usage=delta.usage)
     if has_called:
         return
@@ -71,26 +74,30 @@ def _decoded_call(deltas: Iterator[Delta]) -> Iterator[Delta]:
         raise TransientModelError("The model's tool call was cut short. Raise OFA_NUM_PREDICT.") from None
 
 
-def up_to_a_call(deltas: Iterator[Delta], starts: Sequence[str]) -> Generator[Delta, None, str | None]:
-    """Pass on the text before a call, which begins with one of `starts`, and return it. None if there is no call."""
-    passed, held = list[str](), ""
+def _stream_until_call(deltas: Iterator[Delta], starts: Sequence[str]) -> Generator[Delta, None, str | None]:
+    """Yield the text before a call, which begins with one of `starts`.
+
+    Return that text, or None if there is no call.
+    """
+    passed, buffered = list[str](), ""
     for delta in deltas:
-        text, held = held + delta.text, ""
+        text, buffered = buffered + delta.text, ""
         for brace in re.finditer(r"\{\s*", text):
             opening = "{" + text[brace.end() :]
             if opening.startswith(tuple(starts)):
                 yield Delta(text[: brace.start()])
                 return "".join([*passed, text[: brace.start()]])
             if any(start.startswith(opening) for start in starts):
-                text, held = text[: brace.start()], text[brace.start() :]
+                text, buffered = text[: brace.start()], text[brace.start() :]
                 break
         passed.append(text)
         yield delta._replace(text=text)
-    yield Delta(held)
+    yield Delta(buffered)
     return None
 
 
 def call_schema(tools: Sequence[ToolSpec]) -> dict[str, Any]:
+    """Return a JSON schema that allows exactly one call of one of the tools."""
     return {
         "anyOf": [
             {
@@ -115,13 +122,14 @@ def _instructions(tools: Sequence[ToolSpec]) -> str:
     )
 
 
-def _example(tools: Sequence[ToolSpec]) -> list[Message]:
-    """Told but not shown, a small model explains the steps to the user instead of taking them."""
+def _example_exchange(tools: Sequence[ToolSpec]) -> list[Message]:
+    """Return a sample call. If it is only told, a small model explains the steps to the user instead of taking them."""
     call = ToolCall(tools[0].name, dict.fromkeys(tools[0].parameters.get("required", ()), "example"))
-    return [Message("user", "Show me how you use a tool."), _as_plain(Message("assistant", "", (call,)))]
+    return [Message("user", "Show me how you use a tool."), _as_plain_text(Message("assistant", "", (call,)))]
 
 
-def _as_plain(message: Message) -> Message:
+def _as_plain_text(message: Message) -> Message:
+    """Return the message with its tool calls or its tool result written as ordinary text."""
     if message.answers:
         return Message("user", f"Result of {message.answers.name}:\n{message.content}")
     calls = [json.dumps({"action": call.name, "arguments": call.arguments}) for call in message.calls]

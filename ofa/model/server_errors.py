@@ -1,4 +1,4 @@
-"""Telling a model server's errors apart, as Ollama, vLLM, llama.cpp and OpenAI word them."""
+"""Classify a model server's errors, as Ollama, vLLM, llama.cpp and OpenAI word them."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _ABOUT_IMAGES = re.compile(r"\bimage|multi-?modal|\bvision|mmproj")
 
 
 def server_error(status: int, message: str, has_images: bool = False) -> ModelError:
-    """`has_images` says whether the request had any."""
+    """Return the exception that fits a server's status and message. `has_images` says whether the request had any."""
     text = message.lower()
     if _UNPARSED_REPLY.search(text[:100]) and status >= 500:
         return TransientModelError(f"The model's tool call does not parse: {message[:300]}")

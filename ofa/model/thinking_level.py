@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from ofa.model.backend import Abilities
 
-# OpenAI's values of reasoning_effort that are not levels of ours.
+# The nearest of ofa's levels, for each of OpenAI's other values of reasoning_effort.
 _NEAREST = {"none": "off", "minimal": "low", "xhigh": "high", "max": "high"}
 
 
 @dataclass
 class ThinkingChoice:
-    """The user's choice, which /think changes while a back end holds it."""
+    """The user's level of thinking. It is mutable, because /think changes it while a back end holds it."""
 
-    level: str = ""  # empty if there is none
+    level: str = ""  # empty if the user has not chosen
 
     def for_request(self, reasoning_effort: str, has_schema: bool, abilities: Abilities) -> str:
         """Return off, low, medium or high, or nothing to leave it to the model.

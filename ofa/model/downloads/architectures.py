@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-# As a GGUF file's general.architecture.
-RUNS = frozenset(
+# These are values of a GGUF file's general.architecture.
+RUNNABLE = frozenset(
     """
     afmoe apertus arcee arctic arwkv7 baichuan bailingmoe bailingmoe2 bitnet bloom chatglm codeshell cohere2
     command-r dbrx deci deepseek deepseek2 deepseekocr dots1 ernie4_5 ernie4_5-moe exaone exaone4 falcon falcon-h1
@@ -15,12 +15,12 @@ RUNS = frozenset(
     rwkv7 seed_oss smallthinker smollm3 solar stablelm starcoder starcoder2 xverse
     """.split()  # noqa: SIM905
 )
-# As config.json's architectures, up to the "For" of ForCausalLM or ForConditionalGeneration.
-CONVERTS = frozenset(
+# These are values of config.json's architectures, up to the "For" of ForCausalLM or ForConditionalGeneration.
+CONVERTIBLE = frozenset(
     """
     Cohere DeepseekOCR DeepseekV3 Gemma Gemma2 Gemma3 Gemma3n Gemma4 Glm4MoeLite GlmOcr GptOss Laguna Lfm2 Lfm2Moe
     Lfm2Vl Llama Llama4 Ministral3 Mistral3 Mixtral Mllama NemotronH Olmo3 Phi3 Qwen2 Qwen2_5_VL Qwen3Next Qwen3VL
     Qwen3VLMoe Qwen3_5 Qwen3_5Moe
     """.split()  # noqa: SIM905
 )
-QUANTISES = ("Q4_K_M", "Q4_K_S", "Q8_0", "F16")
+QUANTISATIONS = ("Q4_K_M", "Q4_K_S", "Q8_0", "F16")

@@ -1,4 +1,4 @@
-"""Writing a GGUF file from the safetensors of a model that Ollama can run but cannot convert."""
+"""Write a GGUF file from the safetensors of a model that Ollama can run but cannot convert."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ofa.common.cores import polite_cores
 ARCHITECTURES = {"GraniteForCausalLM": gguf.MODEL_ARCH.GRANITE, "SmolLM3ForCausalLM": gguf.MODEL_ARCH.SMOLLM3}
 QUANTISATIONS = ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "F16", "BF16")
 # config.json's keys, under GGUF's names.
-_WHOLE_NUMBERS = {
+_INTEGER_KEYS = {
     "vocab_size": "vocab_size",
     "context_length": "max_position_embeddings",
     "embedding_length": "hidden_size",
@@ -29,7 +29,7 @@ _WHOLE_NUMBERS = {
     "attention.head_count": "num_attention_heads",
     "attention.head_count_kv": "num_key_value_heads",
 }
-_FACTORS = {
+_FLOAT_KEYS = {
     "attention.layer_norm_rms_epsilon": "rms_norm_eps",
     "rope.freq_base": "rope_theta",
     "attention.scale": "attention_multiplier",
@@ -50,14 +50,15 @@ class _Tensor(NamedTuple):
 
 
 def read_config(folder: Path) -> dict[str, Any]:
+    """Return config.json, with its RoPE settings moved to the top level."""
     config: dict[str, Any] = json.loads((folder / "config.json").read_bytes())
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     return {**config, **rope, "rope_type": rope.get("rope_type", rope.get("type", "default"))}
 
 
 def check_config(config: Mapping[str, Any]) -> None:
-    """Refuse what the GGUF file would not express."""
-    if missing := [key for key in _WHOLE_NUMBERS.values() if not isinstance(config.get(key), int)]:
+    """Raise ValueError for a model whose settings the GGUF file would not express."""
+    if missing := [key for key in _INTEGER_KEYS.values() if not isinstance(config.get(key), int)]:
         raise ValueError(f"config.json has no {missing[0]}")
     if config["rope_type"] != "default":
         raise ValueError(f"its positions are scaled by {config['rope_type']}")
@@ -66,20 +67,21 @@ def check_config(config: Mapping[str, Any]) -> None:
 
 
 def convert(folder: Path, target: Path, quantisation: str) -> None:
+    """Write the safetensors model in `folder` to `target` as a GGUF file."""
     config = read_config(folder)
     architecture = ARCHITECTURES[config["architectures"][0]]
     writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[architecture])
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quantisation}"])
-    for key, source in _WHOLE_NUMBERS.items():
+    for key, source in _INTEGER_KEYS.items():
         writer.add_uint32(f"{writer.arch}.{key}", config[source])
-    for key, source in _FACTORS.items():
+    for key, source in _FLOAT_KEYS.items():
         if source in config:
             writer.add_float32(f"{writer.arch}.{key}", config[source])
     _add_tokenizer(writer, folder, config["vocab_size"])
 
     names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
     plan = []
-    for tensor in _tensors(folder):
+    for tensor in _map_tensors(folder):
         name = names.get_name(tensor.name, (".weight", ".bias"))
         if name is None:
             raise ValueError(f"it has an unknown tensor, {tensor.name}")
@@ -95,12 +97,12 @@ def convert(folder: Path, target: Path, quantisation: str) -> None:
     writer.write_ti_data_to_file()
     with ThreadPoolExecutor(polite_cores(os.environ)) as pool:
         for step in tqdm(plan, "Converting", unit=" tensors", disable=None, leave=False):
-            writer.write_tensor_data(_quantised(pool, *step))
+            writer.write_tensor_data(_quantise(pool, *step))
     writer.close()
 
 
-def _tensors(folder: Path) -> Iterator[_Tensor]:
-    """Mapped, not read. The safetensors package cannot hand bfloat16 to NumPy."""
+def _map_tensors(folder: Path) -> Iterator[_Tensor]:
+    """Yield each tensor, memory-mapped. The safetensors package cannot hand bfloat16 to NumPy."""
     for path in sorted(folder.glob("*.safetensors")):
         with path.open("rb") as file:
             length = int.from_bytes(file.read(8), "little")
@@ -117,24 +119,28 @@ def _tensors(folder: Path) -> Iterator[_Tensor]:
 
 
 def _stored_type(name: str, shape: tuple[int, ...], wanted: GGMLQuantizationType) -> GGMLQuantizationType:
+    """Return the type in which to store one tensor, which may be more precise than the one wanted."""
     block, _ = gguf.GGML_QUANT_SIZES[wanted]
     if len(shape) == 1 or shape[-1] % block:
         return GGMLQuantizationType.F32
-    # These choose each token, and reading a prompt hardly touches them.
+    # These two tensors choose each token, so they stay precise. Reading a prompt hardly touches them.
     return GGMLQuantizationType.Q8_0 if block > 1 and name in ("token_embd.weight", "output.weight") else wanted
 
 
 def _row_order(name: str, rows: int, config: Mapping[str, Any]) -> NDArray[np.intp]:
-    """Transformers rotates row i of a head with row i + half, and llama.cpp rotates neighbours."""
+    """Return the order in which to write a tensor's rows.
+
+    Transformers rotates row i of a head with row i + half, and llama.cpp rotates neighbours.
+    """
     order = np.arange(rows)
     if ".attn_q." not in name and ".attn_k." not in name:
         return order
     size = config["hidden_size"] // config["num_attention_heads"]
-    place = order % size
-    return np.asarray(order - place + place // 2 + place % 2 * (size // 2))
+    position = order % size
+    return np.asarray(order - position + position // 2 + position % 2 * (size // 2))
 
 
-def _quantised(
+def _quantise(
     pool: ThreadPoolExecutor, tensor: _Tensor, order: NDArray[np.intp], kind: GGMLQuantizationType
 ) -> NDArray[Any]:
     def part(rows: NDArray[np.intp]) -> NDArray[Any]:
@@ -145,15 +151,15 @@ def _quantised(
 
 
 def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
-    described = json.loads((folder / "tokenizer.json").read_bytes())
-    splitting = described["pre_tokenizer"]
-    steps = tuple(step["type"] for step in splitting.get("pretokenizers", [splitting]))
+    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+    pre_tokenizer = tokenizer["pre_tokenizer"]
+    steps = tuple(step["type"] for step in pre_tokenizer.get("pretokenizers", [pre_tokenizer]))
     if steps not in _PRE_TOKENIZERS:
         raise ValueError(f"its tokenizer splits text by {' and '.join(steps)}")
     tokens = [(f"[PAD{number}]", gguf.TokenType.UNUSED) for number in range(size)]
-    for text, number in described["model"]["vocab"].items():
+    for text, number in tokenizer["model"]["vocab"].items():
         tokens[number] = (text, gguf.TokenType.NORMAL)
-    for added in described["added_tokens"]:
+    for added in tokenizer["added_tokens"]:
         kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
         tokens[added["id"]] = (added["content"], kind)
     writer.add_tokenizer_model("gpt2")
@@ -161,5 +167,5 @@ def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
     writer.add_token_list([text for text, _ in tokens])
     writer.add_token_types([kind for _, kind in tokens])
     special = gguf.SpecialVocab(folder, load_merges=True)
-    special.add_special_token.setdefault("bos", False)  # or llama.cpp adds one, as Llama 3 wants
+    special.add_special_token.setdefault("bos", False)  # Otherwise llama.cpp adds one, as Llama 3 wants.
     special.add_to_gguf(writer, quiet=True)

@@ -1,7 +1,7 @@
-"""Reading what a GGUF file says about itself.
+"""Read what a GGUF file says about itself.
 
-The gguf package's reader needs the whole file on disk. This one takes a stream, so that a model can be judged
-before it is downloaded.
+The gguf package's reader needs the whole file on disk. This one takes a stream, so that a model can be checked before
+it is downloaded.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType,
 
 from ofa.common.errors import ModelError
 
-_LARGEST_HEADER = 256 << 20  # those with the largest vocabularies have 16 MB
-_CODES = {
+_MAX_HEADER_BYTES = 256 << 20  # The largest vocabularies take 16 MB.
+_STRUCT_CODES = {
     **dict(zip(range(8), "BbHhIif?", strict=True)),
     GGUFValueType.UINT64: "Q",
     GGUFValueType.INT64: "q",
@@ -24,9 +24,11 @@ _CODES = {
 
 
 class Header(NamedTuple):
+    """A GGUF file's metadata, its number of weights, and the size that its tensors add up to."""
+
     metadata: dict[str, Any]
     parameters: int
-    least_size: int  # of a whole file, in bytes
+    min_file_size: int  # in bytes; a shorter file is incomplete
 
     @property
     def architecture(self) -> str:
@@ -40,8 +42,8 @@ class _Reader:
 
     def take(self, count: int) -> bytes:
         self.position += count
-        if self.position > _LARGEST_HEADER:
-            raise ValueError(f"its header passes {_LARGEST_HEADER >> 20} MB")
+        if self.position > _MAX_HEADER_BYTES:
+            raise ValueError(f"its header passes {_MAX_HEADER_BYTES >> 20} MB")
         content = self._stream.read(count)
         if len(content) < count:
             raise ValueError("it ends too early")
@@ -57,7 +59,7 @@ class _Reader:
     def values(self, kind: int, count: int) -> list[Any]:
         if kind == GGUFValueType.STRING:
             return [self.text() for _ in range(count)]
-        return list(self.numbers(_CODES[kind], count))
+        return list(self.numbers(_STRUCT_CODES[kind], count))
 
     def value(self) -> Any:
         (kind,) = self.numbers("I")
@@ -67,6 +69,7 @@ class _Reader:
 
 
 def read_header(stream: IO[bytes], name: str) -> Header:
+    """Parse the header at the start of the stream. `name` names the file in errors."""
     reader = _Reader(stream)
     try:
         if reader.take(4) != b"GGUF" or reader.numbers("I")[0] not in (2, 3):

@@ -1,4 +1,4 @@
-"""Having Ollama convert or quantise a model: ollama_create SOURCE TARGET [QUANTISATION].
+"""Have Ollama convert or quantise a model: ollama_create SOURCE TARGET [QUANTISATION].
 
 It is a program of its own, since only a process without threads can enter a private network.
 """
@@ -20,12 +20,12 @@ from ofa.model.ollama.server import OLLAMA, OllamaServer, enter_private_network
 def main() -> int:
     source, target, *quantisation = sys.argv[1:]
     scratch = Path(target).parent
-    if not source.isprintable():  # a line break would start a new Modelfile command
+    if not source.isprintable():  # A line break would start a new Modelfile command.
         raise ModelError(f"{source!r} has a control character in its name. Rename it.")
     enter_private_network()
     (scratch / "Modelfile").write_text(f"FROM {source}\n")
     with contextlib.closing(OllamaServer({"OLLAMA_MODELS": str(scratch), "TMPDIR": str(scratch)})) as server:
-        command = [str(OLLAMA), "create", "made", *(f"--quantize={each}" for each in quantisation)]
+        command = [str(OLLAMA), "create", "made", *(f"--quantize={level}" for level in quantisation)]
         result = subprocess.run(command, cwd=scratch, env=server.environment, capture_output=True, text=True)
     if result.returncode:
         reason = re.sub(r"(?s).*Error: ", "", result.stderr).strip()

@@ -1,4 +1,4 @@
-"""Adding a model to a folder of weights, in Ollama's layout."""
+"""Add a model to a folder of weights, in Ollama's layout."""
 
 from __future__ import annotations
 
@@ -24,30 +24,33 @@ def blob_path(weights: Path, sha256: str) -> Path:
 
 
 def add_blob(weights: Path, file: Path) -> Path:
-    """Moves the file, which must be on the same file system."""
+    """Move a file in among the blobs, and return its new path. It must be on the same file system."""
     with file.open("rb") as content:
         target = blob_path(weights, hashlib.file_digest(content, "sha256").hexdigest())
-    return _move(file, target)
+    return _publish(file, target)
 
 
 def add_manifest(weights: Path, name: ModelName, content: bytes) -> None:
-    _move(_written(weights, content), name.manifest(weights))
+    """Write a model's manifest, which makes the model visible."""
+    _publish(_write_temporary(weights, content), name.manifest(weights))
 
 
 def add_model(
     weights: Path, name: ModelName, blob: Path, header: Header, chat: ChatFormat, sampling: Mapping[str, Any]
 ) -> None:
+    """Install a model whose weights are in `blob`, by writing its template, parameters and manifest."""
+
     def layer(kind: str, path: Path) -> dict[str, Any]:
         digest = path.name.replace("-", ":")
         return {"mediaType": f"application/vnd.{kind}", "digest": digest, "size": path.stat().st_size}
 
-    def small(kind: str, content: str) -> dict[str, Any]:
-        return layer(kind, add_blob(weights, _written(weights, content.encode())))
+    def text_layer(kind: str, content: str) -> dict[str, Any]:
+        return layer(kind, add_blob(weights, _write_temporary(weights, content.encode())))
 
     layers = [
         layer("ollama.image.model", blob),
-        small("ollama.image.params", json.dumps({**chat.parameters, **sampling})),
-        *([small("ollama.image.template", chat.template)] if chat.template else []),
+        text_layer("ollama.image.params", json.dumps({**chat.parameters, **sampling})),
+        *([text_layer("ollama.image.template", chat.template)] if chat.template else []),
     ]
     count = header.parameters
     config = {
@@ -59,20 +62,20 @@ def add_model(
         "renderer": chat.renderer,
         "parser": chat.parser,
         "requires": chat.requires,
-        "rootfs": {"type": "layers", "diff_ids": [each["digest"] for each in layers]},
+        "rootfs": {"type": "layers", "diff_ids": [entry["digest"] for entry in layers]},
     }
-    described = small("docker.container.image.v1+json", json.dumps(config))
-    manifest = {"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": described, "layers": layers}
+    config_layer = text_layer("docker.container.image.v1+json", json.dumps(config))
+    manifest = {"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": config_layer, "layers": layers}
     add_manifest(weights, name, json.dumps(manifest).encode())
 
 
-def _written(weights: Path, content: bytes) -> Path:
+def _write_temporary(weights: Path, content: bytes) -> Path:
     with tempfile.NamedTemporaryFile(dir=weights, prefix=".", delete=False) as file:
         file.write(content)
     return Path(file.name)
 
 
-def _move(file: Path, target: Path) -> Path:
+def _publish(file: Path, target: Path) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
-    file.chmod(0o644)  # the weights are shared
+    file.chmod(0o644)  # The weights are shared with other users.
     return file.replace(target)

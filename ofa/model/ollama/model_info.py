@@ -1,4 +1,4 @@
-"""What Ollama tells of a model, and the request that suits it."""
+"""What Ollama reports about a model, and the request that suits that model."""
 
 from __future__ import annotations
 
@@ -10,51 +10,63 @@ from typing import Any
 import ollama
 
 from ofa.common.errors import ImagesRefusedError
-from ofa.model import history, tool_schemas
+from ofa.model import message_rewriting, tool_schemas
 from ofa.model.backend import DEFAULT_CONTEXT, Abilities, Message, NoToolSupportError, ToolSpec
 
 # Ollama's repeat penalty of 1.1 punishes the exact copying that edits need. And it lets a reply fill the context.
 _DEFAULT_OPTIONS = {"repeat_penalty": 1.0, "num_predict": 32768}
-_NO_RULES = Message("system", "")
+_EMPTY_SYSTEM_MESSAGE = Message("system", "")
 
 
 class OllamaModel:
-    def __init__(self, name: str, shown: ollama.ShowResponse) -> None:
-        facts = shown.modelinfo or {}
-        architecture = facts.get("general.architecture")
+    """One installed model, as Ollama's /api/show describes it."""
+
+    def __init__(self, name: str, show_response: ollama.ShowResponse) -> None:
+        model_info = show_response.modelinfo or {}
+        architecture = model_info.get("general.architecture")
         self.name = name
-        self.abilities = Abilities(facts.get("general.parameter_count", 0), tool_choice=False)
-        self.capabilities = shown.capabilities or []
-        self.trained_context: int = facts.get(f"{architecture}.context_length", DEFAULT_CONTEXT)
-        own = shown.parameters or ""  # the publisher's, which stay
-        self.default_options = {name: value for name, value in _DEFAULT_OPTIONS.items() if name not in own}
-        named = re.search(r"^PARSER (\S+)$", shown.modelfile or "", re.MULTILINE)
-        self._parser = "harmony" if architecture in ("gptoss", "gpt-oss") else named[1] if named else ""
-        self._template = shown.template or ""
-        self.has_chat_format = self._template != "{{ .Prompt }}" or "\nRENDERER " in (shown.modelfile or "")
-        self.uses_response_tags = "<response></response>" in self._template  # Granite 3.3, when it thinks
+        self.abilities = Abilities(model_info.get("general.parameter_count", 0), tool_choice=False)
+        self.capabilities = show_response.capabilities or []
+        self.trained_context: int = model_info.get(f"{architecture}.context_length", DEFAULT_CONTEXT)
+        publisher_parameters = show_response.parameters or ""  # These take priority over ofa's defaults.
+        self.default_options = {
+            name: value for name, value in _DEFAULT_OPTIONS.items() if name not in publisher_parameters
+        }
+        parser_line = re.search(r"^PARSER (\S+)$", show_response.modelfile or "", re.MULTILINE)
+        self._parser = "harmony" if architecture in ("gptoss", "gpt-oss") else parser_line[1] if parser_line else ""
+        self._template = show_response.template or ""
+        self.has_chat_format = self._template != "{{ .Prompt }}" or "\nRENDERER " in (show_response.modelfile or "")
+        self.uses_response_tags = "<response></response>" in self._template  # as Granite 3.3 does when it thinks
 
     def prompt_fields(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> dict[str, Any]:
-        if "vision" not in self.capabilities and any(each.images for each in messages):  # Ollama drops them silently
+        """Return a request's messages and tools, in the form that this model's template takes."""
+        # Ollama would drop the images silently.
+        if "vision" not in self.capabilities and any(message.images for message in messages):
             raise ImagesRefusedError(f"{self.name} does not see images. Choose a model that does with --model.")
         if tools and "tools" not in self.capabilities:
             raise NoToolSupportError(self.name)
         is_gemma = self._parser.startswith("gemma4")
-        is_jinja = "{%" in self._template  # a newer Ollama runs the publisher's own. Go templates take any order.
+        is_jinja = "{%" in self._template  # Newer Ollamas run the publisher's strict template; Go's take any order.
         if is_gemma:
-            messages = list(history.calls_without_text(history.alternating(messages)))
+            messages = list(message_rewriting.call_text_as_thinking(message_rewriting.alternate_roles(messages)))
         elif is_jinja:
-            messages = list(history.with_call_ids(history.alternating(messages), history.MISTRAL_ID))
-        drops_calls = is_gemma or (not self._parser and ".ToolCalls" in self._template)
+            messages = list(
+                message_rewriting.assign_call_ids(
+                    message_rewriting.alternate_roles(messages), message_rewriting.MISTRAL_ID
+                )
+            )
+        may_drop_calls = is_gemma or (not self._parser and ".ToolCalls" in self._template)
         rewrite = tool_schemas.for_gemma if is_gemma else tool_schemas.flattened
         return {
-            "messages": [_as_ollama(message, with_ids=is_jinja) for message in messages if message != _NO_RULES],
+            "messages": [
+                _as_ollama(message, with_ids=is_jinja) for message in messages if message != _EMPTY_SYSTEM_MESSAGE
+            ],
             "tools": [rewrite(tool).as_function() for tool in tools],
-            **({"logprobs": True} if tools and drops_calls else {}),  # see read_reply
+            **({"logprobs": True} if tools and may_drop_calls else {}),  # See read_reply.
         }
 
     def thinking_fields(self, level: str, has_schema: bool, is_at_least: Callable[[str], bool]) -> dict[str, Any]:
-        """`is_at_least` says whether the server has a version."""
+        """Return the fields that ask for a level of thinking. `is_at_least` compares the server's version."""
         if not level or "thinking" not in self.capabilities:
             return {}
         if self._parser == "harmony":  # gpt-oss cannot stop thinking

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import email.utils
+import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,20 +13,24 @@ import httpx
 
 from ofa.common.errors import ModelError, tell
 from ofa.config.settings import ModelSettings
-from ofa.model import history, tool_schemas
+from ofa.model import message_rewriting, tool_schemas
 from ofa.model.backend import DEFAULT_CONTEXT, Abilities, BadRequestError, Delta, Message, ToolSpec, TransientModelError
 from ofa.model.cancellation import Cancellation
 from ofa.model.openai.model_info import Service, describe_service
-from ofa.model.openai.stream import THINKING_FIELDS, read_reply, reason_in
+from ofa.model.openai.stream import THINKING_FIELDS, error_message_in, read_reply
 from ofa.model.server_errors import server_error
 from ofa.model.thinking_level import ThinkingChoice
 
+log = logging.getLogger(__name__)
+
 _STANDARD_PARAMETERS = {"temperature": "temperature", "top_p": "top_p", "num_predict": "max_tokens"}
 _BUSY_PAUSES = (1, 2, 4, 8, 16, 30)  # in seconds, where Retry-After does not say
-_LONGEST_WAIT = 300
+_MAX_WAIT_SECONDS = 300
 
 
 class EndpointBackend:
+    """A Backend for a service that speaks OpenAI's chat API, such as vLLM or llama.cpp."""
+
     def __init__(
         self,
         url: str,
@@ -36,7 +41,7 @@ class EndpointBackend:
         notify: Callable[[str], None] = tell,
         timeout: float = ModelSettings().endpoint_timeout,
     ) -> None:
-        """`timeout` is how many seconds the service may stay silent."""
+        """Prepare the client without connecting. `timeout` is how many seconds the service may stay silent."""
         self._client = httpx.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {key}"} if key else {},
@@ -47,7 +52,7 @@ class EndpointBackend:
         options = {
             _STANDARD_PARAMETERS[name]: value
             for name, value in parameters.items()
-            if name in _STANDARD_PARAMETERS and value >= 0  # here, no limit is said by leaving it out
+            if name in _STANDARD_PARAMETERS and value >= 0  # This API has no -1: a limit is lifted by omitting it.
         }
         self._request = {"model": model, "stream": True, "stream_options": {"include_usage": True}, **options}
         self._model = model
@@ -62,15 +67,15 @@ class EndpointBackend:
         """Do nothing, since the service loads its own model."""
 
     def window(self) -> int:
-        """The context in tokens: what the service lists for the model, within OFA_NUM_CTX."""
-        return min(filter(None, [self._described().window, self._largest_window]), default=DEFAULT_CONTEXT)
+        """Return the context size in tokens: what the service lists for the model, within OFA_NUM_CTX."""
+        return min(filter(None, [self._describe_service().window, self._largest_window]), default=DEFAULT_CONTEXT)
 
     def sees_images(self) -> bool:
-        """As far as can be known. A service that does not will refuse the request."""
+        """Assume that it does, since the API cannot tell. A service that does not will refuse the request."""
         return True
 
     def abilities(self) -> Abilities:
-        return self._described().abilities
+        return self._describe_service().abilities
 
     def chat(
         self,
@@ -80,32 +85,37 @@ class EndpointBackend:
         sampling: Mapping[str, Any] = {},
         cancellation: Cancellation | None = None,
     ) -> Iterator[Delta]:
-        """No field for thinking is in every API. Those that a service refuses are left out from then on."""
+        """Stream the model's reply.
+
+        No field for thinking is in every API. If the service refuses a request, it is sent again without the earlier
+        thinking, the level of thinking, or both. What had to go is left out from then on.
+        """
         has_images = any(message.images for message in messages)
         refusal: BadRequestError | None = None
         tried = []
         for left_out in ((), ("thoughts",), ("level",), ("thoughts", "level")):
-            body = self._body(messages, tools, schema, sampling, self._refused.union(left_out))
+            body = self._request_body(messages, tools, schema, sampling, self._refused.union(left_out))
             if body in tried:
                 continue
             tried.append(body)
             try:
-                for delta in self._replies(body, has_images, cancellation or Cancellation()):
+                for delta in _log_timings(self._stream_reply(body, has_images, cancellation or Cancellation())):
                     if "level" in set(left_out) - self._refused and self._thinking.level:
                         self._notify(f"{self._client.base_url} takes no level of thinking for {self._model}.")
                     self._refused.update(left_out)
                     yield delta
                 return
             except BadRequestError as error:
+                log.debug("The endpoint refused a request that left out %s", list(left_out))
                 refusal = error
         assert refusal
         raise refusal
 
-    def _described(self) -> Service:
+    def _describe_service(self) -> Service:
         self._service = self._service or describe_service(self._client, self._model)
         return self._service
 
-    def _body(
+    def _request_body(
         self,
         messages: Sequence[Message],
         tools: Sequence[ToolSpec],
@@ -113,44 +123,48 @@ class EndpointBackend:
         sampling: Mapping[str, Any],
         left_out: set[str],
     ) -> dict[str, Any]:
-        service = self._described()
+        service = self._describe_service()
         body = {**self._request, **sampling}
         level = self._thinking.for_request(body.pop("reasoning_effort", ""), bool(schema), service.abilities)
         if "level" not in left_out:
             body.update(service.thinking_fields(level))
-        messages = history.alternating(messages)
+        messages = message_rewriting.alternate_roles(messages)
         if service.is_gemma4 or service.is_mistral:
-            messages = list(history.calls_without_text(messages))
-        identified = history.with_call_ids(messages, history.MISTRAL_ID if service.is_mistral else ".+")
-        with_thoughts = "thoughts" not in left_out and not service.is_mistral
-        body["messages"] = [_as_openai(message, with_thoughts) for message in identified]
+            messages = list(message_rewriting.call_text_as_thinking(messages))
+        with_ids = message_rewriting.assign_call_ids(
+            messages, message_rewriting.MISTRAL_ID if service.is_mistral else ".+"
+        )
+        with_thinking = "thoughts" not in left_out and not service.is_mistral
+        body["messages"] = [_as_openai(message, with_thinking) for message in with_ids]
         if tools:
             body["tools"] = [
-                (tool_schemas.for_gemma(each) if service.is_gemma4 else each).as_function() for each in tools
+                (tool_schemas.for_gemma(tool) if service.is_gemma4 else tool).as_function() for tool in tools
             ]
         if schema:
             body["response_format"] = {"type": "json_schema", "json_schema": {"name": "step", "schema": schema}}
         return body
 
-    def _replies(self, body: Mapping[str, Any], has_images: bool, cancellation: Cancellation) -> Iterator[Delta]:
+    def _stream_reply(self, body: Mapping[str, Any], has_images: bool, cancellation: Cancellation) -> Iterator[Delta]:
+        """Send one request, and send it again while the service says that it is busy."""
         url, extensions = self._client.base_url, {"trace": cancellation.trace}
         has_answered = False
         try:
-            for usual_pause in (*_BUSY_PAUSES, None):
+            for default_pause in (*_BUSY_PAUSES, None):
                 with self._client.stream("POST", "chat/completions", json=body, extensions=extensions) as response:
                     if has_answered := response.is_success:
                         yield from read_reply(response.iter_bytes(), self._timeout, has_images)
                         return
-                    status, reason = response.status_code, reason_in(response.read())
+                    status, reason = response.status_code, error_message_in(response.read())
+                log.info("The endpoint answered with status %d", status)
                 if status not in (429, 503):
-                    raise _refusal(response, reason, has_images)
-                pause = _retry_after(response.headers.get("Retry-After", ""), usual_pause or 0)
-                if usual_pause is None or pause > _LONGEST_WAIT:
-                    when = f"in {pause / 60:.0f} minutes" if pause > _LONGEST_WAIT else "later"
+                    raise _error_for_status(response, reason, has_images)
+                pause = _retry_after(response.headers.get("Retry-After", ""), default_pause or 0)
+                if default_pause is None or pause > _MAX_WAIT_SECONDS:
+                    when = f"in {pause / 60:.0f} minutes" if pause > _MAX_WAIT_SECONDS else "later"
                     raise ModelError(f"{url} is busy ({status}): {reason.rstrip('.')}. Try again {when}.")
                 self._notify(f"{url} is busy ({status}). Asking again in {pause:.0f} s.")
                 if cancellation.wait(pause):
-                    raise ModelError("The request was withdrawn.")
+                    raise ModelError("The request was cancelled.")
         except httpx.ReadTimeout:
             raise TransientModelError(
                 f"{url} has sent nothing for {self._timeout:g} s. If it is only slow, raise model.endpoint_timeout."
@@ -163,7 +177,30 @@ class EndpointBackend:
             raise TransientModelError(f"{url} sent a reply that does not parse: {error}") from None
 
 
-def _refusal(response: httpx.Response, reason: str, has_images: bool) -> ModelError:
+def _log_timings(deltas: Iterator[Delta]) -> Iterator[Delta]:
+    """Pass on a reply, and log its timings and token counts however it ends."""
+    started, first_token, usage, outcome = time.monotonic(), None, None, "abandoned"
+    try:
+        for delta in deltas:
+            if first_token is None and (delta.text or delta.thinking or delta.call):
+                first_token = time.monotonic() - started
+            usage = delta.usage or usage
+            yield delta
+        outcome = "finished"
+    except ModelError as error:
+        outcome = f"failed with {type(error).__name__}"
+        raise
+    finally:
+        log.info(
+            "Request %s: %s, %.2f s in all, %s",
+            outcome,
+            "no token" if first_token is None else f"{first_token:.2f} s to the first token",
+            time.monotonic() - started,
+            f"{usage.prompt} prompt and {usage.reply} reply tokens" if usage else "no token counts",
+        )
+
+
+def _error_for_status(response: httpx.Response, reason: str, has_images: bool) -> ModelError:
     if response.status_code in (401, 403):
         return ModelError(f"{response.url} refused the key. Check OFA_ENDPOINT_KEY.")
     if response.status_code == 404:
@@ -173,15 +210,15 @@ def _refusal(response: httpx.Response, reason: str, has_images: bool) -> ModelEr
     return server_error(response.status_code, reason, has_images)
 
 
-def _retry_after(header: str, otherwise: float) -> float:
+def _retry_after(header: str, default: float) -> float:
     """Return the seconds to wait. The header has a number of them, or a date."""
     if header.replace(".", "", 1).isdecimal():
         return float(header)
     date = email.utils.parsedate_tz(header)
-    return max(email.utils.mktime_tz(date) - time.time(), 0) if date else otherwise
+    return max(email.utils.mktime_tz(date) - time.time(), 0) if date else default
 
 
-def _as_openai(message: Message, with_thoughts: bool) -> dict[str, Any]:
+def _as_openai(message: Message, with_thinking: bool) -> dict[str, Any]:
     entry: dict[str, Any] = {"role": message.role, "content": message.content}
     if message.images:
         entry["content"] = [{"type": "text", "text": message.content}, *map(_as_image_part, message.images)]
@@ -189,7 +226,7 @@ def _as_openai(message: Message, with_thoughts: bool) -> dict[str, Any]:
         entry["tool_call_id"] = message.answers.id
     if message.calls:
         entry["tool_calls"] = [call.as_openai() for call in message.calls]
-        if message.thinking and with_thoughts:  # gpt-oss, Gemma 4, Qwen3 and DeepSeek carry on from it
+        if message.thinking and with_thinking:  # gpt-oss, Gemma 4, Qwen3 and DeepSeek continue from it.
             entry.update(dict.fromkeys(THINKING_FIELDS, message.thinking))
     return entry
 

@@ -1,7 +1,8 @@
-"""What an OpenAI-compatible service tells of a model. The API has no fields for it, so each server has its own."""
+"""What an OpenAI-compatible service reports about a model. The API has no fields for this, so servers differ."""
 
 from __future__ import annotations
 
+import logging
 import re
 from typing import Any, NamedTuple
 
@@ -9,15 +10,19 @@ import httpx
 
 from ofa.model.backend import Abilities
 
-_SECONDS = 20
+log = logging.getLogger(__name__)
+
+_TIMEOUT_SECONDS = 20
 _UNREADABLE = (httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError)
-_TAKE_TEMPLATE_ARGUMENTS = ("vllm", "llamacpp", "sglang")
+_OWNERS_WITH_TEMPLATE_KWARGS = ("vllm", "llamacpp", "sglang")
 _SIZE = re.compile(r"(?<![a-z\d.])(\d+(?:\.\d+)?)([bm])(?![a-z\d])")
 
 
 class Service(NamedTuple):
+    """What is known of a service and of the model that it serves."""
+
     owner: str  # vLLM, llama.cpp and SGLang put their own names in owned_by
-    names: str  # the model's, in lower case
+    names: str  # the model's id and its root, in lower case
     window: int  # 0 if it is not listed
     abilities: Abilities
 
@@ -33,9 +38,9 @@ class Service(NamedTuple):
         """Return the fields of a request that ask for this level."""
         if not level:
             return {}
-        if "gpt-oss" in self.names:  # it cannot stop thinking
+        if "gpt-oss" in self.names:  # It cannot stop thinking.
             return {"reasoning_effort": "low" if level == "off" else level}
-        if self.owner not in _TAKE_TEMPLATE_ARGUMENTS:
+        if self.owner not in _OWNERS_WITH_TEMPLATE_KWARGS:
             return {"reasoning_effort": "none" if level == "off" else level}
         # Qwen's, Gemma's and SmolLM's templates read the first name; Granite's and DeepSeek's read the second.
         switch = {"chat_template_kwargs": dict.fromkeys(("enable_thinking", "thinking"), level != "off")}
@@ -43,34 +48,39 @@ class Service(NamedTuple):
 
 
 def describe_service(client: httpx.Client, model: str) -> Service:
+    """Look the model up in the service's list. If that fails, fall back on what the model's name says."""
     try:
-        listed = client.get("models", timeout=_SECONDS).json()["data"]
-        entry = next((each for each in listed if each["id"] in (model, f"{model}:latest")), None)
+        listed = client.get("models", timeout=_TIMEOUT_SECONDS).json()["data"]
+        entry = next((item for item in listed if item["id"] in (model, f"{model}:latest")), None)
         if entry is None:  # llama.cpp serves its one model under any name
-            (entry,) = [each for each in listed if each.get("owned_by") == "llamacpp"]
-        facts = {**entry, **(entry.get("meta") or {})}
-        window = int(facts.get("max_model_len") or facts.get("n_ctx") or facts.get("context_length") or 0)
-        parameters = int(facts.get("n_params") or 0)
-    except _UNREADABLE:  # the first request says what is wrong
-        facts, window, parameters = {"id": model}, 0, 0
-    owner, name = str(facts.get("owned_by")), str(facts["id"])
+            (entry,) = [item for item in listed if item.get("owned_by") == "llamacpp"]
+        fields = {**entry, **(entry.get("meta") or {})}
+        window = int(fields.get("max_model_len") or fields.get("n_ctx") or fields.get("context_length") or 0)
+        parameters = int(fields.get("n_params") or 0)
+    except _UNREADABLE:  # The first chat request will tell the user what is wrong.
+        log.debug("Cannot find the model in the endpoint's list", exc_info=True)
+        fields, window, parameters = {"id": model}, 0, 0
+    owner, name = str(fields.get("owned_by")), str(fields["id"])
     # Ollama gives the name's namespace as the owner. It takes tool_choice, and ignores it.
-    in_ollama = _count_in_ollama(client, model) if ":" in name and owner in ("library", *name.split("/")) else None
-    names = " ".join(str(each).lower().rpartition("/")[2] for each in (name, facts.get("root") or ""))
-    abilities = Abilities(parameters or in_ollama or _count_in_name(names), tool_choice=in_ollama is None)
+    ollama_size = _size_from_ollama(client, model) if ":" in name and owner in ("library", *name.split("/")) else None
+    names = " ".join(str(item).lower().rpartition("/")[2] for item in (name, fields.get("root") or ""))
+    abilities = Abilities(parameters or ollama_size or _size_from_name(names), tool_choice=ollama_size is None)
     return Service(owner, names, window, abilities)
 
 
-def _count_in_ollama(client: httpx.Client, model: str) -> int | None:
-    """None if the service is not Ollama."""
+def _size_from_ollama(client: httpx.Client, model: str) -> int | None:
+    """Return the model's number of weights from Ollama's own API, or None if the service is not Ollama."""
     try:
-        shown = client.post(client.base_url.join("../api/show"), json={"model": model}, timeout=_SECONDS).json()
-        return int(shown["model_info"].get("general.parameter_count", 0))
+        show_response = client.post(
+            client.base_url.join("../api/show"), json={"model": model}, timeout=_TIMEOUT_SECONDS
+        ).json()
+        return int(show_response["model_info"].get("general.parameter_count", 0))
     except _UNREADABLE:
+        log.debug("The endpoint does not answer as Ollama does", exc_info=True)
         return None
 
 
-def _count_in_name(names: str) -> int:
-    """Publishers put it there, as in granite-3.3-2b and Qwen3-30B-A3B."""
+def _size_from_name(names: str) -> int:
+    """Return the number of weights that a name gives, as in granite-3.3-2b and Qwen3-30B-A3B, or else 0."""
     sizes = [float(number) * {"b": 1e9, "m": 1e6}[unit] for number, unit in _SIZE.findall(names)]
     return round(max(sizes, default=0))

@@ -1,4 +1,4 @@
-"""Reading the streamed reply of an OpenAI-compatible service. Servers differ in what they leave out or set to null."""
+"""Read the streamed reply of an OpenAI-compatible service. Servers differ in what they leave out or set to null."""
 
 from __future__ import annotations
 
@@ -14,28 +14,35 @@ from ofa.common.tunnel import lines
 from ofa.model.backend import Delta, ToolCall, TransientModelError, Usage
 from ofa.model.server_errors import server_error
 
-THINKING_FIELDS = ("reasoning", "reasoning_content")  # vLLM's and Ollama's; llama.cpp's, SGLang's and DeepSeek's
+# vLLM and Ollama use the first name. llama.cpp, SGLang and DeepSeek use the second.
+THINKING_FIELDS = ("reasoning", "reasoning_content")
 
 
 @dataclass
 class _PartialCall:
+    """A tool call whose pieces are still arriving."""
+
     index: object
     id: str = ""
     name: str = ""
     arguments: str = ""
 
 
-def reason_in(body: bytes) -> str:
-    """The message of an error in OpenAI's form, or in an older vLLM's. A gateway in front may answer in any other."""
+def error_message_in(body: bytes) -> str:
+    """Return the message of an error in OpenAI's form or an older vLLM's.
+
+    Return any other body, such as a gateway's, as text.
+    """
     try:
-        given = json.loads(body)
-        error = given.get("error") or given
+        parsed = json.loads(body)
+        error = parsed.get("error") or parsed
         return str(error if isinstance(error, str) else error["message"])
     except (ValueError, LookupError, TypeError, AttributeError):
         return " ".join(body.decode(errors="replace").split())[:500] or "no reason given"
 
 
 def read_reply(stream: Iterable[bytes], timeout: float, has_images: bool) -> Iterator[Delta]:
+    """Yield the deltas of a reply. Tool calls come at the end, once all their pieces have arrived."""
     calls: list[_PartialCall] = []
     finish_reason, usage = None, None
     for event in _events(stream, timeout, has_images):
@@ -46,7 +53,7 @@ def read_reply(stream: Iterable[bytes], timeout: float, has_images: bool) -> Ite
             thinking = next(filter(None, map(delta.get, THINKING_FIELDS)), "")
             yield Delta(delta.get("content") or "", thinking, truncated=finish_reason == "length")
             for piece in delta.get("tool_calls") or ():
-                _add(piece, calls)
+                _merge_call_piece(piece, calls)
     if finish_reason in (None, "error", "abort"):
         raise TransientModelError("The model's reply broke off.")
     for call in calls if finish_reason != "length" else ():
@@ -56,6 +63,7 @@ def read_reply(stream: Iterable[bytes], timeout: float, has_images: bool) -> Ite
 
 
 def _events(stream: Iterable[bytes], timeout: float, has_images: bool) -> Iterator[Mapping[str, Any]]:
+    """Yield the server-sent events, and raise ReadTimeout if none has content for `timeout` seconds."""
     deadline = time.monotonic() + timeout
     for line in lines(stream):
         if line.startswith(b"data:") and (data := line[5:].strip()):
@@ -63,21 +71,25 @@ def _events(stream: Iterable[bytes], timeout: float, has_images: bool) -> Iterat
                 return
             event = json.loads(data)
             if event.get("error") or event.get("object") == "error":
-                raise server_error(500, reason_in(data), has_images)
+                raise server_error(500, error_message_in(data), has_images)
             yield event
             if any(any((choice.get("delta") or {}).values()) for choice in event.get("choices") or ()):
                 deadline = time.monotonic() + timeout
-        if time.monotonic() > deadline:  # a gateway goes on pinging when the server behind it has hung
+        if time.monotonic() > deadline:  # A gateway goes on pinging when the server behind it has hung.
             raise httpx.ReadTimeout("only pings")
 
 
-def _add(piece: Mapping[str, Any], calls: list[_PartialCall]) -> None:
-    """Some servers repeat the id and the name in each piece. Others give every call the same index, or none."""
-    index, identity, function = piece.get("index"), piece.get("id") or "", piece.get("function") or {}
-    call = next((each for each in reversed(calls) if each.index == index), None)
-    if call is None or (function.get("name") and call.name and identity not in ("", call.id)):
+def _merge_call_piece(piece: Mapping[str, Any], calls: list[_PartialCall]) -> None:
+    """Add a streamed piece to the call that it belongs to, or start a new call.
+
+    Some servers repeat the id and the name in each piece. Others give every call the same index, or none.
+    """
+    index, call_id, function = piece.get("index"), piece.get("id") or "", piece.get("function") or {}
+    call = next((partial for partial in reversed(calls) if partial.index == index), None)
+    if call is None or (function.get("name") and call.name and call_id not in ("", call.id)):
         calls.append(call := _PartialCall(index))
     name, arguments = function.get("name") or "", function.get("arguments") or ""
-    call.id = call.id or identity
-    call.name += name * (name != call.name)
+    call.id = call.id or call_id
+    if name != call.name:
+        call.name += name
     call.arguments += arguments if isinstance(arguments, str) else json.dumps(arguments)

@@ -1,4 +1,4 @@
-"""Thinking that a server's parser has left in the text of a reply."""
+"""Separate thinking that a server's parser has left in the text of a reply."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _OPEN, _CLOSE = "<think>", "</think>"
 
 
 class ThinkTagParser:
-    """A reply that starts with <think> is thinking up to </think>, so no call is ever looked for in there."""
+    """A Backend that turns a leading <think>...</think> into thinking, so that no tool call is looked for there."""
 
     def __init__(self, model: Backend) -> None:
         self._model = model
@@ -26,21 +26,21 @@ class ThinkTagParser:
         schema: dict[str, Any] | None = None,
         sampling: Mapping[str, Any] = {},
     ) -> Iterator[Delta]:
-        held, place = "", "start"
+        buffered, phase = "", "start"
         for delta in self._model.chat(messages, tools, schema, sampling):
-            text, held, thought = held + delta.text, "", ""
-            if place == "start":
+            text, buffered, thought = buffered + delta.text, "", ""
+            if phase == "start":
                 if text.lstrip().startswith(_OPEN):
-                    text, place = text.lstrip().removeprefix(_OPEN), "thinking"
+                    text, phase = text.lstrip().removeprefix(_OPEN), "thinking"
                 elif _OPEN.startswith(text.lstrip()):
-                    text, held = "", text
+                    text, buffered = "", text
                 else:
-                    place = "answer"
-            if place == "thinking":
+                    phase = "answer"
+            if phase == "thinking":
                 thought, closed, text = text.partition(_CLOSE)
                 if closed:
-                    place = "answer"
+                    phase = "answer"
                 else:
-                    thought, held = thought[: -len(_CLOSE)], thought[-len(_CLOSE) :]
+                    thought, buffered = thought[: -len(_CLOSE)], thought[-len(_CLOSE) :]
             yield delta._replace(text=text, thinking=delta.thinking + thought)
-        yield Delta(thinking=held) if place == "thinking" else Delta(held)
+        yield Delta(thinking=buffered) if phase == "thinking" else Delta(buffered)

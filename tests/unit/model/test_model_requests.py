@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ofa.common.errors import ImagesRefusedError
-from ofa.model import history
+from ofa.model import message_rewriting
 from ofa.model.backend import (
     BadRequestError,
     ContextFullError,
@@ -42,7 +42,7 @@ def conversations(draw):
 
 @given(conversations())
 def test_any_conversation_gets_the_order_that_mistral_demands_and_loses_no_text(messages):
-    result = history.alternating(messages)
+    result = message_rewriting.alternate_roles(messages)
     roles = "".join("c" if each.calls else each.role[0] for each in result)
     assert re.fullmatch("s?u((ct+)*au)*", roles)
     texts = [re.findall(r"<\d+>", "".join(each.content for each in side)) for side in (messages, result)]
@@ -52,11 +52,11 @@ def test_any_conversation_gets_the_order_that_mistral_demands_and_loses_no_text(
 
 @given(conversations(), st.integers(0, 30))
 def test_each_call_gets_its_own_id_which_later_messages_do_not_change(messages, length):
-    result = list(history.with_call_ids(messages, history.MISTRAL_ID))
+    result = list(message_rewriting.assign_call_ids(messages, message_rewriting.MISTRAL_ID))
     calls = [call for each in result for call in each.calls]
     assert [each.answers for each in result if each.answers] == calls
     assert len({call.id for call in calls if re.fullmatch("[A-Za-z0-9]{9}", call.id)}) == len(calls)
-    assert list(history.with_call_ids(messages[:length], history.MISTRAL_ID)) == result[:length]
+    assert list(message_rewriting.assign_call_ids(messages[:length], message_rewriting.MISTRAL_ID)) == result[:length]
 
 
 def test_references_and_optional_types_are_written_out_even_in_a_schema_that_holds_itself():

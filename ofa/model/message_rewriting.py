@@ -1,4 +1,4 @@
-"""Putting a conversation in the form that strict chat templates take. What is stored stays as it is."""
+"""Rewrite a conversation into the form that strict chat templates take. The stored conversation stays as it is."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 
 from ofa.model.backend import Message
 
-BRIDGE = Message("assistant", "I have those results.")
+_AFTER_RESULTS = Message("assistant", "I have those results.")
 MISTRAL_ID = "[A-Za-z0-9]{9}"
-_OPENING = Message("user", "Hello.")
+_FIRST_USER_MESSAGE = Message("user", "Hello.")
 
 
-def alternating(messages: Iterable[Message]) -> list[Message]:
+def alternate_roles(messages: Iterable[Message]) -> list[Message]:
     """Return one system message at most, and then user and assistant in turns.
 
     Mistral's and Gemma's templates refuse two messages of one role in a row, and a user's right after a tool's.
@@ -24,40 +24,40 @@ def alternating(messages: Iterable[Message]) -> list[Message]:
         last = result[-1].role if result else "system"
         role = "user" if message.role == "system" and last != "system" else message.role
         if result and role == last != "tool" and not result[-1].calls:
-            result.append(_joined(result.pop(), message))
+            result.append(_merge(result.pop(), message))
             continue
         if (last, role) == ("tool", "user"):
-            result.append(BRIDGE)
+            result.append(_AFTER_RESULTS)
         elif (last, role) == ("system", "assistant"):
-            result.append(_OPENING)
+            result.append(_FIRST_USER_MESSAGE)
         result.append(message._replace(role=role))
     return result
 
 
-def _joined(first: Message, second: Message) -> Message:
+def _merge(first: Message, second: Message) -> Message:
     return first._replace(
-        content=_paragraphs(first.content, second.content),
-        thinking=_paragraphs(first.thinking, second.thinking),
+        content=_join_paragraphs(first.content, second.content),
+        thinking=_join_paragraphs(first.thinking, second.thinking),
         calls=second.calls,
         images=first.images + second.images,
     )
 
 
-def _paragraphs(*texts: str) -> str:
+def _join_paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
 
 
-def calls_without_text(messages: Iterable[Message]) -> Iterator[Message]:
+def call_text_as_thinking(messages: Iterable[Message]) -> Iterator[Message]:
     """Turn the text that came with calls into thinking.
 
     Gemma 4's template puts that text after the calls' results and ends the turn there. Mistral's older ones refuse it.
     """
     for message in messages:
-        thinking = _paragraphs(message.thinking, message.content)
+        thinking = _join_paragraphs(message.thinking, message.content)
         yield message._replace(content="", thinking=thinking) if message.calls else message
 
 
-def with_call_ids(messages: Iterable[Message], allowed: str) -> Iterator[Message]:
+def assign_call_ids(messages: Iterable[Message], allowed: str) -> Iterator[Message]:
     """Give each call an id of its own that matches `allowed`, and each result its call's.
 
     Calls made through Ollama have none. A new id depends only on the call's place, so the server's cache holds.
@@ -73,7 +73,7 @@ def with_call_ids(messages: Iterable[Message], allowed: str) -> Iterator[Message
                 used.add(waiting[-1][1])
             calls = (call._replace(id=new) for call, (_, new) in zip(message.calls, waiting, strict=True))
             yield message._replace(calls=tuple(calls))
-        elif message.answers and (pair := next((each for each in waiting if each[0] == message.answers.id), None)):
+        elif message.answers and (pair := next((ids for ids in waiting if ids[0] == message.answers.id), None)):
             waiting.remove(pair)
             yield message._replace(answers=message.answers._replace(id=pair[1]))
         else:
