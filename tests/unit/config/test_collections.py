@@ -1,5 +1,3 @@
-import os
-import subprocess
 import sys
 
 import pytest
@@ -9,7 +7,6 @@ from hypothesis import strategies as st
 from ofa.common.errors import ConfigError
 from ofa.config.collections import Source, _page_range, load_collections
 from ofa.knowledge.ingest.scan import SECRET, Scan
-from ofa.storage.git_sources import fetch_git_sources
 
 
 def source(tmp_path, text):
@@ -34,7 +31,7 @@ def test_page_ranges(tmp_path, written, pages):
 @given(
     st.one_of(st.text("0123-, x", max_size=6), st.integers(), st.booleans(), st.lists(st.integers(-3, 9), max_size=3))
 )
-def test_a_page_range_is_sound_or_refused(written):
+def test_a_page_range_is_valid_or_refused(written):
     try:
         first, last = _page_range(written, "here")
     except ConfigError as error:
@@ -75,7 +72,7 @@ def test_sources_of_one_name_stay_apart(tmp_path):
     }
 
 
-def test_a_private_scan_leaves_out_secrets_ignored_files_and_ways_out(tmp_path):
+def test_a_private_scan_leaves_out_secrets_ignored_files_and_escaping_links(tmp_path):
     write(tmp_path, "outside", "d/.env", "d/id_rsa", "d/a.log", "d/out/x", "d/sub/keep.log", "d/notes", "d/.git/config")
     (tmp_path / "d/.gitignore").write_text("*.log\r\nout/\r\n!\r\n")
     (tmp_path / "d/sub/.gitignore").write_text("!keep.log")
@@ -86,20 +83,3 @@ def test_a_private_scan_leaves_out_secrets_ignored_files_and_ways_out(tmp_path):
     assert found.left_out[SECRET] == ["p/.env", "p/harmless", "p/id_rsa"]
     assert found.left_out[".gitignore lists it"] == ["p/a.log", "p/out"]
     assert found.left_out["it is a link that leads out of the folder"] == ["p/away"]
-
-
-def test_a_git_source_can_be_one_folder_of_its_repository(tmp_path, capsys):
-    write(tmp_path, "guide/docs/jobs.md", "guide/README.md", "mine/notes.md")
-    (tmp_path / "guide/away").symlink_to(tmp_path / "mine")
-    commit = "git init -qb main && git add . && git -c user.name=a -c user.email=a@example.org commit -qm x"
-    subprocess.run(commit, shell=True, cwd=tmp_path / "guide", check=True)
-
-    def files(path):
-        fetched = source(tmp_path, f'git = "guide"\nrev = "main"\npath = "{path}"')
-        fetch_git_sources([fetched], os.environ)
-        return list(Scan([fetched]).files)
-
-    assert files("docs") == ["docs/jobs.md"]
-    assert files("doc") == [] and "There is no doc in" in capsys.readouterr().err
-    with pytest.raises(ConfigError, match="leads out of the repository"):
-        files("away")

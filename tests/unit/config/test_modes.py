@@ -13,13 +13,13 @@ from ofa.cli.chat import MODES
 from ofa.cli.main import parse
 from ofa.common.errors import ConfigError
 from ofa.config.collections import load_collections
-from ofa.config.modes import load_mode, mode_files
+from ofa.config.modes import load_mode, mode_files, read_layered_text
 from ofa.knowledge.search.packing import _within_shares
 
 SOURCE = Path(__file__).parents[3]
 
 
-def test_each_shipped_mode_has_a_flag_and_a_pinned_source_for_what_may_be_passed_on(tmp_path):
+def test_each_shipped_mode_has_a_flag_and_a_pinned_source_for_each_redistributable_collection(tmp_path):
     assert {parse([f"--{flag}"])[1].mode for flag in MODES} == mode_files([SOURCE]).keys()
     shipped = load_collections(SOURCE / "collections.toml", tmp_path)
     used = {name for mode in MODES.values() for name, _ in load_mode(mode, [SOURCE], check_names()).collections}
@@ -61,3 +61,24 @@ def test_saving_stays_in_its_folder_and_replaces_nothing(tmp_path, name):
     with pytest.raises(ToolError, match="Nothing was saved"):
         save_files({"first": "", name: "theirs"}, "out", project.workspace, project.undo)
     assert sorted(project.folder.rglob("*")) == before and (project / "out/old").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", MODES.values())
+def test_each_mode_flag_has_its_file(name):
+    mode = load_mode(name, [SOURCE], check_names())
+    assert mode.prompt and mode.collections
+
+
+def test_a_site_adds_and_replaces_modes_and_texts(tmp_path):
+    modes = tmp_path / "prompts/modes"
+    modes.mkdir(parents=True)
+    (modes / "hpc.toml").write_text('prompt = "Ours."')
+    (modes / "chemistry.toml").write_text('colections = ["x"]')
+    (tmp_path / "AGENTS.md").write_text("Our rules.\n")
+    layers = [SOURCE, tmp_path]
+    assert load_mode("hpc", layers, check_names())[:3] == ("hpc", "Ours.", ())
+    assert read_layered_text("AGENTS.md", layers) == "Our rules."
+    with pytest.raises(ConfigError, match="Did you mean collections"):
+        load_mode("chemistry", layers, check_names())
+    with pytest.raises(ConfigError, match=r"Choose from: .*chemistry, code"):
+        load_mode("../hpc", layers, check_names())

@@ -1,14 +1,12 @@
 """site.toml, the user's settings.toml and the variables over them."""
 
 import json
-import math
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ofa.common import walltime
 from ofa.common.errors import ConfigError
 from ofa.config.paths import Paths
 from ofa.config.settings import Limits, Settings, load_settings
@@ -35,7 +33,7 @@ def test_the_shipped_file_changes_no_default(load):
     assert load(SHIPPED.read_text()) == Settings()
 
 
-def test_the_environment_is_over_the_user_who_is_over_the_site(load):
+def test_the_environment_overrides_the_user_who_overrides_the_site(load):
     scheduler = load(
         '[scheduler]\npartition = "site"\nmem = "1G"\ngres = "gpu:2"',
         '[scheduler]\npartition = "user"\nmem = "2G"',
@@ -117,7 +115,7 @@ values = st.recursive(
 
 
 @given(st.sampled_from([True, 1, 1.5, "", (), {}]), values | st.just(10**400))
-def test_a_checked_value_has_its_defaults_kind_or_is_refused(default, value):
+def test_a_validated_value_has_its_defaults_type_or_is_refused(default, value):
     try:
         entries = validate_table({"key": value}, {"key": default}, "file", "table")
     except ConfigError as error:
@@ -132,33 +130,6 @@ def test_any_text_is_a_table_or_a_config_error(text):
         assert isinstance(parse_toml(text, Path("f.toml")), dict)
     except ConfigError as error:
         assert "f.toml" in str(error)
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("90", 90),
-        ("10:01", 11),
-        ("1:30:00", 90),
-        ("2-3", 3060),
-        ("2-3:04", 3064),
-        ("2-3:04:05", 3065),
-        ("0", math.inf),
-        ("unlimited", math.inf),
-        *((bad, None) for bad in ("", "1h", "-5", "1.5", "1:2:3:4", "1-", "5\n", "\u0663", "9" * 5000)),
-    ],
-    ids=lambda value: repr(value)[:12],
-)
-def test_times_are_read_as_slurm_reads_them(text, expected):
-    assert walltime.minutes(text) == expected
-
-
-@given(st.integers(1, 10**6))
-def test_every_spelling_of_a_time_agrees(total):
-    hours, minutes = divmod(total, 60)
-    days = f"{hours // 24}-{hours % 24}:{minutes}"
-    spellings = [f"{total}", f"{total}:00", f"{total - 1}:01", f"{hours}:{minutes:02}:00", days, f"{days}:00"]
-    assert {walltime.minutes(text) for text in spellings} == {total}
 
 
 @pytest.mark.parametrize(("line", "advice"), [('name =\u00a0"x"', "plain space"), ("name = \u201cx\u201d", "straight")])

@@ -67,8 +67,8 @@ def restore(project, name, version=None):
 def test_each_way_to_destroy_a_file_is_undone(project, way):
     project.put({"d/x": LARGE, "d/y": "1"})
     before = tree(project)
-    said = run(project, WAYS[way])
-    assert tree(project).get("d/x") != before["d/x"], said
+    output = run(project, WAYS[way])
+    assert tree(project).get("d/x") != before["d/x"], output
     project.undo.undo()
     assert tree(project) == before and not project.asked
 
@@ -124,12 +124,12 @@ def test_large_files_that_a_long_command_makes_and_deletes_itself_are_not_kept(p
 
 def test_no_command_changes_the_trash(project):
     project.put({".ofa-trash-1/key/1/1": "kept"})
-    said = run(project, "rm -r .ofa-trash-1; mv .ofa-trash-1 t; echo >.ofa-trash-1/key/1/1; mkdir .ofa-trash-2")
-    assert said.count("not permitted") == 4 and (project / ".ofa-trash-1/key/1/1").read_text() == "kept"
+    output = run(project, "rm -r .ofa-trash-1; mv .ofa-trash-1 t; echo >.ofa-trash-1/key/1/1; mkdir .ofa-trash-2")
+    assert output.count("not permitted") == 4 and (project / ".ofa-trash-1/key/1/1").read_text() == "kept"
     assert "trash" in project.refusal("read", path=".ofa-trash-1/key/1/1")
 
 
-def test_restoring_takes_a_folder_or_a_version_and_keeps_what_gives_way(project):
+def test_restoring_takes_a_folder_or_a_version_and_keeps_what_it_replaces(project):
     project.put({"r/a": "1", "r/deep/b": "2", "f": "v1"})
     (project / "r/empty").mkdir(0o750)
     (project / "r/link").symlink_to("a")
@@ -150,7 +150,7 @@ def test_restoring_takes_a_folder_or_a_version_and_keeps_what_gives_way(project)
 
 
 def age(project, days):
-    """Makes every turn so much older."""
+    """Make every turn that many days older."""
     for journal in project.trash.journals():
         then = journal.modified - days * 86400
         os.utime(journal.files[0], (then, then))
@@ -167,7 +167,7 @@ def test_the_trash_is_bounded_in_age_also_for_a_project_that_is_never_opened_aga
     assert list(project.places[0].iterdir()) == []
 
 
-def test_beyond_its_size_the_oldest_goes_and_for_the_last_days_files_the_person_is_asked(tmp_path):
+def test_beyond_its_size_the_oldest_goes_and_for_the_last_days_files_the_user_is_asked(tmp_path):
     project = Project(tmp_path, max_gb=0.005)
     project.put({**dict.fromkeys("abcd", LARGE), "small": "1"})
     run(project, "rm a b c")
@@ -180,7 +180,7 @@ def test_beyond_its_size_the_oldest_goes_and_for_the_last_days_files_the_person_
     assert names(project) == ["d", "small"] and len(project.asked) == 1
 
 
-def test_a_full_or_purged_place_gives_way_to_the_other(project):
+def test_a_full_or_purged_trash_folder_falls_back_to_the_other(project):
     project.put({"a": "1", "b": "2"})
     project.places[0].touch()
     before = tree(project)

@@ -21,7 +21,7 @@ def project(tmp_path):
 
 
 def undo(project):
-    """The lines after the one that names the turn."""
+    """Undo a turn, and return the report's lines after the one that names the turn."""
     return project.undo.undo()[0].splitlines()[1:]
 
 

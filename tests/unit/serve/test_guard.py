@@ -1,7 +1,9 @@
-"""The real application under uvicorn, before the scripted Ollama: who gets in, and ofa_client as the caller."""
+"""The real application under uvicorn, in front of the scripted Ollama: who gets in, and ofa_client as the caller."""
 
 import contextlib
+import io
 import json
+import logging
 import socket
 
 import httpx
@@ -10,11 +12,12 @@ import uvicorn
 from ofa_client import Session, ask
 from support.bare_ollama import SCRIPTED, BareOllama
 
+from ofa.common import log
 from ofa.common.ipc import in_background
 from ofa.common.protocol import AuthPolicy, WorkerInfo
 from ofa.model.ollama.backend import OllamaBackend
 from ofa.serve import completions
-from ofa.serve.app import api_routes, build_app
+from ofa.serve.app import _silence_library_logs, api_routes, build_app
 from ofa.serve.guard import MAX_BODY_BYTES
 from ofa.serve.peers import is_own_process
 from ofa.serve.prompts import ServedMode
@@ -116,6 +119,26 @@ def test_an_oversized_body_is_refused_before_it_is_sent_or_as_soon_as_it_shows(h
         client.sendall(f"{head}Content-Length: {MAX_BODY_BYTES + 1}\r\n\r\n".encode())
         assert client.recv(12) == b"HTTP/1.1 413"
     assert http.post("/v1/chat/completions", content=iter([bytes(MAX_BODY_BYTES), b"x"])).status_code == 413
+
+
+def test_admitted_requests_are_logged_without_their_content_while_libraries_are_silent(model, monkeypatch):
+    output = io.StringIO()
+    monkeypatch.delenv(log.DEBUG_VARIABLE, raising=False)
+    for logger in (logging.getLogger("ofa"), logging.root):
+        monkeypatch.setattr(logger, "handlers", [])
+    monkeypatch.setattr(logging.root, "level", logging.root.level)
+    log.start_stream_log(output, "test")
+    _silence_library_logs()
+    with serving(model) as http:
+        http.post(
+            "/v1/chat/completions", json={"model": "ofa-code", "messages": [{"role": "user", "content": "Secret"}]}
+        )
+        http.get(f"/{KEY}")
+        http.get("/v1/models", headers={"api-key": "wrong"})
+    text = output.getvalue()
+    assert "POST /v1/chat/completions 200" in text and "GET (another path) 404" in text
+    assert "Secret" not in text and KEY not in text and "/v1/models" not in text
+    assert not logging.getLogger("uvicorn.error").isEnabledFor(logging.ERROR)
 
 
 def test_too_many_open_requests_get_a_429(model, monkeypatch):

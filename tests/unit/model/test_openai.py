@@ -2,7 +2,9 @@
 
 import contextlib
 import email.utils
+import io
 import json
+import logging
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ofa.app.tool_trial import try_a_call
+from ofa.common import log
 from ofa.common.errors import ImagesRefusedError, ModelError
 from ofa.model.backend import (
     DEFAULT_CONTEXT,
@@ -44,14 +47,14 @@ def ask(server, reply, images=(), **parameters):
     return list(backend.chat([Message("user", "Hi.", images=images)]))
 
 
-def service(server, level="", notices=None, **listed):
+def make_backend(server, level="", notices=None, **listed):
     server.files["/v1/models"] = json.dumps({"data": [{"id": "m", **listed}]}).encode()
     server.files.setdefault(CHAT, stream(END))
     notify = ([] if notices is None else notices).append
     return EndpointBackend(f"{server.url}/v1", "", listed.get("id", "m"), {}, ThinkingChoice(level), notify)
 
 
-def sent(server, backend, messages=HI, **more):
+def sent_body(server, backend, messages=HI, **more):
     list(backend.chat(messages, **more))
     return json.loads(server.bodies[-1])
 
@@ -63,15 +66,32 @@ def pauses(monkeypatch):
     return pauses
 
 
-def piece(index, **function):
+def call_piece(index, **function):
     call = {"index": index, "id": f"id{index}" if "name" in function else None, "function": function}
     return {"choices": [{"delta": {"tool_calls": [call]}}]}
 
 
 def test_calls_that_arrive_in_interleaved_pieces_are_joined(server):
-    reply = [piece(0, name="read", arguments='{"pa'), piece(1, name="jobs"), piece(0, arguments='th": "a"}')]
+    reply = [
+        call_piece(0, name="read", arguments='{"pa'),
+        call_piece(1, name="jobs"),
+        call_piece(0, arguments='th": "a"}'),
+    ]
     calls = [delta.call for delta in ask(server, [*reply, END, {"choices": [], "usage": {}}]) if delta.call]
     assert calls == [ToolCall("read", {"path": "a"}, "id0"), ToolCall("jobs", {}, "id1")]
+
+
+def test_a_requests_timings_are_logged_without_its_content(server, monkeypatch):
+    output, counts = io.StringIO(), {"choices": [], "usage": {"prompt_tokens": 12, "completion_tokens": 3}}
+    monkeypatch.setattr(logging.getLogger("ofa"), "handlers", [])
+    log.start_stream_log(output, "test")
+    ask(server, [{"choices": [{"delta": {"content": "Secret"}}]}, END, counts])
+    with pytest.raises(TransientModelError):
+        ask(server, [{"error": {"message": "Secret"}}])
+    *_, finished, failed = output.getvalue().splitlines()
+    assert "s to the first token" in finished and "12 prompt and 3 reply tokens" in finished
+    assert "failed with TransientModelError" in failed
+    assert "Secret" not in output.getvalue() and "Hi." not in output.getvalue()
 
 
 def test_only_standard_parameters_are_sent_with_the_key(server):
@@ -84,8 +104,8 @@ def test_only_standard_parameters_are_sent_with_the_key(server):
     "reply",
     [
         [{"choices": [{"delta": {"content": "Half a"}}]}],
-        [piece(0, name="read", arguments='{"pa'), END],
-        [piece(0, name="read", arguments="7"), END],
+        [call_piece(0, name="read", arguments='{"pa'), END],
+        [call_piece(0, name="read", arguments="7"), END],
         [{"error": {"message": "overloaded"}}],
         [None],
         [{"choices": [{"delta": {}, "finish_reason": "abort"}]}],
@@ -128,7 +148,7 @@ def test_the_window_is_the_listed_one_within_the_users_bound(server, listed, par
     assert EndpointBackend(f"{server.url}/v1", "", "m", parameters).window() == window
 
 
-def test_a_hangup_ends_a_request_that_has_no_reply_yet():
+def test_cancelling_ends_a_request_that_has_no_reply_yet():
     cancellation = Cancellation()
     with socket.create_server(("127.0.0.1", 0)) as busy, ThreadPoolExecutor() as pool:
         backend = EndpointBackend("http://{}:{}/v1".format(*busy.getsockname()), "", "m", {})
@@ -161,7 +181,7 @@ def test_calls_are_joined_however_they_are_cut_and_numbered(paths, size, index, 
 
 
 def test_a_call_that_the_token_limit_cut_is_reported_as_that(server):
-    deltas = ask(server, [piece(0, name="read", arguments='{"pa'), {"choices": [{"finish_reason": "length"}]}])
+    deltas = ask(server, [call_piece(0, name="read", arguments='{"pa'), {"choices": [{"finish_reason": "length"}]}])
     assert deltas[-1].truncated and not any(delta.call for delta in deltas)
 
 
@@ -169,7 +189,7 @@ def test_a_busy_service_is_asked_again_when_it_says(server, pauses):
     date = email.utils.formatdate(time.time() + 200, usegmt=True)
     answers = [(429, {"Retry-After": 7}, b""), (503, {"Retry-After": date}, b""), (429, {"Retry-After": "?"}, b"")]
     server.files[CHAT], notices = iter([*answers, stream(END)]).__next__, []
-    list(service(server, notices=notices).chat(HI))
+    list(make_backend(server, notices=notices).chat(HI))
     assert pauses == [7, pytest.approx(170, abs=30), 4] and "busy (429). Asking again in 7 s" in notices[0]
 
 
@@ -209,7 +229,7 @@ def test_a_stalled_stream_is_noticed_even_if_it_pings(meanwhile):
     ],
 )
 def test_the_size_is_the_listed_one_or_else_the_one_in_the_name(server, listed, parameters):
-    assert service(server, **listed).abilities() == Abilities(parameters, tool_choice=True)
+    assert make_backend(server, **listed).abilities() == Abilities(parameters, tool_choice=True)
 
 
 OFF = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
@@ -228,12 +248,12 @@ OFF = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
     ],
 )
 def test_thinking_is_asked_for_in_the_servers_own_way(server, listed, level, schema, fields):
-    body = sent(server, service(server, level, **listed), schema=schema)
+    body = sent_body(server, make_backend(server, level, **listed), schema=schema)
     assert {name: body[name] for name in body.keys() & {"reasoning_effort", *OFF}} == fields
 
 
-def test_the_thinking_behind_a_call_goes_back(server):
-    _, call, result = sent(server, service(server), AFTER_A_CALL)["messages"]
+def test_the_thinking_behind_a_call_is_sent_back(server):
+    _, call, result = sent_body(server, make_backend(server), AFTER_A_CALL)["messages"]
     assert (call["reasoning"], call["reasoning_content"], call["content"]) == ("Hm.", "Hm.", "Looking.")
     assert call["tool_calls"][0]["id"] == result["tool_call_id"] == "call_1"
 
@@ -241,17 +261,17 @@ def test_the_thinking_behind_a_call_goes_back(server):
 @pytest.mark.parametrize("field", [b'"reasoning_content"', b'"reasoning_effort"', b'"reasoning'])
 def test_only_what_a_service_refuses_is_left_out_and_it_is_not_sent_again(server, field):
     server.files[CHAT], notices = lambda: 400 if field in server.bodies[-1] else stream(END), []
-    backend = service(server, "high", notices)
-    body = sent(server, backend, AFTER_A_CALL)
+    backend = make_backend(server, "high", notices)
+    body = sent_body(server, backend, AFTER_A_CALL)
     assert ("reasoning_effort" in body) == (b"content" in field) == (not notices)
     assert ("reasoning" in body["messages"][1]) == (b"effort" in field)
     server.bodies.clear()
-    assert sent(server, backend, AFTER_A_CALL) == body and len(server.bodies) == 1
+    assert sent_body(server, backend, AFTER_A_CALL) == body and len(server.bodies) == 1
 
 
 def test_mistral_gets_its_order_of_roles_and_its_ids(server):
     messages = [*HI, *AFTER_A_CALL, Message("user", "A note."), Message("user", "Go on.")]
-    got = sent(server, service(server, id="mistralai/Devstral-Small-2507"), messages)["messages"]
+    got = sent_body(server, make_backend(server, id="mistralai/Devstral-Small-2507"), messages)["messages"]
     assert [each["role"] for each in got] == ["user", "assistant", "tool", "assistant", "user"]
     assert got[1].keys() == {"role", "content", "tool_calls"} and not got[1]["content"]
     assert got[1]["tool_calls"][0]["id"] == got[2]["tool_call_id"] == "call00000"
@@ -265,28 +285,30 @@ def test_only_a_refusal_of_images_counts_as_one(server, reason, kind):
         ask(server, (400, {}, json.dumps({"object": "error", "message": reason}).encode()), images=(b"\x89PNG",))
 
 
-def said(text):
+def text_reply(text):
     return stream({"choices": [{"delta": {"content": text}}]}, END)
 
 
-NATIVE = stream(piece(0, name="read", arguments='{"path": "notes.txt"}'), END)
+NATIVE = stream(call_piece(0, name="read", arguments='{"path": "notes.txt"}'), END)
 
 
 @pytest.mark.parametrize(
     ("replies", "finding"),
     [
         ([NATIVE], "by itself."),
-        ([said("I would read it."), NATIVE], "once it had to."),
-        ([said('<tool_call>{"name": "read", "arguments": {"path": "notes.txt"}}</tool_call>')], "has no parser"),
+        ([text_reply("I would read it."), NATIVE], "once it had to."),
+        ([text_reply('<tool_call>{"name": "read", "arguments": {"path": "notes.txt"}}</tool_call>')], "has no parser"),
     ],
 )
 def test_doctors_trial_says_how_the_call_came(server, replies, finding):
     server.files[CHAT] = iter(replies).__next__
-    assert finding in try_a_call(service(server))
+    assert finding in try_a_call(make_backend(server))
 
 
-@pytest.mark.parametrize("reply", [said("Done."), stream(piece(0, name="read", arguments='{"path": "b"}'), END)])
+@pytest.mark.parametrize(
+    "reply", [text_reply("Done."), stream(call_piece(0, name="read", arguments='{"path": "b"}'), END)]
+)
 def test_doctors_trial_fails_without_the_right_call(server, reply):
     server.files[CHAT] = reply
     with pytest.raises(ModelError, match=r"no valid tool call.*--tool-call-parser"):
-        try_a_call(service(server))
+        try_a_call(make_backend(server))

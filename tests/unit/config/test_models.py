@@ -72,7 +72,7 @@ def from_json(folder, content, name="gemma4:31b", **environ):
     return model_parameters(name, {"OFA_MODELS_JSON": str(folder / "m.json"), **environ})
 
 
-def test_variables_are_over_the_json_file_which_is_over_the_registry(tmp_path):
+def test_variables_override_the_json_file_which_overrides_the_publisher(tmp_path):
     parameters = from_json(tmp_path, {"gemma4:31b": {"top_k": 1, "temperature": 0}}, OFA_TOP_K="2")
     assert (parameters["top_k"], parameters["temperature"], parameters["top_p"]) == (2, 0, 0.95)
     assert from_json(tmp_path, {"own:latest": {"top_k": 3.0}}, "own") == {"top_k": 3}

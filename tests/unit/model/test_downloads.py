@@ -59,7 +59,7 @@ def imported(monkeypatch):
     return seen
 
 
-def offer(server, name, config=b"{}", **layer):
+def publish_in_registry(server, name, config=b"{}", **layer):
     """Returns the address of the weights."""
     model, tag = name.split(":")
     base = f"/v2/library/{model}"
@@ -71,7 +71,7 @@ def offer(server, name, config=b"{}", **layer):
     return f"{base}/blobs/{entries[1]['digest']}"
 
 
-def offer_on_hub(server, repository, files):
+def publish_on_hub(server, repository, files):
     listing = [
         {"path": path, "size": len(content), **({"lfs": {"oid": sha256(content)}} if content[99:] else {})}
         for path, content in files.items()
@@ -85,7 +85,7 @@ def blob(weights):
 
 
 def test_a_pull_installs_the_model_and_a_second_fetches_no_blob(server, client, tmp_path):
-    address = offer(server, "own:1b")
+    address = publish_in_registry(server, "own:1b")
     for _ in range(2):
         assert models.pull(client, "own:1b", tmp_path, ask=False) == 0
     assert installed_models(tmp_path) == ["own:1b"] and blob(tmp_path).read_bytes() == WEIGHTS
@@ -94,7 +94,7 @@ def test_a_pull_installs_the_model_and_a_second_fetches_no_blob(server, client, 
 
 @pytest.mark.parametrize("honours_ranges", [True, False])
 def test_a_broken_download_installs_nothing_and_is_resumed(server, client, tmp_path, honours_ranges):
-    server.break_after[offer(server, "own:1b")] = 2 << 20
+    server.break_after[publish_in_registry(server, "own:1b")] = 2 << 20
     server.honours_ranges = honours_ranges
     with pytest.raises(ModelError, match="Try again"):
         models.pull(client, "own:1b", tmp_path, ask=False)
@@ -105,7 +105,7 @@ def test_a_broken_download_installs_nothing_and_is_resumed(server, client, tmp_p
 
 
 def test_a_damaged_blob_is_thrown_away(server, client, tmp_path):
-    server.files[offer(server, "own:1b")] = WEIGHTS[::-1]
+    server.files[publish_in_registry(server, "own:1b")] = WEIGHTS[::-1]
     with pytest.raises(ModelError, match="does not match its checksum"):
         models.pull(client, "own:1b", tmp_path, ask=False)
     assert installed_models(tmp_path) == []
@@ -113,7 +113,7 @@ def test_a_damaged_blob_is_thrown_away(server, client, tmp_path):
 
 
 def test_the_size_is_shown_and_asked_about_before_any_blob(server, client, tmp_path, monkeypatch, capsys):
-    address = offer(server, "gemma4:31b", size=20 * 10**9)
+    address = publish_in_registry(server, "gemma4:31b", size=20 * 10**9)
     terminal = io.StringIO("n\n")
     terminal.isatty = lambda: True
     monkeypatch.setattr("sys.stdin", terminal)
@@ -124,7 +124,7 @@ def test_the_size_is_shown_and_asked_about_before_any_blob(server, client, tmp_p
 
 
 def test_a_full_disk_is_noticed_first(server, client, tmp_path, monkeypatch):
-    address = offer(server, "own:1b")
+    address = publish_in_registry(server, "own:1b")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=1000))
     with pytest.raises(ModelError, match=r"no room.*OLLAMA_MODELS"):
         models.pull(client, "own:1b", tmp_path, ask=False)
@@ -132,7 +132,7 @@ def test_a_full_disk_is_noticed_first(server, client, tmp_path, monkeypatch):
 
 
 def test_a_digest_cannot_name_another_path(server, client, tmp_path):
-    offer(server, "own:1b", digest="sha256:../../escaped")
+    publish_in_registry(server, "own:1b", digest="sha256:../../escaped")
     with pytest.raises(ModelError, match="the digest"):
         models.pull(client, "own:1b", tmp_path, ask=False)
     assert list(tmp_path.iterdir()) == []
@@ -140,25 +140,25 @@ def test_a_digest_cannot_name_another_path(server, client, tmp_path):
 
 @pytest.mark.parametrize(("memory_gb", "name"), [(80, "gemma4:31b-it-q8_0"), (24, "gemma4:26b")])
 def test_setup_takes_the_best_model_that_fits(server, client, tmp_path, memory_gb, name):
-    offer(server, name)
+    publish_in_registry(server, name)
     models.setup(client, "", memory_gb, tmp_path)
     assert installed_models(tmp_path) == [name]
 
 
 @pytest.mark.parametrize("answer", [403, 404, 502, b"<html>Blocked by policy</html>"])
-def test_without_the_registry_setup_takes_a_model_that_can_act(server, client, tmp_path, imported, answer):
+def test_without_the_registry_setup_takes_a_model_that_can_use_tools(server, client, tmp_path, imported, answer):
     server.files["/v2/library/gemma4/manifests/31b"] = answer
-    offer_on_hub(server, DEMO, FOLDER)
-    offer_on_hub(server, SMALL, FOLDER)
+    publish_on_hub(server, DEMO, FOLDER)
+    publish_on_hub(server, SMALL, FOLDER)
     assert models.setup(client, "", 40, tmp_path) == 0
     assert imported == {"granite-3.3-2b-instruct": FOLDER}
 
 
 @pytest.mark.parametrize("cause", ["absent", "declined", "no memory"])
 def test_the_demonstration_is_the_last_resort(server, client, tmp_path, imported, capsys, monkeypatch, cause):
-    offer_on_hub(server, DEMO, FOLDER)
+    publish_on_hub(server, DEMO, FOLDER)
     if cause != "absent":
-        offer_on_hub(server, SMALL, FOLDER)
+        publish_on_hub(server, SMALL, FOLDER)
     terminal = io.StringIO("n\ny\n" if cause == "declined" else "y\n")
     terminal.isatty = lambda: True
     monkeypatch.setattr("sys.stdin", terminal)
@@ -168,18 +168,18 @@ def test_the_demonstration_is_the_last_resort(server, client, tmp_path, imported
 
 
 def test_setup_replaces_neither_the_sites_choice_nor_a_broken_download(server, client, tmp_path, imported):
-    offer_on_hub(server, DEMO, FOLDER)
+    publish_on_hub(server, DEMO, FOLDER)
     server.files["/v2/library/phi4/manifests/14b"] = 502
     with pytest.raises(ModelError, match="refused phi4:14b"):
         models.setup(client, "phi4:14b", 40, tmp_path)
-    server.break_after[offer(server, "gemma4:31b")] = 2 << 20
+    server.break_after[publish_in_registry(server, "gemma4:31b")] = 2 << 20
     with pytest.raises(ModelError, match="Try again"):
         models.setup(client, "", 40, tmp_path)
     assert imported == {}
 
 
 def test_the_demonstration_can_be_pulled_by_the_name_that_errors_give(server, client, tmp_path, imported):
-    offer_on_hub(server, DEMO, FOLDER)
+    publish_on_hub(server, DEMO, FOLDER)
     models.pull(client, DEMO_MODEL, tmp_path, ask=False)
     assert imported == {DEMO_MODEL: FOLDER}
 
@@ -187,15 +187,15 @@ def test_the_demonstration_can_be_pulled_by_the_name_that_errors_give(server, cl
 def test_only_weights_and_their_settings_come_from_a_hub(server, client, tmp_path, imported, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "token")
     unwanted = {"model.py": b"x", "pytorch_model.bin": b"x", "../up.json": b"x", "consolidated.safetensors": b"x"}
-    offer_on_hub(server, "org/m", {**FOLDER, **unwanted})
+    publish_on_hub(server, "org/m", {**FOLDER, **unwanted})
     models.pull(client, "hf:org/m", tmp_path, ask=False)
     assert imported == {"m": FOLDER}
     assert {headers["Authorization"] for _, headers in server.requests} == {"Bearer token"}
     assert not (tmp_path / ".downloads/org/m").exists()
 
 
-def test_a_file_without_a_checksum_is_held_to_its_size(server, client, tmp_path, imported):
-    offer_on_hub(server, "org/m", FOLDER)
+def test_a_file_without_a_checksum_is_checked_by_its_size(server, client, tmp_path, imported):
+    publish_on_hub(server, "org/m", FOLDER)
     server.files["/org/m/resolve/main/config.json"] = b"<html>Please log in</html>"
     with pytest.raises(ModelError, match=r"config\.json does not match"):
         models.pull(client, "hf:org/m", tmp_path, ask=False)
@@ -214,7 +214,7 @@ def test_a_file_without_a_checksum_is_held_to_its_size(server, client, tmp_path,
 )
 def test_a_bad_name_gets_advice(server, client, tmp_path, wanted, advice):
     server.files["/api/models/org/gated/tree/main"] = 401
-    offer_on_hub(server, "org/quantised", {"q4.gguf": b"x"})
+    publish_on_hub(server, "org/quantised", {"q4.gguf": b"x"})
     with pytest.raises(ModelError, match=advice):
         models.pull(client, wanted, tmp_path, ask=False)
 
@@ -232,11 +232,11 @@ def test_a_registry_is_told_ollamas_version_and_its_412_is_explained(server, cli
 
 
 def test_a_model_that_requires_a_newer_ollama_is_refused_before_its_weights(server, client, tmp_path):
-    address = offer(server, "new:1b", b'{"requires": "0.100.0"}')
+    address = publish_in_registry(server, "new:1b", b'{"requires": "0.100.0"}')
     with pytest.raises(ModelError, match=r"needs Ollama 0\.100\.0"):
         models.pull(client, "new:1b", tmp_path, ask=False)
     assert address not in dict(server.requests)
-    offer(server, "old:1b", b'{"requires": "0.9.0"}')
+    publish_in_registry(server, "old:1b", b'{"requires": "0.9.0"}')
     assert models.pull(client, "old:1b", tmp_path, ask=False) == 0
 
 
@@ -256,7 +256,7 @@ def test_a_model_that_requires_a_newer_ollama_is_refused_before_its_weights(serv
 def test_safetensors_that_would_not_work_are_refused_before_their_download(
     server, client, tmp_path, changes, wanted, cause
 ):
-    offer_on_hub(server, "org/m", {**FOLDER, **changes})
+    publish_on_hub(server, "org/m", {**FOLDER, **changes})
     with pytest.raises(ModelError, match=cause):
         models.pull(client, f"hf:org/{wanted}", tmp_path, ask=False)
     assert not any(path.endswith(".safetensors") for path, _ in server.requests) and list(tmp_path.iterdir()) == []
@@ -277,7 +277,7 @@ def gguf(tmp_path_factory):
     ],
 )
 def test_one_file_is_taken_from_a_repository_of_gguf_files(server, client, tmp_path, gguf, offered, wanted, file, name):
-    offer_on_hub(server, "org/M-GGUF", {f"{each}.gguf": gguf() for each in offered.split()})
+    publish_on_hub(server, "org/M-GGUF", {f"{each}.gguf": gguf() for each in offered.split()})
     models.pull(client, f"hf:org/M-GGUF{wanted}", tmp_path, ask=False)
     assert {path.rpartition("/")[2] for path, _ in server.requests[1:]} == {f"{file}.gguf"}
     assert installed_models(tmp_path) == [name] and sorted(os.listdir(tmp_path)) == ["blobs", "manifests"]
@@ -297,7 +297,7 @@ def test_one_file_is_taken_from_a_repository_of_gguf_files(server, client, tmp_p
 def test_a_gguf_file_that_would_not_work_is_refused_by_its_header(
     server, client, tmp_path, gguf, given, file, wanted, cause
 ):
-    offer_on_hub(server, "org/m", {f"{file}.gguf": gguf(**given)})
+    publish_on_hub(server, "org/m", {f"{file}.gguf": gguf(**given)})
     with pytest.raises(ModelError, match=cause):
         models.pull(client, f"hf:org/m{wanted}", tmp_path, ask=False)
     assert list(tmp_path.iterdir()) == []
@@ -305,19 +305,19 @@ def test_a_gguf_file_that_would_not_work_is_refused_by_its_header(
 
 def test_a_newer_ollama_is_left_to_read_a_template_itself(server, client, tmp_path, gguf, oldest_ollama):
     oldest_ollama.write_text("0.32.15\n")
-    offer_on_hub(server, "org/m", {"m.gguf": gguf(jinja="{{ tools }}" + CHATML)})
+    publish_on_hub(server, "org/m", {"m.gguf": gguf(jinja="{{ tools }}" + CHATML)})
     models.pull(client, "hf:org/m", tmp_path, ask=False)
     assert any(b'"requires": "0.30.0"' in path.read_bytes() for path in (tmp_path / "blobs").iterdir())
 
 
 def test_a_damaged_gguf_file_is_refused_or_imported_but_never_a_crash(client, tmp_path, gguf):
-    whole, chance, file = gguf(), random.Random(0), tmp_path / "m.gguf"
+    whole, generator, file = gguf(), random.Random(0), tmp_path / "m.gguf"
     for cut in (0, 3, 30, 2000, len(whole) - 1):
         file.write_bytes(whole[:cut])
         with pytest.raises(ModelError, match="Get it again"):
             models.pull(client, str(file), tmp_path, ask=False)
     for _ in range(200):
-        place = chance.choice([chance.randrange(600), chance.randrange(7000)])
-        file.write_bytes(whole[:place] + chance.randbytes(2) + whole[place + 2 :])
+        place = generator.choice([generator.randrange(600), generator.randrange(7000)])
+        file.write_bytes(whole[:place] + generator.randbytes(2) + whole[place + 2 :])
         with contextlib.suppress(ModelError):
             models.pull(client, str(file), tmp_path, ask=False)

@@ -1,14 +1,20 @@
-"""Fitting the context to a GPU, which a function stands in for: tests run on machines with none."""
+"""The Ollama back end. A function stands in for the GPU, since tests run on machines with none."""
 
 import json
 import re
 
 import httpx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ofa.common.protocol import WorkerInfo
+from ofa.model.backend import (
+    Delta,
+)
 from ofa.model.ollama.backend import OllamaBackend
 from ofa.model.ollama.server import free_gpu_bytes
+from ofa.model.ollama.stream import strip_response_tags
 
 MB = 10**6
 WEIGHTS = 34_000  # in MB; each token of context takes a quarter of one
@@ -90,9 +96,9 @@ def test_a_context_that_the_whole_node_cannot_hold_is_given_up_too(gpu):
     ],
 )
 def test_a_model_that_misses_the_gpu_is_reported_before_it_loads_with_one_that_would_not(gpu, memory, warning):
-    gpu.memory, heard = memory, []
-    gpu.backend().load(lambda text: heard.append((text, len(gpu.loads))))
-    ((text, earlier_loads),) = heard
+    gpu.memory, warnings = memory, []
+    gpu.backend().load(lambda text: warnings.append((text, len(gpu.loads))))
+    ((text, earlier_loads),) = warnings
     assert re.search(warning, text) and earlier_loads == 0 and gpu.loads == [32768]
 
 
@@ -117,3 +123,10 @@ def test_the_gpus_free_memory_is_read_from_ollamas_log():
     assert free_gpu_bytes(line.format("cpu", "cpu", "60.0 GiB")) == 0
     log = line.format("GPU-1f", "CUDA", "78.5 GiB") + line.format("GPU-2e", "CUDA", "512.0 MiB")
     assert free_gpu_bytes(log) == 79 << 30
+
+
+@given(st.sampled_from(["a < b", "<b>x</response>y", "<", ""]), st.booleans(), st.integers(1, 12))
+def test_granites_tags_come_off_an_answer_however_it_is_cut(answer, is_framed, size):
+    text = f"\n<response>{answer}</response>\n" if is_framed else answer
+    deltas = (Delta(text[start : start + size]) for start in range(0, len(text), size))
+    assert "".join(delta.text for delta in strip_response_tags(deltas)) == answer

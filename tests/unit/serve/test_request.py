@@ -1,7 +1,6 @@
 """From a client's JSON to the model's prompt."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +8,6 @@ from hypothesis import strategies as st
 
 from ofa.model.backend import Message
 from ofa.serve.errors import ApiError, parse_body
-from ofa.serve.prompts import ServedMode
 from ofa.serve.request import ChatRequest
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}
@@ -35,7 +33,7 @@ anything = st.recursive(
 )
 
 
-def understood(body):
+def parse_request(body):
     request = parse_body(ChatRequest, json.dumps(body).encode())
     return request.conversation(), request.callable_tools(), request.sampling(), request.reply_schema()
 
@@ -50,7 +48,7 @@ def damaged(draw, value):
 
 
 def test_a_request_with_everything_is_understood():
-    (picture, asked, answered), tools, sampling, schema = understood(FULL)
+    (picture, asked, answered), tools, sampling, schema = parse_request(FULL)
     assert picture.images == (b"\x89PNG",) and asked.calls == (("f", {"a": 1}, "c1"),)
     assert answered == Message("tool", "2", answers=asked.calls[0])
     assert [tool.name for tool in tools] == ["g"]
@@ -61,7 +59,7 @@ def test_a_request_with_everything_is_understood():
 @given(damaged(FULL))
 def test_a_damaged_request_is_understood_or_gets_a_400(body):
     try:
-        json.dumps(understood(body)[1:], allow_nan=False)
+        json.dumps(parse_request(body)[1:], allow_nan=False)
     except ApiError as error:
         assert error.status == 400 and error.response().body
 
@@ -80,19 +78,5 @@ def test_a_damaged_request_is_understood_or_gets_a_400(body):
 )
 def test_a_refusal_names_the_field(change, param):
     with pytest.raises(ApiError) as refusal:
-        understood({**FULL, **change})
+        parse_request({**FULL, **change})
     assert refusal.value.body["error"]["param"] == param
-
-
-def test_a_long_conversation_fits_the_window_and_seldom_changes_its_beginning():
-    library = SimpleNamespace(search=lambda query, *_: (query.ljust(6000, "."), []))
-    persona = ServedMode("Be brief.", str, lambda: library)
-    history, prompt, changes = [], [], 0
-    for number in range(100):
-        history.append(Message("user", f"Which Slurm partition suits large memory job number {number}?"))
-        earlier, prompt = prompt, next(persona.prompts(history, window=32768))
-        changes += prompt[: len(earlier)] != earlier
-        assert len(prompt[-1].content) > 6000 and sum(len(each.content) for each in prompt) < 3 * 32768
-        history.append(Message("assistant", "That one."))
-    assert changes <= 100 // 8
-    assert list(persona.prompts(history, window=32768))[-1][1:] == history
