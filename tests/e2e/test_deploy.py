@@ -31,7 +31,7 @@ def admin(site):
         )
         admin.output("mkdir $PREFIX; apptainer run -B $PREFIX ofa.sif unpack $PREFIX")
         wizard = admin.terminal(f". {LMOD}; umask 077; $PREFIX/bin/ofa install $PREFIX --image ofa.sif")
-        answers = {"The cluster's name": "Tiny", "Most nodes": "many", "That will not do": "1"}
+        answers = {"The cluster's name": "Tiny", "Most nodes": "many", "That value is not valid": "1"}
         asked = 0
         while "Installed" not in wizard.text:
             wait_for(lambda n=asked: wizard.read() and (wizard.text.count("]:") > n or "Installed" in wizard.text), "")

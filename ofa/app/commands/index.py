@@ -1,4 +1,4 @@
-"""ofa index, in the image."""
+"""`ofa index`: building, refreshing and listing the shared collections' indexes, inside the image."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from ofa.storage.git_sources import fetch_git_sources
 
 
 def indexing_options() -> IndexOptions:
+    """Return the default options, and limit the libraries' threads to the cores that ofa may use."""
     cores = polite_cores(os.environ)
     os.environ.update(OPENBLAS_NUM_THREADS="1", TOKIO_WORKER_THREADS=str(cores), RAYON_NUM_THREADS=str(cores))
     return IndexOptions(IMAGE_ROOT / "embedder", cores)
@@ -35,7 +36,7 @@ def run(request: IndexRequest, launcher: LauncherClient | None) -> int:
         config = IMAGE_ROOT / "collections.toml"
     collections = load_collections(config, request.checkouts or paths.state / "checkouts")
     if request.only_lists:
-        return _list(collections, paths)
+        return _print_collections(collections, paths)
     collections = collections.only(request.collections)
     options = indexing_options()._replace(force=request.force, clear=request.clear, incremental=request.incremental)
     if collections.embedder != (baked := embedder_name(options.embedder)):
@@ -43,7 +44,7 @@ def run(request: IndexRequest, launcher: LauncherClient | None) -> int:
     if not request.checkouts and any(source.git for source in collections.all_sources()):
         paths.state_folder("checkouts")
         fetch_git_sources(collections.all_sources(), os.environ)
-    refreshes = (Refresh(paths.vectordb / name, each, options) for name, each in collections.sources.items())
+    refreshes = (Refresh(paths.vectordb / name, sources, options) for name, sources in collections.sources.items())
     if request.is_dry_run:
         for refresh in refreshes:
             changes = refresh.preview()
@@ -67,12 +68,12 @@ def run(request: IndexRequest, launcher: LauncherClient | None) -> int:
     return status
 
 
-def _list(collections: Collections, paths: Paths) -> int:
+def _print_collections(collections: Collections, paths: Paths) -> int:
     baked, site = published_collections(IMAGE_ROOT / "vectordb"), published_collections(paths.vectordb)
     for name in sorted({*collections.sources, *baked, *site}):
         state = "not indexed"
         if name in site or name in baked:
-            state = summary(site[name]) if name in site else f"{summary(baked[name])}, in the image"
+            state = index_summary(site[name]) if name in site else f"{index_summary(baked[name])}, in the image"
         lines = [f"{name}: {state}", *filter(None, [collections.descriptions.get(name)])]
         for source in collections.sources.get(name, ()):
             lines.append(str(source))
@@ -80,7 +81,8 @@ def _list(collections: Collections, paths: Paths) -> int:
     return 0
 
 
-def summary(link: Path) -> str:
+def index_summary(link: Path) -> str:
+    """Return a line that describes the index, or says why it cannot be read."""
     try:
         return read_manifest(link).summary()
     except KnowledgeError as error:

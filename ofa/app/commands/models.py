@@ -1,4 +1,4 @@
-"""ofa models pull and ofa models setup."""
+"""`ofa models pull` and `ofa models setup`: downloading or importing a model's weights."""
 
 from __future__ import annotations
 
@@ -31,9 +31,12 @@ from ofa.model.downloads import download, importer, store
 from ofa.model.downloads.download import RemoteFile, UnavailableError
 
 _ASK_ABOVE_BYTES = 1 << 30
-_ON_THE_HUB = {DEMO_MODEL: DEMO_SOURCE, SMALL_MODEL: SMALL_SOURCE}  # Ollama's registry has nothing by these names
-_PREFERRED = ("Q4_K_M", "Q4_0", "Q5_K_M", "Q4_K_S", "Q8_0")
-_SMALL_FILE_BYTES = 4 * 10**9  # a small model loses most by fewer bits, and gains least
+_HUGGING_FACE_SOURCES = {
+    DEMO_MODEL: DEMO_SOURCE,
+    SMALL_MODEL: SMALL_SOURCE,
+}  # Ollama's registry has nothing by these names
+_PREFERRED_QUANTISATIONS = ("Q4_K_M", "Q4_0", "Q5_K_M", "Q4_K_S", "Q8_0")
+_SMALL_FILE_BYTES = 4 * 10**9  # below this take Q8_0: fewer bits harm a small model and save little
 _QUANTISATION = re.compile(r"(?<![A-Z0-9])((?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]+)*|B?F16|F32|MXFP4))\.GGUF$")
 
 
@@ -54,6 +57,7 @@ def run(request: ModelsRequest, launcher: LauncherClient | None) -> int:
 
 
 def setup(client: httpx.Client, default: str, memory_gb: int, weights: Path) -> int:
+    """Install the site's default model, or else the best suggested one that fits in memory and can be downloaded."""
     if default:
         return pull(client, default, weights, ask=True)
     fitting = [name for name, needed in KNOWN_MODELS.items() if 0 < needed <= memory_gb]
@@ -62,7 +66,7 @@ def setup(client: httpx.Client, default: str, memory_gb: int, weights: Path) -> 
             return pull(client, fitting[0], weights, ask=True)
         tell(f"No model of Ollama's registry that ofa suggests fits in {memory_gb} GB.")
     except UnavailableError:
-        if _has_broken_download(weights):
+        if _has_partial_download(weights):
             raise
         tell(f"Ollama's registry cannot be reached for {fitting[0]}.")
     try:
@@ -70,71 +74,74 @@ def setup(client: httpx.Client, default: str, memory_gb: int, weights: Path) -> 
             tell(f"{SMALL_MODEL} is small, but calls tools and does easy tasks.")
             return pull(client, SMALL_SOURCE, weights, ask=True)
     except DeclinedError:
-        pass
+        pass  # fall back to the smaller demo model
     except (UnavailableError, download.NoRoomError) as error:
-        if _has_broken_download(weights):
+        if _has_partial_download(weights):
             raise
         tell(str(error))
     tell(f"Taking {DEMO_SOURCE}, which only shows that the set-up works.")
     return pull(client, DEMO_SOURCE, weights, ask=True)
 
 
-def _has_broken_download(weights: Path) -> bool:
-    """It should be resumed, not replaced by a lesser model."""
+def _has_partial_download(weights: Path) -> bool:
+    """Return whether a download was interrupted. It should be resumed, not replaced by a weaker model."""
     return any(path.stat().st_size for path in weights.rglob(".*.partial"))
 
 
-def pull(client: httpx.Client, wanted: str, weights: Path, ask: bool) -> int:
-    source, quantisation = split_quantisation(wanted)
+def pull(client: httpx.Client, model_id: str, weights: Path, ask: bool) -> int:
+    """Install a model from a path, Hugging Face or Ollama's registry. With `ask`, confirm a large download first."""
+    source, quantisation = split_quantisation(model_id)
     if os.path.exists(source):
         path = Path(source).absolute()
-        name = _name(path.name, quantisation)
+        name = _model_name(path.name, quantisation)
         if path.is_dir():
             importer.import_folder(path, name, weights, quantisation)
         else:
             importer.import_gguf(path, name, weights)
     elif source.startswith(("/", ".", "~")) or (source.lower().endswith(".gguf") and not source.startswith("hf:")):
         raise ModelError(f"There is no file or folder {source}. Check the path.")
-    elif (source := _ON_THE_HUB.get(source, source)).startswith("hf:"):
-        name = _name(source.rpartition("/")[2], quantisation)
-        _from_hub(client, source, quantisation, name, weights, ask)
+    elif (source := _HUGGING_FACE_SOURCES.get(source, source)).startswith("hf:"):
+        name = _model_name(source.rpartition("/")[2], quantisation)
+        _pull_from_hub(client, source, quantisation, name, weights, ask)
     else:
         name = ModelName.parse(source)
-        _from_registry(client, name, weights, ask)
+        _pull_from_registry(client, name, weights, ask)
     tell(f"Installed {name}.")
     return 0
 
 
-def _name(source: str, quantisation: str) -> ModelName:
+def _model_name(source: str, quantisation: str) -> ModelName:
     model = re.sub(r"[^a-z0-9_.-]+", "-", re.sub(r"[-._]gguf$", "", source.lower())).strip("-.")[:80] or "model"
     return ModelName.parse(f"{model}:{quantisation.lower() or 'latest'}")
 
 
-def _from_registry(client: httpx.Client, name: ModelName, weights: Path, ask: bool) -> None:
+def _pull_from_registry(client: httpx.Client, name: ModelName, weights: Path, ask: bool) -> None:
     try:
         files, manifest = download.registry_files(client, name, weights)
     except UnavailableError as error:
         if re.fullmatch(r"[\w-]+/[\w.-]+(:\w+)?", str(name)):
             raise UnavailableError(f"{error} If it is on Hugging Face, write hf:{name}.") from None
         raise
-    _fetch(client, str(name), files, weights, ask)
+    _confirm_and_download(client, str(name), files, weights, ask)
     store.add_manifest(weights, name, manifest)
 
 
-def _from_hub(client: httpx.Client, source: str, quantisation: str, name: ModelName, weights: Path, ask: bool) -> None:
-    """Whatever can refuse the model comes before its weights."""
+def _pull_from_hub(
+    client: httpx.Client, source: str, quantisation: str, name: ModelName, weights: Path, ask: bool
+) -> None:
+    """Install a model from Hugging Face. Each check that can reject it comes before its weights are downloaded."""
     folder = weights / ".downloads" / source[3:]
     listing = download.hub_listing(client, source[3:], folder)
     files = download.safetensors_model(listing)
     tensors = [file for file in files if file.target.suffix == ".safetensors"]
-    ggufs = _by_quantisation(listing)
+    ggufs = _ggufs_by_quantisation(listing)
     if not tensors or quantisation in ggufs or (ggufs and not quantisation):
-        file = _chosen(source, ggufs, quantisation)
+        file = _choose_gguf(source, ggufs, quantisation)
         header = download.remote_header(client, file)
         chat = importer.check_gguf(source, header, file.size)
         if file.sha256:
             file = file._replace(target=store.blob_path(weights, file.sha256))
-        _fetch(client, f"{source} ({file.url.rpartition('/')[2]})", [file], weights, ask)
+        _confirm_and_download(client, f"{source} ({file.url.rpartition('/')[2]})", [file], weights, ask)
         blob = file.target if file.sha256 else store.add_blob(weights, file.target)
         importer.add_gguf_blob(blob, header, chat, name, weights)
     else:
@@ -143,28 +150,28 @@ def _from_hub(client: httpx.Client, source: str, quantisation: str, name: ModelN
             importer.check_folder(source, folder, quantisation)
         except ModelError:
             if not any(file.target.exists() for file in tensors):
-                _remove(folder)
+                _remove_download_folder(folder)
             raise
-        besides = importer.room_to_convert(folder, quantisation, sum(file.size for file in tensors))
-        download.require_room(weights, download.missing_bytes(files) + besides)
-        _fetch(client, source, files, weights, ask)
+        conversion_bytes = importer.room_to_convert(folder, quantisation, sum(file.size for file in tensors))
+        download.require_room(weights, download.missing_bytes(files) + conversion_bytes)
+        _confirm_and_download(client, source, files, weights, ask)
         try:
             importer.import_folder(folder, name, weights, quantisation)
         except ModelError:
             tell(f"The download is kept in {folder}.")
             raise
-    _remove(folder)
+    _remove_download_folder(folder)
 
 
-def _remove(folder: Path) -> None:
+def _remove_download_folder(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     for parent in folder.parents[:2]:
         with suppress(OSError):  # another download is in it
             parent.rmdir()
 
 
-def _by_quantisation(listing: Sequence[RemoteFile]) -> dict[str, RemoteFile]:
-    """The GGUF files that are a whole model."""
+def _ggufs_by_quantisation(listing: Sequence[RemoteFile]) -> dict[str, RemoteFile]:
+    """Return the GGUF files that hold a whole model, by the name of their quantisation."""
     found = {}
     for file in listing:
         name = file.target.name.upper()
@@ -174,7 +181,7 @@ def _by_quantisation(listing: Sequence[RemoteFile]) -> dict[str, RemoteFile]:
     return found
 
 
-def _chosen(source: str, ggufs: Mapping[str, RemoteFile], quantisation: str) -> RemoteFile:
+def _choose_gguf(source: str, ggufs: Mapping[str, RemoteFile], quantisation: str) -> RemoteFile:
     if not ggufs:
         raise ModelError(
             f"{source} has no safetensors, and no GGUF file that holds a whole model. "
@@ -183,17 +190,21 @@ def _chosen(source: str, ggufs: Mapping[str, RemoteFile], quantisation: str) -> 
     if not quantisation:
         small = ["Q8_0"] if "Q8_0" in ggufs and ggufs["Q8_0"].size < _SMALL_FILE_BYTES else []
         only = list(ggufs) if len(ggufs) == 1 else []
-        quantisation = next((each for each in (*small, *_PREFERRED, *only) if each in ggufs), "")
+        quantisation = next(
+            (candidate for candidate in (*small, *_PREFERRED_QUANTISATIONS, *only) if candidate in ggufs), ""
+        )
     if quantisation not in ggufs:
         raise ModelError(f"Name one of the files of {source}, as in {source}:{min(ggufs)}. It has: {', '.join(ggufs)}.")
     return ggufs[quantisation]
 
 
-def _fetch(client: httpx.Client, wanted: str, files: Sequence[RemoteFile], weights: Path, ask: bool) -> None:
+def _confirm_and_download(
+    client: httpx.Client, model_id: str, files: Sequence[RemoteFile], weights: Path, ask: bool
+) -> None:
     size = download.missing_bytes(files)
-    tell(f"{wanted} is a download of {size / 1e9:.2f} GB, to {weights}.")
+    tell(f"{model_id} is a download of {size / 1e9:.2f} GB, to {weights}.")
     if ask and size > _ASK_ABOVE_BYTES and sys.stdin.isatty():
-        print("Go on? [Y/n] ", end="", file=sys.stderr, flush=True)
+        print("Continue? [Y/n] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().lower() not in ("\n", "y\n", "yes\n"):
             raise DeclinedError("Nothing was downloaded. Choose a model with `ofa models pull NAME`.")
     download.download(client, files)

@@ -1,4 +1,4 @@
-"""--add-private, --list-private and --forget-private, in the image."""
+"""--add-private, --list-private and --forget-private: managing the user's private collections, inside the image."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
-from ofa.app.commands.index import indexing_options, summary
+from ofa.app.commands.index import index_summary, indexing_options
 from ofa.app.launcher_client import LauncherClient
 from ofa.app.library import warn_if_private_text_is_sent
 from ofa.common.errors import ConfigError, KnowledgeError, cause, did_you_mean, printable, suppress, tell
@@ -34,9 +34,9 @@ def run(request: PrivateRequest, launcher: LauncherClient | None) -> int:
     paths = Paths.find(os.environ)
     store = paths.private_store()
     if request.add is None and request.forget is None:
-        origins = _origins(store)
+        origins = _source_folders(store)
         for name, origin in origins.items():
-            print(printable(f"{name}: {summary(store / name)}\n    {origin}"))
+            print(printable(f"{name}: {index_summary(store / name)}\n    {origin}"))
         if not origins:
             tell("You have no private collection. Add one with `ofa --add-private DIR`.")
         return 0
@@ -49,7 +49,8 @@ def run(request: PrivateRequest, launcher: LauncherClient | None) -> int:
     return 0
 
 
-def _origins(store: Path) -> dict[str, str]:
+def _source_folders(store: Path) -> dict[str, str]:
+    """Return the folder that each collection was made from, or "" where its index cannot be read."""
     origins = dict.fromkeys(published_collections(store), "")
     for name in origins:
         with suppress(KnowledgeError):
@@ -59,7 +60,7 @@ def _origins(store: Path) -> dict[str, str]:
 
 def _add(store: Path, folder: Path, request: PrivateRequest, launcher: LauncherClient | None) -> None:
     folder = folder.resolve(strict=True)
-    name = _name(folder, request.name, _origins(store))
+    name = _choose_name(folder, request.name, _source_folders(store))
     options = indexing_options()._replace(private=True, ocr=request.ocr)
     if launcher and launcher.has_model:
         from ofa.app.page_reader import PageReader
@@ -68,35 +69,36 @@ def _add(store: Path, folder: Path, request: PrivateRequest, launcher: LauncherC
     Refresh(store / name, [Source(folder)], options).run()
 
 
-def _name(folder: Path, asked: str | None, origins: dict[str, str]) -> str:
-    if asked is not None:
-        if not COLLECTION_NAME.fullmatch(asked) or asked == "all":
-            raise ConfigError(f"{asked!r} cannot name a collection. Use letters, digits, _ and -, but not all.")
-        if origins.get(asked) not in (None, "", str(folder)):
+def _choose_name(folder: Path, wanted: str | None, origins: dict[str, str]) -> str:
+    """Return the requested name if it is free, or else the folder's earlier name or a new one."""
+    if wanted is not None:
+        if not COLLECTION_NAME.fullmatch(wanted) or wanted == "all":
+            raise ConfigError(f"{wanted!r} cannot name a collection. Use letters, digits, _ and -, but not all.")
+        if origins.get(wanted) not in (None, "", str(folder)):
             raise ConfigError(
-                f"{asked} already holds {origins[asked]}. Choose another name, or `--forget-private {asked}`."
+                f"{wanted} already holds {origins[wanted]}. Choose another name, or `--forget-private {wanted}`."
             )
-        return asked
+        return wanted
     known = [name for name, origin in origins.items() if origin == str(folder)]
     stem = re.sub(r"[^\w-]+", "-", folder.name).strip("-")[:50] or "data"
     candidates = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
     return known[0] if known else next(name for name in candidates if name != "all" and not origins.get(name))
 
 
-def _forget(store: Path, asked: str, chats: list[ChatStore]) -> None:
+def _forget(store: Path, wanted: str, chats: list[ChatStore]) -> None:
     from ofa.agent.history.forget_private import forget_collections, quoted_collections
     from ofa.knowledge.index.dense import remove_stale_copies
 
     known = sorted({*collections_with_files(store), *quoted_collections(chats)})
-    if asked != "all" and asked not in known:
-        hint = did_you_mean(asked, known) if known else "You have none."
-        raise ConfigError(f"There is no private collection {asked}. {hint}")
-    names = known if asked == "all" else [asked]
+    if wanted != "all" and wanted not in known:
+        hint = did_you_mean(wanted, known) if known else "You have none."
+        raise ConfigError(f"There is no private collection {wanted}. {hint}")
+    names = known if wanted == "all" else [wanted]
     try:
-        changed = forget_collections(chats, names, (text for name in names for text in _documents(store / name)))
+        changed = forget_collections(chats, names, (text for name in names for text in _indexed_texts(store / name)))
     except OSError as error:
         raise KnowledgeError(
-            f"A saved conversation cannot be rewritten: {cause(error)}. Mend that or delete it, and run this again."
+            f"A saved conversation cannot be rewritten: {cause(error)}. Fix that or delete it, and run this again."
         ) from None
     for name in names:
         remove_collection(store / name)
@@ -108,7 +110,7 @@ def _forget(store: Path, asked: str, chats: list[ChatStore]) -> None:
         tell(f"Passages, and the model's lines that drew on them, are gone from {changed} of your conversations.")
 
 
-def _documents(link: Path) -> Iterator[str]:
+def _indexed_texts(link: Path) -> Iterator[str]:
     from ofa.knowledge.index.store import StoredFiles
 
     with suppress(sqlite3.Error, zlib.error):  # the index is gone, or damaged

@@ -1,4 +1,4 @@
-"""apptainer run ofa.sif unpack PREFIX: this version's launcher, with a Python of its own. It prints the folder."""
+"""`apptainer run ofa.sif unpack PREFIX`: write this version's launcher and its Python, and print their folder."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ofa.common.requests import UnpackRequest
 from ofa.config.paths import IMAGE_ROOT
 
 _HOST_PACKAGES = ("ofa", "spython", "tomli", "sitecustomize.py", "launcher.bundle", "__pycache__")
-_LAUNCHER = """#!/bin/sh
+_LAUNCHER_SCRIPT = """#!/bin/sh
 prefix={prefix} version={version}
 export OFA_ROOT="${{OFA_ROOT:-$prefix}}" OFA_IMAGE="${{OFA_IMAGE:-$version/ofa.sif}}"
 exec "$version/python/bin/python3" -I -m ofa "$@"
@@ -49,11 +49,11 @@ def run(request: UnpackRequest, launcher: LauncherClient | None) -> int:
 
 
 def _write_version(folder: Path, version: Path, bash_completion: str) -> None:
-    """`folder` will be renamed to `version`."""
+    """Write the version's files into `folder`, which the caller then renames to `version`."""
     prefix = version.parents[1]
-    shutil.copytree(sys.prefix, folder / "python", symlinks=True, ignore=_not_for_the_host)
+    shutil.copytree(sys.prefix, folder / "python", symlinks=True, ignore=_ignore_image_only_files)
     texts = {
-        "bin/ofa": _LAUNCHER.format(prefix=shlex.quote(str(prefix)), version=shlex.quote(str(version))),
+        "bin/ofa": _LAUNCHER_SCRIPT.format(prefix=shlex.quote(str(prefix)), version=shlex.quote(str(version))),
         "share/bash-completion/completions/ofa": bash_completion,
     }
     for template in (IMAGE_ROOT / "modulefiles").iterdir():
@@ -74,7 +74,7 @@ def _copy_if_new(source: str, target: str) -> None:
         os.rename(shutil.copyfile(source, f"{target}.partial"), target)
 
 
-def _not_for_the_host(folder: str, names: list[str]) -> list[str]:
+def _ignore_image_only_files(folder: str, names: list[str]) -> list[str]:
     if folder == sysconfig.get_path("purelib"):
         return [name for name in names if name not in _HOST_PACKAGES and "__mypyc" not in name]
     if folder == sysconfig.get_path("purelib") + "/__pycache__":

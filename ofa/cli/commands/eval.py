@@ -45,15 +45,15 @@ def add_arguments(parser: Parser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     context = Context(os.environ)
     if arguments.retrieval:
-        found = score_retrieval(context, arguments.retrieval, arguments.budget, arguments.collection or ())
-        lines = [f"Missed: {question}" for question in found["missed"]]
+        report = score_retrieval(context, arguments.retrieval, arguments.budget, arguments.collection or ())
+        lines = [f"Missed: {question}" for question in report["missed"]]
         lines.append(
-            f"{found['answered']} of {found['questions']} answered within {found['budget']} characters; "
-            f"a query took {found['median_ms']:.1f} ms (median)."
+            f"{report['answered']} of {report['questions']} answered within {report['budget']} characters; "
+            f"a query took {report['median_ms']:.1f} ms (median)."
         )
-        print(json.dumps(found) if arguments.json else printable("\n".join(lines)))
+        print(json.dumps(report) if arguments.json else printable("\n".join(lines)))
         return 0
-    tasks = _chosen(load_tasks(arguments.suite or (), arguments.tasks), arguments)
+    tasks = _filter_tasks(load_tasks(arguments.suite or (), arguments.tasks), arguments)
     if arguments.list:
         rows = (f"{task.name:30} {task.level:7}{task.mode:18} {task.prompt.splitlines()[0][:60]}" for task in tasks)
         print(printable("\n".join(rows)))
@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _chosen(tasks: Sequence[Task], arguments: argparse.Namespace) -> list[Task]:
+def _filter_tasks(tasks: Sequence[Task], arguments: argparse.Namespace) -> list[Task]:
     if arguments.agent and (arguments.control or arguments.no_checks or arguments.local):
         raise ConfigError("--agent does not go with --control, --no-checks or --local. Leave those out.")
     chosen = [
@@ -83,7 +83,8 @@ def _chosen(tasks: Sequence[Task], arguments: argparse.Namespace) -> list[Task]:
 
 def _score_tasks(context: Context, tasks: Sequence[Task], arguments: argparse.Namespace) -> None:
     solver = arguments.control or choose_model(arguments.model, context.settings.model, context.paths.models)
-    options = [f"--model={solver}", *["--no-checks"] * arguments.no_checks, *["--local"] * arguments.local]
+    flags = {"--no-checks": arguments.no_checks, "--local": arguments.local}
+    options = [f"--model={solver}", *(flag for flag, is_set in flags.items() if is_set)]
     show = tell if arguments.json else lambda text: print(printable(text), flush=True)
     if arguments.transcripts:
         arguments.transcripts.mkdir(parents=True, exist_ok=True)
@@ -94,11 +95,11 @@ def _score_tasks(context: Context, tasks: Sequence[Task], arguments: argparse.Na
         for number, task in itertools.product(range(1, arguments.repeat + 1), tasks):
             with fresh_attempt(context, task, project, arguments.minutes * 60) as attempt:
                 if arguments.control:
-                    scores.append(attempt.by_script(task.solution if arguments.control == "reference" else ""))
+                    scores.append(attempt.run_script(task.solution if arguments.control == "reference" else ""))
                 elif arguments.agent:
-                    scores.append(attempt.by_agent(arguments.agent, solver))
+                    scores.append(attempt.run_other_agent(arguments.agent, solver))
                 else:
-                    scores.append(attempt.by_model(options))
+                    scores.append(attempt.run_model(options))
             if arguments.transcripts:
                 name = f"{task.name.replace('/', '-')}.{number}.txt"
                 (arguments.transcripts / name).write_text(attempt.transcript, encoding="utf-8")
@@ -107,4 +108,4 @@ def _score_tasks(context: Context, tasks: Sequence[Task], arguments: argparse.Na
         about = {"model": solver, "agent": arguments.agent or "ofa", "checks": not arguments.no_checks}
         print(json.dumps({**about, **as_json(scores)}))
     else:
-        show(totals_as_text(scores, solver + ", checks off" * arguments.no_checks))
+        show(totals_as_text(scores, f"{solver}, checks off" if arguments.no_checks else solver))

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from ofa.cli.parser import Parser, path
-from ofa.host.install.versions import install
+from ofa.host.install.installer import install
 
 
 def add_arguments(parser: Parser) -> None:

@@ -1,1 +1,1 @@
-"""Building the image, in cached stages."""
+"""`ofa build`: making the image, in cached stages. This runs on the host."""

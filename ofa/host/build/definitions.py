@@ -16,19 +16,22 @@ from ofa.host.build.cache import BuildCache
 
 
 @contextlib.contextmanager
-def _client(workshop: BuildCache, wrapper: Sequence[str] = ()) -> Iterator[Any]:
-    """spython calls whatever `singularity` is on PATH, so for now that is the Apptainer we chose."""
-    apptainer = workshop.context.apptainer()
-    shim = workshop.cache / "shim/singularity"
+def _spython_client(cache: BuildCache, wrapper: Sequence[str] = ()) -> Iterator[Any]:
+    """Yield a spython client that runs the Apptainer which ofa chose.
+
+    spython calls whatever `singularity` is on PATH, so a script of that name is put first on PATH meanwhile.
+    """
+    apptainer = cache.context.apptainer()
+    shim = cache.folder / "shim/singularity"
     shim.parent.mkdir(exist_ok=True)
-    variables = {"APPTAINER_TMPDIR": workshop.cache / "tmp", "APPTAINER_CACHEDIR": workshop.cache / "layers"}
-    # A bind of the user's would be made in %post, too.
+    variables = {"APPTAINER_TMPDIR": cache.folder / "tmp", "APPTAINER_CACHEDIR": cache.folder / "layers"}
+    # Otherwise the user's own binds would also be mounted during %post.
     unset = [f"-u{name}" for name in os.environ if name.startswith(("APPTAINER", "SINGULARITY"))]
     command = ["env", *unset, *(f"{name}={value}" for name, value in variables.items()), *wrapper, str(apptainer)]
-    # One stream for a build: spython reads only stdout, and a full stderr pipe would hang it.
+    # A build's stderr goes to stdout, since spython reads only stdout and a full stderr pipe would hang it.
     shim.write_text(
         f'#!/bin/sh\n[ "$1" != build ] || exec 2>&1\n'
-        f'cd {shlex.quote(str(workshop.cache))} && exec {shlex.join(command)} "$@"\n'
+        f'cd {shlex.quote(str(cache.folder))} && exec {shlex.join(command)} "$@"\n'
     )
     shim.chmod(0o755)
     path = os.environ.get("PATH", os.defpath)
@@ -40,9 +43,9 @@ def _client(workshop: BuildCache, wrapper: Sequence[str] = ()) -> Iterator[Any]:
 
 
 def build_definition(
-    workshop: BuildCache, recipe: Path | str, target: Path, arguments: Mapping[str, str], options: Sequence[str]
+    cache: BuildCache, recipe: Path | str, target: Path, arguments: Mapping[str, str], options: Sequence[str]
 ) -> None:
-    """Everyone builds as one mapped user id, which takes neither root nor a subuid range."""
+    """Run `apptainer build` as a single mapped user id, which takes neither root nor a subuid range."""
     options = [
         *options,
         "--ignore-fakeroot-command",
@@ -50,18 +53,18 @@ def build_definition(
     ]
     if os.getuid():
         options += ["--fakeroot", "--ignore-subuid"]
-    with _client(workshop, [] if os.getuid() else ["unshare", "--map-root-user"]) as client:
+    with _spython_client(cache, [] if os.getuid() else ["unshare", "--map-root-user"]) as client:
         _, lines = client.build(
             str(recipe), str(target), sudo=False, force=True, options=options, quiet=True, stream=True
         )
-        with workshop.log.open("a") as log:
+        with cache.log_file.open("a") as log_file:
             try:
-                log.writelines(lines)
+                log_file.writelines(lines)
             except subprocess.CalledProcessError:
-                log.flush()
-                raise workshop.failure("apptainer build") from None
+                log_file.flush()
+                raise cache.error_from_log("apptainer build") from None
 
 
-def image_labels(workshop: BuildCache, image: Path) -> dict[str, str]:
-    with _client(workshop) as client:
+def image_labels(cache: BuildCache, image: Path) -> dict[str, str]:
+    with _spython_client(cache) as client:
         return dict(client.inspect(str(image)).get("attributes", {}).get("labels", {}))

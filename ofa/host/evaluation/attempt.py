@@ -1,4 +1,4 @@
-"""One task, done in a fresh project and judged there. All that the model touched is run only in a workbench."""
+"""One attempt at a task, made and judged in a fresh project. Whatever the model touched runs only in a workbench."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ofa.slurm.commands import Slurm
 from ofa.slurm.ledger import Ledger
 from ofa.slurm.waiting import wait_for_job
 
-# A judge fails at its first failing command. A leading ! would not count, hence `never`.
+# A judge fails at its first failing command. `set -e` ignores a command after !, so judges use `never`.
 _JUDGE_PRELUDE = """set -e
 answer=$(cat)
 says() { grep -qiE -- "$1" <<<"$answer"; }
@@ -35,10 +35,12 @@ _NOT_RUN = (126, 127)  # the shell's statuses for a command that it cannot run o
 
 
 class Attempt:
+    """A project that is set up for one task. Each `run_` method does the task one way, and returns its score."""
+
     def __init__(self, context: Context, task: Task, project: Path, seconds: float) -> None:
         self._task = task
         self._project = project
-        self._seconds = seconds
+        self._timeout_seconds = seconds
         self._binds = {name: context.environ.get(name, "") for name in BIND_VARIABLES}
         # The user's binds and private documents would change the score, and have no place in it.
         self._environ = {
@@ -51,78 +53,87 @@ class Attempt:
         for name, content in task.files.items():
             (project / name).parent.mkdir(parents=True, exist_ok=True)
             (project / name).write_text(content, encoding="utf-8")
-        if task.setup and (made := self._ofa("exec", "--", "bash", "-ec", task.setup)).status != 0:
-            raise ConfigError(f"The setup of {task.name} failed: {made.stderr.strip()[-300:]}")
+        if task.setup and (setup := self._run_ofa("exec", "--", "bash", "-ec", task.setup)).status != 0:
+            raise ConfigError(f"The setup of {task.name} failed: {setup.stderr.strip()[-300:]}")
 
-    def by_model(self, options: Sequence[str]) -> Score:
+    def run_model(self, options: Sequence[str]) -> Score:
+        """Have ofa's own agent do the task."""
         task = self._task
-        ran, seconds = self._timed(
+        result, seconds = self._run_timed(
             "--json", f"--mode={task.mode}", "--approve=auto", "--trial", *options, "--", task.prompt
         )
-        events = [json.loads(line) for line in ran.stdout.split("\n")[:-1]]
+        events = [json.loads(line) for line in result.stdout.split("\n")[:-1]]
         steps = [event for event in events if event["type"] == "step"]
         failure = " ".join(event["text"] for event in events if event["type"] == "failure")
-        if not steps and ran.status is not None:  # which says nothing of the model's skill
-            raise ModelError(f"The model did not run: {failure or ran.stderr.strip().removeprefix('ofa: ')}")
+        if not steps and result.status is not None:  # such a failure says nothing of the model's skill
+            raise ModelError(f"The model did not run: {failure or result.stderr.strip().removeprefix('ofa: ')}")
         last_call = max((index for index, event in enumerate(events) if event["type"] == "tool_started"), default=0)
         answer = "".join(event["text"] for event in events[last_call:] if event["type"] == "text")
-        read, written = (sum(step[kind] for step in steps) for kind in ("prompt_tokens", "reply_tokens"))
-        score = self._score(ran, answer, seconds, failure)
-        return score._replace(steps=len(steps), prompt_tokens=read, reply_tokens=written)
+        prompt_tokens, reply_tokens = (sum(step[kind] for step in steps) for kind in ("prompt_tokens", "reply_tokens"))
+        score = self._score(result, answer, seconds, failure)
+        return score._replace(steps=len(steps), prompt_tokens=prompt_tokens, reply_tokens=reply_tokens)
 
-    def by_agent(self, command: str, model: str) -> Score:
-        """What it prints is its answer. It keeps the user's binds, since those hold its install."""
+    def run_other_agent(self, command: str, model: str) -> Score:
+        """Have another agent do the task, and take what it prints as its answer.
+
+        It keeps the user's binds, since those hold its installation.
+        """
         words = ("exec", "--with-model", f"--model={model}", "--", "bash", "-c", command, "agent", self._task.prompt)
-        ran, seconds = self._timed(*words, variables=self._binds)
-        if ran.status in _NOT_RUN:
-            raise ConfigError(f"The agent did not start: {ran.stderr.strip()[-300:]} Bind its install.")
-        return self._score(ran, ran.stdout, seconds)
+        result, seconds = self._run_timed(*words, variables=self._binds)
+        if result.status in _NOT_RUN:
+            raise ConfigError(f"The agent did not start: {result.stderr.strip()[-300:]} Bind its install.")
+        return self._score(result, result.stdout, seconds)
 
-    def by_script(self, script: str) -> Score:
-        ran, seconds = self._timed("exec", "--", "bash", "-ec", script)
-        return self._score(ran, ran.stdout, seconds, ran.stderr.strip()[-300:] if ran.status else "")
+    def run_script(self, script: str) -> Score:
+        """Run a shell script in place of a model, as a control."""
+        result, seconds = self._run_timed("exec", "--", "bash", "-ec", script)
+        return self._score(result, result.stdout, seconds, result.stderr.strip()[-300:] if result.status else "")
 
     def passes(self, answer: str) -> bool:
+        """Return whether the task's judge accepts the project and the answer."""
         task = self._task
         if task.slurm:
             self._wait_for_jobs()
         digests = {name: hashlib.sha256(task.files[name].encode()).hexdigest() for name in task.keep}
-        kept = "".join(f'is "$(sha256sum <{shlex.quote(name)})" "{digest} -"\n' for name, digest in digests.items())
-        judged = self._ofa("exec", "--", "bash", "-c", _JUDGE_PRELUDE + kept + task.judge, stdin=answer)
-        return judged.status == 0 and (not task.check or self._ofa("check", task.check).status == 0)
+        unchanged_checks = "".join(
+            f'is "$(sha256sum <{shlex.quote(name)})" "{digest} -"\n' for name, digest in digests.items()
+        )
+        judged = self._run_ofa("exec", "--", "bash", "-c", _JUDGE_PRELUDE + unchanged_checks + task.judge, stdin=answer)
+        return judged.status == 0 and (not task.check or self._run_ofa("check", task.check).status == 0)
 
     def cancel_jobs(self) -> None:
         if any(Context(self._environ, self._project).project_state("jobs").iterdir()):
-            self._ofa("exec", "--", "scancel", "--me")
+            self._run_ofa("exec", "--", "scancel", "--me")
 
     def _wait_for_jobs(self) -> None:
-        context, deadline = Context(self._environ, self._project), time.monotonic() + self._seconds
+        context, deadline = Context(self._environ, self._project), time.monotonic() + self._timeout_seconds
         ledger = Ledger(context, Slurm.for_context(context))
 
-        def give_up(pause: float) -> bool:
+        def sleep_and_check_deadline(pause: float) -> bool:
             time.sleep(pause)
             return time.monotonic() > deadline
 
         for job_id in {job.id for job in ledger.project_jobs()}:
-            wait_for_job(context, ledger, job_id, give_up)
+            wait_for_job(context, ledger, job_id, sleep_and_check_deadline)
 
-    def _score(self, ran: RunResult, answer: str, seconds: float, note: str = "") -> Score:
-        late = f"stopped after {self._seconds:g} s" if ran.status is None else ""
-        ok = not late and self.passes(answer)
-        return Score(self._task.name, self._task.level, ok, ran.status, seconds=seconds, note=late or note)
+    def _score(self, result: RunResult, answer: str, seconds: float, note: str = "") -> Score:
+        timeout_note = f"stopped after {self._timeout_seconds:g} s" if result.status is None else ""
+        ok = not timeout_note and self.passes(answer)
+        return Score(self._task.name, self._task.level, ok, result.status, seconds=seconds, note=timeout_note or note)
 
-    def _timed(self, *arguments: str, variables: Mapping[str, str] = {}) -> tuple[RunResult, float]:
+    def _run_timed(self, *arguments: str, variables: Mapping[str, str] = {}) -> tuple[RunResult, float]:
         started = time.monotonic()
-        ran = run([*OFA, *arguments], self._project, {**self._environ, **variables}, self._seconds)
-        self.transcript = ran.stdout + ran.stderr
-        return ran, round(time.monotonic() - started, 1)
+        result = run([*OFA, *arguments], self._project, {**self._environ, **variables}, self._timeout_seconds)
+        self.transcript = result.stdout + result.stderr
+        return result, round(time.monotonic() - started, 1)
 
-    def _ofa(self, *arguments: str, stdin: str = "") -> RunResult:
-        return run([*OFA, *arguments], self._project, self._environ, self._seconds, stdin)
+    def _run_ofa(self, *arguments: str, stdin: str = "") -> RunResult:
+        return run([*OFA, *arguments], self._project, self._environ, self._timeout_seconds, stdin)
 
 
 @contextlib.contextmanager
 def fresh_attempt(context: Context, task: Task, project: Path, seconds: float) -> Iterator[Attempt]:
+    """Yield an attempt in an emptied project, and cancel its jobs afterwards."""
     empty_project(context, project)
     attempt = Attempt(context, task, project, seconds)
     try:

@@ -17,32 +17,37 @@ _MAX_SECONDS = 3600
 
 
 def holds_evidence(context: str, evidence: list[str]) -> bool:
-    def plain(text: str) -> str:
+    """Return whether the context contains any of the snippets, ignoring case and whitespace."""
+
+    def normalize(text: str) -> str:
         return " ".join(text.lower().split())
 
-    return any(plain(each) in plain(context) for each in evidence)
+    return any(normalize(snippet) in normalize(context) for snippet in evidence)
 
 
 def score_retrieval(context: Context, file: Path, budget: int, collections: Sequence[str]) -> dict[str, Any]:
+    """Search for each question in the file, and return the report that `ofa eval --retrieval` prints."""
     file = file.resolve()
-    evidence = _evidence(file)
+    evidence = _read_evidence(file)
     command = [*OFA, "search", "--json", f"--batch={file}", f"--budget={budget}"]
     command += [f"--collection={name}" for name in collections]
-    ran = run(command, context.folder, context.environ, _MAX_SECONDS)
-    if ran.status != 0:
-        raise KnowledgeError(ran.stderr.strip().removeprefix("ofa: ") or "The search took over an hour.")
-    results = [json.loads(line) for line in ran.stdout.split("\n")[:-1]]
-    missed = [each["question"] for each, texts in zip(results, evidence) if not holds_evidence(each["context"], texts)]
+    search = run(command, context.folder, context.environ, _MAX_SECONDS)
+    if search.status != 0:
+        raise KnowledgeError(search.stderr.strip().removeprefix("ofa: ") or "The search took over an hour.")
+    results = [json.loads(line) for line in search.stdout.split("\n")[:-1]]
+    missed = [
+        result["question"] for result, texts in zip(results, evidence) if not holds_evidence(result["context"], texts)
+    ]
     return {
         "questions": len(results),
         "answered": len(results) - len(missed),
         "budget": budget,
-        "median_ms": statistics.median(each["ms"] for each in results),
+        "median_ms": statistics.median(result["ms"] for result in results),
         "missed": missed,
     }
 
 
-def _evidence(file: Path) -> list[list[str]]:
+def _read_evidence(file: Path) -> list[list[str]]:
     found = []
     for number, line in enumerate(read_text(file).split("\n"), start=1):
         if not line.strip():

@@ -10,15 +10,17 @@ from ofa.common.errors import ConfigError, did_you_mean
 from ofa.config.toml_files import read_toml, validate_table
 
 LEVELS = ("easy", "medium", "hard")
-SHIPPED = Path(__file__).with_name("tasks")
+SHIPPED_TASKS = Path(__file__).with_name("tasks")
 
 
 class Task(NamedTuple):
+    """One task. Its fields, apart from the name, are the keys of its TOML table."""
+
     name: str
     prompt: str = ""
     level: str = "medium"
     held_out: bool = False  # never looked at while ofa is tuned
-    setup: str = ""  # a bash script that makes more of the project
+    setup: str = ""  # a bash script that prepares the project further
     judge: str = ""  # a bash script, which the model never sees
     solution: str = ""  # a bash script that does the task and prints the answer
     mode: str = "code"
@@ -29,9 +31,10 @@ class Task(NamedTuple):
 
 
 def load_tasks(files: Sequence[Path], names: Sequence[str]) -> list[Task]:
+    """Return the named tasks, or all of them, from the given files or else from the shipped ones."""
     tasks = {
-        name: _task(name, table, file)
-        for file in files or sorted(SHIPPED.glob("*.toml"))
+        name: _parse_task(name, table, file)
+        for file in files or sorted(SHIPPED_TASKS.glob("*.toml"))
         for name, table in read_toml(file).items()
     }
     for name in names:
@@ -42,7 +45,7 @@ def load_tasks(files: Sequence[Path], names: Sequence[str]) -> list[Task]:
     return [tasks[name] for name in names or tasks]
 
 
-def _task(name: str, table: object, file: Path) -> Task:
+def _parse_task(name: str, table: object, file: Path) -> Task:
     task = Task(name, **validate_table(table, Task._field_defaults, file, name))
     if not (task.prompt and task.judge):
         raise ConfigError(f"{file}: [{name}] needs a prompt and a judge.")

@@ -1,1 +1,1 @@
-"""ofa install: versions in a prefix, and a first site.toml. Runs on the host."""
+"""`ofa install`: adding a version to a prefix, and writing a first site.toml. This runs on the host."""

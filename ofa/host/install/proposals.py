@@ -24,17 +24,19 @@ _ACCOUNT_COMMAND = "sacctmgr -nP show user $USER format=DefaultAccount"
 
 
 class Proposal(NamedTuple):
+    """A suggested value for one setting, with the question that the wizard asks about it."""
+
     key: str  # TABLE.NAME
     value: str | int | list[str]
     question: str
-    choices: Collection[str] = ()  # none: any
+    choices: Collection[str] = ()  # if empty, any value is allowed
 
 
-class _Nodes(NamedTuple):
-    """Those of one kind in one partition."""
+class _NodeGroup(NamedTuple):
+    """The nodes of one partition that have the same GPUs and memory."""
 
     partition: str
-    number: int
+    node_count: int
     gpus: int
     megabytes: int
     time_limit: str
@@ -44,11 +46,12 @@ class _Nodes(NamedTuple):
         return walltime.minutes(self.time_limit) or 0
 
 
-def survey(context: Context) -> list[Proposal]:
+def propose_settings(context: Context) -> list[Proposal]:
+    """Return the settings that this cluster's Slurm and module system suggest."""
     proposals: list[Proposal] = []
     if (slurm := Slurm.for_context(context)).is_configured():
         try:
-            proposals += _from_slurm(slurm)
+            proposals += _proposals_from_slurm(slurm)
         except SlurmError as error:
             tell(f"Slurm gave no answer, so [scheduler] keeps its defaults: {error}")
     if "MODULESHOME" in context.environ:
@@ -57,53 +60,61 @@ def survey(context: Context) -> list[Proposal]:
     return proposals
 
 
-def _from_slurm(slurm: Slurm) -> Iterator[Proposal]:
+def _proposals_from_slurm(slurm: Slurm) -> Iterator[Proposal]:
     settings = slurm.configuration()
     yield Proposal("site.name", settings["ClusterName"], "The cluster's name")
     yield Proposal("site.login_host", socket.getfqdn(), "The host that users ssh to")
     listing = slurm.output("sinfo", ["--noheader", "--exact", "--noconvert", "--format=%a|%P|%D|%G|%m|%l"])
     rows = [line.split("|") for line in listing.splitlines() if line.startswith("up|")]
     rows.sort(key=lambda row: not row[1].endswith("*"))  # the default partition wins a tie
-    kinds = [
-        _Nodes(name.rstrip("*"), int(number), gpus_in_gres(gres), int(memory.rstrip("+")), limit)
-        for _, name, number, gres, memory, limit in rows
+    groups = [
+        _NodeGroup(name.rstrip("*"), int(node_count), gpus_in_gres(gres), int(memory.rstrip("+")), limit)
+        for _, name, node_count, gres, memory, limit in rows
     ]
-    with_gpus = [kind for kind in kinds if kind.gpus]
+    with_gpus = [group for group in groups if group.gpus]
     yield Proposal("scheduler.gres", "gpu:1" if with_gpus else "none", "The model's GPUs")
     if with_gpus:
         # A debug partition is often quicker, but allows a user one job, which the model would use up.
-        wanted = walltime.minutes(SchedulerSettings().walltime) or 0
-        best = max(with_gpus, key=lambda kind: (kind.minutes >= wanted, "debug" not in kind.partition, kind.number))
+        model_minutes = walltime.minutes(SchedulerSettings().walltime) or 0
+        best = max(
+            with_gpus,
+            key=lambda group: (group.minutes >= model_minutes, "debug" not in group.partition, group.node_count),
+        )
         partitions = {line.split("|")[1].rstrip("*") for line in listing.splitlines() if "|" in line}
         yield Proposal("scheduler.partition", best.partition, "The model's partition", partitions)
         yield Proposal("scheduler.mem", f"{best.megabytes // best.gpus}M", "Its memory (one GPU's share of a node)")
-        if 0 < best.minutes < wanted:
+        if 0 < best.minutes < model_minutes:
             yield Proposal("scheduler.walltime", best.time_limit, "Its time limit")
     if "slurmdbd" in settings.get("AccountingStorageType", ""):
         yield Proposal("scheduler.account_discovery", _ACCOUNT_COMMAND, "A command that prints a user's account")
-    if kinds:
-        shipped = Limits()
-        sizes = [sum(each.number for each in kinds if each.partition == kind.partition) for kind in kinds]
-        yield Proposal("limits.max_nodes", min(shipped.max_nodes, max(sizes)), "Most nodes in a job of the assistant's")
-        longest = max(kinds, key=lambda kind: kind.minutes)
-        limit = longest.time_limit if 0 < longest.minutes < shipped.max_minutes else shipped.max_time
+    if groups:
+        defaults = Limits()
+        sizes = [sum(other.node_count for other in groups if other.partition == group.partition) for group in groups]
+        yield Proposal(
+            "limits.max_nodes", min(defaults.max_nodes, max(sizes)), "Most nodes in a job of the assistant's"
+        )
+        longest = max(groups, key=lambda group: group.minutes)
+        limit = longest.time_limit if 0 < longest.minutes < defaults.max_minutes else defaults.max_time
         yield Proposal("limits.max_time", limit, "Its longest time")
 
 
 def software_trees(context: Context) -> list[str]:
-    """Software usually lies beside its modulefiles: /apps/modules/all gives /apps."""
+    """Guess the folders that hold the site's software.
+
+    Software usually lies beside its modulefiles, so /apps/modules/all gives /apps.
+    """
     trees = set()
     for entry in [context.environ["MODULESHOME"], *context.environ.get("MODULEPATH", "").split(":")]:
         for folder in {Path(entry), Path(os.path.realpath(entry))} if os.path.isabs(entry) else ():
             named = [part for part in (*folder.parents, folder) if re.search("module|lmod", part.name, re.IGNORECASE)]
             tree = min(named, default=folder, key=lambda part: len(part.parts))
             trees.add(tree.parent if named and not context.view.policy.refusal(Mount.in_place(tree.parent)) else tree)
-    always_there = [Path(name) for name in SYSTEM_FOLDERS]
+    system_folders = [Path(name) for name in SYSTEM_FOLDERS]
     return sorted(
         str(tree)
         for tree in trees
         if _is_public(tree)
-        and not any(within(tree, other) for other in (*always_there, context.paths.home, *(trees - {tree})))
+        and not any(within(tree, other) for other in (*system_folders, context.paths.home, *(trees - {tree})))
     )
 
 

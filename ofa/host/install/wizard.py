@@ -1,4 +1,4 @@
-"""A new site.toml: the shipped one, with the proposals that the administrator takes or changes."""
+"""Writing a new site.toml from the shipped one and the proposals that the administrator accepts or changes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from ofa.config.settings import Settings, overlay_settings
 from ofa.host.install.proposals import Proposal
 
 
-def confirmed(proposals: Sequence[Proposal]) -> list[Proposal]:
+def confirm_proposals(proposals: Sequence[Proposal]) -> list[Proposal]:
+    """Ask about each proposal, and return those that were kept, with their final values."""
     tell("Press Enter to take a proposal, or type another value, or - to leave the setting out.")
     return [answer for proposal in proposals if (answer := _ask(proposal))]
 
@@ -33,7 +34,7 @@ def _ask(proposal: Proposal) -> Proposal | None:
                 value = [word.rstrip(",") for word in shlex.split(typed)]
             elif isinstance(proposal.value, int) and typed.isdecimal():
                 value = int(typed)
-            overlay_settings(Settings(), {table: {name: value}}, "That will not do")
+            overlay_settings(Settings(), {table: {name: value}}, "That value is not valid")
             for unknown in set(typed.split(",")).difference(proposal.choices) if proposal.choices else ():
                 raise ConfigError(f"Slurm lists no {name} {unknown}. {did_you_mean(unknown, proposal.choices)}")
             return proposal._replace(value=value)
@@ -41,8 +42,8 @@ def _ask(proposal: Proposal) -> Proposal | None:
             tell(str(error))
 
 
-def filled_in(template: str, proposals: Sequence[Proposal]) -> str:
-    """Each setting takes the place of its commented example."""
+def fill_template(template: str, proposals: Sequence[Proposal]) -> str:
+    """Return the template with each proposed setting in place of its commented example."""
     for proposal in proposals:
         name = proposal.key.partition(".")[2]
         before, after = re.split(rf"(?m)^# {name} = .*$", template, maxsplit=1)

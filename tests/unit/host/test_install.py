@@ -1,3 +1,5 @@
+"""`ofa install`'s proposals and wizard, and how `ofa doctor` reports a failure."""
+
 import io
 import tomllib
 from pathlib import Path
@@ -12,8 +14,8 @@ from ofa.config.settings import ModuleSettings, Settings, overlay_settings
 from ofa.host.doctor import runner
 from ofa.host.doctor.failure import Failed
 from ofa.host.doctor.trials import Trials
-from ofa.host.install.proposals import Proposal, survey
-from ofa.host.install.wizard import confirmed, filled_in
+from ofa.host.install.proposals import Proposal, propose_settings
+from ofa.host.install.wizard import confirm_proposals, fill_template
 from ofa.sandbox.apptainer import explain_failure
 from ofa.sandbox.context import Context
 from ofa.sandbox.modules import modules_for_release
@@ -30,19 +32,19 @@ def test_each_example_site_is_valid(name):
 
 @given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\x7f")))
 def test_whatever_is_typed_stays_one_value(text):
-    written = filled_in(TEMPLATE, [Proposal("site.name", text, ""), Proposal("sandbox.read_only", [text], "")])
+    written = fill_template(TEMPLATE, [Proposal("site.name", text, ""), Proposal("sandbox.read_only", [text], "")])
     tables = {name: table for name, table in tomllib.loads(written).items() if table}
     assert tables == {"site": {"name": text}, "sandbox": {"read_only": [text]}}
 
 
-def with_programs(top, **scripts):
+def environ_with_fake_programs(folder, **scripts):
     for name, script in scripts.items():
-        (top / name).write_text(f"#!/bin/sh\n{script}\n")
-        (top / name).chmod(0o755)
-    return {"HOME": str(top / "home"), "PATH": str(top), "SLURM_CONF": str(top / "none")}
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+    return {"HOME": str(folder / "home"), "PATH": str(folder), "SLURM_CONF": str(folder / "none")}
 
 
-def test_the_model_is_kept_from_debug_down_and_cpu_partitions(tmp_path):
+def test_the_models_partition_is_not_a_debug_down_or_cpu_one(tmp_path):
     rows = [
         "up|short*|2000|(null)|240000|4:00:00",
         "up|debug|200|gpu:h100:4(S:0-1)|360000|1:00:00",
@@ -50,8 +52,8 @@ def test_the_model_is_kept_from_debug_down_and_cpu_partitions(tmp_path):
         "up|gpu|130|gpu:h100:4(S:0-1),tmp:9|360000+|2-00:00:00",
     ]
     listing = "echo '{}'".format("\n".join(rows))
-    environ = with_programs(tmp_path, salloc="", scontrol="echo 'ClusterName = big'", sinfo=listing)
-    proposed = {each.key: each.value for each in survey(Context(environ, Path("/")))}
+    environ = environ_with_fake_programs(tmp_path, salloc="", scontrol="echo 'ClusterName = big'", sinfo=listing)
+    proposed = {proposal.key: proposal.value for proposal in propose_settings(Context(environ, Path("/")))}
     assert (proposed["scheduler.partition"], proposed["scheduler.mem"]) == ("gpu", "90000M")
     assert proposed["limits.max_nodes"] == 16 and "scheduler.account_discovery" not in proposed
 
@@ -66,19 +68,23 @@ def test_the_cuda_module_follows_the_nodes_release(tmp_path, release, loaded):
 
 def test_doctor_gives_up_on_a_runtime_that_hangs(tmp_path, monkeypatch):
     monkeypatch.setattr(runner, "START_SECONDS", 0.2)
-    environ = with_programs(tmp_path, apptainer="/bin/sleep 1000 & wait")
+    environ = environ_with_fake_programs(tmp_path, apptainer="/bin/sleep 1000 & wait")
     with pytest.raises(Failed, match="squashfuse hangs"):
         Trials(runner.Runner({**environ, "OFA_IMAGE": __file__})).fuse()
 
 
 def test_the_wizard_asks_again_for_what_slurm_would_refuse(tmp_path, monkeypatch, capsys):
     listing = "echo 'up|gpu|4|gpu:4|360000|1:00:00'; echo 'down|new|4|gpu:4|360000|1:00:00'"
-    environ = with_programs(tmp_path, salloc="", scontrol="echo 'ClusterName = big'", sinfo=listing)
-    asked = [each for each in survey(Context(environ, Path("/"))) if each.key.endswith(("partition", "mem"))]
+    environ = environ_with_fake_programs(tmp_path, salloc="", scontrol="echo 'ClusterName = big'", sinfo=listing)
+    asked = [
+        proposal
+        for proposal in propose_settings(Context(environ, Path("/")))
+        if proposal.key.endswith(("partition", "mem"))
+    ]
     monkeypatch.setattr("sys.stdin", io.StringIO("gpuu\ngpu,new\n80 GB\n80gb\n"))
-    assert [each.value for each in confirmed(asked)] == ["gpu,new", "80gb"]
-    said = capsys.readouterr().err
-    assert "no partition gpuu. Did you mean gpu?" in said and 'such as "80G"' in said
+    assert [proposal.value for proposal in confirm_proposals(asked)] == ["gpu,new", "80gb"]
+    stderr = capsys.readouterr().err
+    assert "no partition gpuu. Did you mean gpu?" in stderr and 'such as "80G"' in stderr
 
 
 def test_a_prefix_that_cannot_be_written_is_found_before_any_question(tmp_path, monkeypatch):
@@ -100,5 +106,5 @@ def test_doctor_shows_one_fault_as_one_failure(tmp_path, monkeypatch, capsys):
 
 
 def test_an_image_that_was_copied_in_part_is_not_blamed_on_fuse():
-    said = "FATAL: squashfuse_ll exited: Something went wrong trying to read the squashfs image."
-    assert "Copy it again" in explain_failure(said)
+    stderr = "FATAL: squashfuse_ll exited: Something went wrong trying to read the squashfs image."
+    assert "Copy it again" in explain_failure(stderr)

@@ -1,4 +1,4 @@
-"""ofa install: one more version in a prefix, which then becomes the default.
+"""Adding a version to a prefix, and making it the default.
 
 Each version keeps its own Python and image in PREFIX/versions, so running chats and queued jobs outlive an upgrade.
 """
@@ -14,32 +14,33 @@ from pathlib import Path
 
 from ofa.common.atomic_write import atomic_symlink
 from ofa.common.errors import ConfigError, SandboxError, tell
-from ofa.host.install.proposals import survey
-from ofa.host.install.wizard import confirmed, filled_in
+from ofa.host.install.proposals import propose_settings
+from ofa.host.install.wizard import confirm_proposals, fill_template
 from ofa.sandbox.apptainer import apptainer_argv, apptainer_environment, explain_failure
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 
 
 def install(prefix: Path, image: Path | None, is_interactive: bool) -> None:
+    """Install the image in the prefix as its default version, and write site.toml if there is none."""
     context = Context(os.environ, folder=Path("/"))  # the current folder may well be the prefix
     prefix = prefix.expanduser().resolve()
     image = image.resolve() if image else context.image()
     if not image.is_file():
         raise ConfigError(f"There is no image at {image}. Name one with --image.")
     nearest = next(folder for folder in (prefix, *prefix.parents) if os.path.exists(folder))
-    if not os.access(nearest, os.W_OK):  # found now, or the wizard's answers would be lost
+    if not os.access(nearest, os.W_OK):  # check now, or the wizard's answers would be lost
         raise ConfigError(f"You cannot write to {nearest}. Have {prefix} made for you, or choose another prefix.")
     site_file = prefix / "site.toml"
-    proposals = [] if site_file.exists() else survey(context)
+    proposals = [] if site_file.exists() else propose_settings(context)
     if proposals and is_interactive and sys.stdin.isatty():
-        proposals = confirmed(proposals)
+        proposals = confirm_proposals(proposals)
     version = add_version(context, image, prefix, shutil.copyfile)
     if site_file.exists():
         tell(f"{site_file} is kept as it is.")
     else:
-        site_file.write_text(filled_in((version / "site.toml").read_text(), proposals), encoding="utf-8")
-        tell("".join([f"Wrote {site_file}.", *(f"\n  {each.key} = {each.value}" for each in proposals)]))
+        site_file.write_text(fill_template((version / "site.toml").read_text(), proposals), encoding="utf-8")
+        tell("".join([f"Wrote {site_file}.", *(f"\n  {item.key} = {item.value}" for item in proposals)]))
     make_default(version)
     _link(prefix / "ofa.sif", version / "ofa.sif")
     tell(
@@ -48,11 +49,12 @@ def install(prefix: Path, image: Path | None, is_interactive: bool) -> None:
         f"  {prefix}/bin/ofa doctor\n"
         f"Users type: module use {prefix}/modulefiles && module load assistant && ofa"
     )
-    if closed := [each for each in (prefix, *prefix.parents) if not each.stat().st_mode & 0o011]:
+    if closed := [folder for folder in (prefix, *prefix.parents) if not folder.stat().st_mode & 0o011]:
         tell(f"Other users cannot enter {closed[-1]}. Open it with chmod, or install elsewhere.")
 
 
 def add_version(context: Context, image: Path, prefix: Path, copy: Callable[[Path, Path], object]) -> Path:
+    """Unpack the image's launcher into the prefix, put the image there with `copy`, and return the version's folder."""
     os.umask(0o022)  # for all of the site's users
     prefix.mkdir(parents=True, exist_ok=True)
     apptainer = context.apptainer()
@@ -78,6 +80,7 @@ def add_version(context: Context, image: Path, prefix: Path, copy: Callable[[Pat
 
 
 def make_default(version: Path) -> None:
+    """Point the prefix's modulefile, `current` and bin/ofa at this version."""
     prefix = version.parents[1]
     modules = prefix / "modulefiles/assistant"
     for suffix, name in ((".lua", "assistant.lua"), ("", "assistant.tcl")):

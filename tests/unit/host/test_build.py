@@ -15,7 +15,7 @@ from ofa.host.build.cache import BuildCache, BuildError
 
 SOURCE = Path(__file__).parents[3]
 AMD64, ARM64, ROCM = (f"ollama-linux-{kind}.tar.zst" for kind in ("amd64", "arm64", "amd64-rocm"))
-PINNED = ollama._PINNED[ollama.VERSION]
+PINNED = ollama._PINNED_CHECKSUMS[ollama.VERSION]
 CUDA_FILES = ("bin/ollama", "lib/ollama/cuda_v12/libggml-cuda.so")
 
 
@@ -44,8 +44,8 @@ def publish(server, monkeypatch):
 def fetch(tmp_path, monkeypatch):
     def fetch(gpu, machine="x86_64"):
         monkeypatch.setattr(platform, "machine", lambda: machine)
-        workshop = BuildCache(None, SOURCE, tmp_path)
-        folder = workshop.stage("ollama", "", [gpu], lambda into: ollama.fetch_ollama(workshop, gpu, into))
+        cache = BuildCache(None, SOURCE, tmp_path)
+        folder = cache.stage("ollama", "", [gpu], lambda into: ollama.fetch_ollama(cache, gpu, into))
         return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()} - {"VERSION"}
 
     return fetch
@@ -66,7 +66,7 @@ def test_a_gpu_image_has_a_newer_ollama_than_a_cpus_and_records_it(publish, fetc
 
 
 @pytest.mark.parametrize("version", ["latest", "0.9.6", "0.33", "0.32.0/../x"])
-def test_a_version_that_is_too_old_or_none_is_refused(monkeypatch, version):
+def test_a_version_that_is_too_old_or_malformed_is_refused(monkeypatch, version):
     monkeypatch.setenv("OFA_OLLAMA_VERSION", version)
     with pytest.raises(BuildError, match="Name a release"):
         ollama.version("cuda")
@@ -78,14 +78,14 @@ def test_rocm_adds_its_libraries_and_drops_cudas(publish, fetch):
     assert fetch("rocm") == {"bin/ollama", "lib/ollama/rocm/libggml-hip.so"}
 
 
-def test_a_mirrors_own_checksum_cannot_outvote_the_pinned_one(publish, fetch, tmp_path):
+def test_a_mirrors_own_checksum_cannot_override_the_pinned_one(publish, fetch, tmp_path):
     publish(AMD64, *CUDA_FILES, pin=False)
     with pytest.raises(BuildError, match=f"not {PINNED[AMD64]}"):
         fetch("cuda")
     assert list((tmp_path / "ollama").iterdir()) == []
 
 
-def test_an_unpinned_archive_is_held_to_the_published_checksum(server, publish, fetch):
+def test_an_unpinned_archive_is_verified_against_the_published_checksum(server, publish, fetch):
     publish(AMD64, *CUDA_FILES)
     publish(ROCM, "lib/ollama/rocm/libggml-hip.so")
     server.files[f"/{ROCM}"] = server.files[f"/{AMD64}"]
@@ -93,7 +93,7 @@ def test_an_unpinned_archive_is_held_to_the_published_checksum(server, publish, 
         fetch("rocm")
 
 
-def test_a_gpu_build_never_ends_as_a_cpu_one(publish, fetch, tmp_path):
+def test_a_gpu_build_never_falls_back_to_cpu(publish, fetch, tmp_path):
     with pytest.raises(BuildError, match=r"cannot be reached.*OFA_OLLAMA_RELEASE"):
         fetch("cuda")
     publish(AMD64, "bin/ollama", "lib/ollama/libggml-cpu.so")
