@@ -1,4 +1,4 @@
-"""Recognising commands that destroy work where the trash does not reach. It guards against slips, not intent."""
+"""Recognising commands that destroy work which the trash cannot restore. This catches mistakes, not attacks."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ from tree_sitter import Language, Node, Parser
 
 _BASH = Language(tree_sitter_bash.language())
 _SHELLS = ("bash", "sh", "dash", "zsh", "ksh")
-# Each runs some tail of its arguments as a command.
+# Each of these runs its trailing arguments as a command.
 _WRAPPERS = (
     *("builtin", "busybox", "command", "doas", "env", "exec", "flock", "ionice", "mpiexec", "mpirun", "nice"),
     *("nohup", "setsid", "srun", "stdbuf", "sudo", "taskset", "time", "timeout", "watch"),
 )
-_JOB_STARTERS = ("srun", "sbatch")  # what they start has no trash
-_FEEDERS = ("find", "parallel", "xargs")  # the same, once for each of any number of files
-_REMADE_BY_A_BUILD = (".o", ".mod", ".pyc")
+_JOB_STARTERS = ("srun", "sbatch")  # the trash does not cover what they start
+_PER_FILE_RUNNERS = ("find", "parallel", "xargs")  # wrappers that run their command for any number of files
+_BUILD_PRODUCT_SUFFIXES = (".o", ".mod", ".pyc")
 _MAX_NESTING = 8
 # A git subcommand, and the argument that makes it lose work.
-_GIT = {
+_GIT_DESTRUCTIVE_ARGUMENTS = {
     "branch": r"-D",
     "checkout": r"--|\.|-f|--force",
     "clean": r"-[a-z]*f[a-z]*|--force",
@@ -37,21 +37,24 @@ _GIT_HISTORY = ("branch", "push", "stash")  # these lose commits, which undo doe
 
 
 def find_destructive_action(script: str, has_trash: bool = False, nesting: int = 0) -> str | None:
-    """What the first destructive command in a script does, in words. `is_kept`: the trash gets its files."""
+    """Describe the first destructive command in a script, or return None.
+
+    With `has_trash`, commands whose files would go to the trash do not count.
+    """
     if nesting > _MAX_NESTING:
         return "nests shells too deeply to be checked"
     tree = Parser(_BASH).parse(script.encode(errors="replace"))
     for command in _descendants(tree.root_node, "command"):
         parts = [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
-        for redirect in _descendants(_statement(command), "file_redirect"):  # which swallows the words after it
+        for redirect in _descendants(_statement(command), "file_redirect"):  # it takes the arguments after it
             parts += redirect.children_by_field_name("destination")[1:]
-        if found := _in_words([_unquoted(part) for part in parts], _fed_text(command), has_trash, nesting):
+        if found := _check_command([_unquoted(part) for part in parts], _stdin_texts(command), has_trash, nesting):
             return found
     return None
 
 
-def _descendants(top: Node, *kinds: str) -> Iterator[Node]:
-    pending = [top]
+def _descendants(root: Node, *kinds: str) -> Iterator[Node]:
+    pending = [root]
     while pending:
         node = pending.pop()
         if node.type in kinds:
@@ -71,45 +74,46 @@ def _unquoted(node: Node) -> str:
 
 
 def _statement(command: Node) -> Node:
-    """With its redirections."""
+    """Return the command together with its redirections."""
     return command.parent if command.parent and command.parent.type == "redirected_statement" else command
 
 
-def _fed_text(command: Node) -> list[str]:
-    """Its here-documents and here-strings."""
-    fed = _descendants(_statement(command), "heredoc_body", "herestring_redirect")
-    return [_text(node) if node.type == "heredoc_body" else _unquoted(node.children[-1]) for node in fed]
+def _stdin_texts(command: Node) -> list[str]:
+    """Return the command's here-documents and here-strings."""
+    nodes = _descendants(_statement(command), "heredoc_body", "herestring_redirect")
+    return [_text(node) if node.type == "heredoc_body" else _unquoted(node.children[-1]) for node in nodes]
 
 
-def _in_words(words: Sequence[str], fed: Sequence[str], has_trash: bool, nesting: int) -> str | None:
-    if not words:
+def _check_command(argv: Sequence[str], stdin_texts: Sequence[str], has_trash: bool, nesting: int) -> str | None:
+    if not argv:
         return None
-    wrapped = posixpath.basename(words[0]) in (*_WRAPPERS, *_FEEDERS)
-    on_many = False
-    for start in range(len(words) if wrapped else 1):
-        name = posixpath.basename(words[start])
+    is_wrapped = posixpath.basename(argv[0]) in (*_WRAPPERS, *_PER_FILE_RUNNERS)
+    runs_per_file = False
+    for start in range(len(argv) if is_wrapped else 1):
+        name = posixpath.basename(argv[start])
         has_trash = has_trash and name not in _JOB_STARTERS
-        if on_many and not has_trash and name in ("rm", "unlink"):
+        if runs_per_file and not has_trash and name in ("rm", "unlink"):
             return "deletes every file that it is handed"
-        on_many = on_many or name in _FEEDERS
-        if found := _harm(name, words, start + 1, has_trash):
+        runs_per_file = runs_per_file or name in _PER_FILE_RUNNERS
+        if found := _describe_damage(name, argv, start + 1, has_trash):
             return found
-        for script in _scripts(name, words, start + 1, fed):
+        for script in _nested_scripts(name, argv, start + 1, stdin_texts):
             if found := find_destructive_action(script, has_trash, nesting + 1):
                 return found
     return None
 
 
-def _scripts(name: str, words: Sequence[str], first: int, fed: Sequence[str]) -> list[str]:
+def _nested_scripts(name: str, argv: Sequence[str], first_argument: int, stdin_texts: Sequence[str]) -> list[str]:
+    """Return the texts that this program may run as shell scripts."""
     if name == "eval":
-        return [" ".join(words[first:])]
+        return [" ".join(argv[first_argument:])]
     if name in (*_SHELLS, "sbatch"):
-        return [*(word.removeprefix("--wrap=") for word in words[first:]), *fed]
+        return [*(argument.removeprefix("--wrap=") for argument in argv[first_argument:]), *stdin_texts]
     return []
 
 
-def _harm(name: str, words: Sequence[str], first: int, has_trash: bool) -> str | None:
-    arguments = words[first:]
+def _describe_damage(name: str, argv: Sequence[str], first_argument: int, has_trash: bool) -> str | None:
+    arguments = argv[first_argument:]
 
     def has(pattern: str) -> bool:
         return any(re.fullmatch(pattern, argument) for argument in arguments)
@@ -118,17 +122,19 @@ def _harm(name: str, words: Sequence[str], first: int, has_trash: bool) -> str |
         case "chmod" | "chown" | "chgrp" if has("-[a-z]*R[a-z]*|--recursive") and not (has_trash and name == "chmod"):
             return "changes who may use a whole tree"
         case "git" if not has("--staged|--cached") or has("--worktree"):
-            for index, word in enumerate(arguments):
-                is_risky = word in (_GIT_HISTORY if has_trash else _GIT)
-                if is_risky and any(re.fullmatch(_GIT[word], later) for later in arguments[index + 1 :]):
+            for index, argument in enumerate(arguments):
+                is_risky = argument in (_GIT_HISTORY if has_trash else _GIT_DESTRUCTIVE_ARGUMENTS)
+                if is_risky and any(
+                    re.fullmatch(_GIT_DESTRUCTIVE_ARGUMENTS[argument], later) for later in arguments[index + 1 :]
+                ):
                     return "discards work that git cannot bring back"
         case _ if has_trash:
             return None
         case "rm":
-            precious = [each for each in arguments if not each.startswith("-") and not _is_expendable(each)]
-            if precious and has(r"-[a-zA-Z]*[rR][a-zA-Z]*|--r[a-z]*"):
+            valuable = [path for path in arguments if not path.startswith("-") and not _is_expendable(path)]
+            if valuable and has(r"-[a-zA-Z]*[rR][a-zA-Z]*|--r[a-z]*"):
                 return "deletes folders with all that they hold"
-            if any(re.search(r"[*?\[]|\$\(|`", each) for each in precious):
+            if any(re.search(r"[*?\[]|\$\(|`", path) for path in valuable):
                 return "deletes every file that matches"
         case "find" if has("-delete"):
             return "deletes every file that it finds"
@@ -144,5 +150,5 @@ def _harm(name: str, words: Sequence[str], first: int, has_trash: bool) -> str |
 
 
 def _is_expendable(path: str) -> bool:
-    """The workbench's /tmp is its own."""
-    return "$" not in path and (posixpath.normpath(path).startswith("/tmp/") or path.endswith(_REMADE_BY_A_BUILD))
+    """Return whether the path is a build product, or is in /tmp, which is private to the workbench."""
+    return "$" not in path and (posixpath.normpath(path).startswith("/tmp/") or path.endswith(_BUILD_PRODUCT_SUFFIXES))

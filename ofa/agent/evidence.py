@@ -15,8 +15,8 @@ from ofa.agent.tools.base import ToolResult
 from ofa.model.backend import ToolCall
 
 SOURCE_FILE = re.compile(r"\.(?:c|cc|cpp|cxx|h|hpp|cu|f|f90|f95|f03|f08|py|sh|bash)$|(?:^|/)makefile$", re.IGNORECASE)
-_MAX_DEMANDS = 3
-_MAX_EXAMINED = 50
+_MAX_FEEDBACK_ROUNDS = 3
+_MAX_EXAMINED_FILES = 50
 # Programs that only look at files or move them about, and so do not try out a change.
 _FILE_UTILITY = re.compile(
     r"awk|cat|cd|chmod|cp|cut|diff|do|done|echo|fi|file|find|for|git|grep|head|if|ln|ls|mkdir|mv|nl|perl|printf|pwd|rm"
@@ -26,12 +26,12 @@ _MOVES_FILES = re.compile(r"cd|chmod|cp|ln|ls|mkdir|mv|rm")
 _QUOTED = re.compile(r"""<<-?\s*['"]?(\w+).*?\n\1\b|'[^']*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 _SUBMITTED = re.compile(r"^Submitted batch job (\d+)", re.MULTILINE)
 _JOB_STATE = re.compile(r"Job (\d+)\S* \(.*?\) ([A-Z_]+)")
-_UNENDED = ("", "PENDING", "RUNNING", "COMPLETING", "CONFIGURING", "SUSPENDED", "REQUEUED")
-_CODE = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
+_UNFINISHED_STATES = ("", "PENDING", "RUNNING", "COMPLETING", "CONFIGURING", "SUSPENDED", "REQUEUED")
+_CODE_BLOCK = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _I_DID = r"\bI(?:'ve| have)?(?: (?:now|just|also|successfully|already))* "
 _IT_WAS = r"\b(?:has|have) (?:now )?been (?:successfully )?"
-_CHANGED = "fixed|mended|corrected|changed|updated|edited|modified|created|saved|renamed|replaced|deleted"
-_RAN = "ran|run|executed|compiled|tested|submitted|resubmitted"
+_CHANGE_VERBS = "fixed|mended|corrected|changed|updated|edited|modified|created|saved|renamed|replaced|deleted"
+_RUN_VERBS = "ran|run|executed|compiled|tested|submitted|resubmitted"
 _PROMISE = re.compile(r"\b(?:I(?:'ll| will| am going to|'m going to)|let me(?! know)|let's)\b[^\n]*\s*\Z", re.I)
 _DECLINES = re.compile(
     r"\b(?:cannot|can't|can not|unable|could not|couldn't|does not exist|doesn't exist|no such|there is no|already)\b"
@@ -41,7 +41,7 @@ _DECLINES = re.compile(
 
 
 class Shortfall(Enum):
-    """What is missing: in words for the person, and as a demand on the model."""
+    """Why a task is not done. Each value holds a phrase for the user and an instruction for the model."""
 
     NO_CHANGE = ("no file was changed", "No file has been changed. Make the change now, with a tool.")
     NO_RUN = ("nothing was run", "Nothing has been run. Run it now, with a tool.")
@@ -56,32 +56,40 @@ class Shortfall(Enum):
     PROMISE = ("the reply promises work that was not done", "Do that now, with a tool.")
     CLAIM = ("the reply claims work that was not done", "You made no call that did that. Do it now, with a tool.")
 
+    def __init__(self, problem: str, instruction: str) -> None:
+        self.problem = problem
+        self.instruction = instruction
 
-class Ran(NamedTuple):
+
+class CommandRun(NamedTuple):
+    """A command that the model ran in this turn."""
+
     command: str
     ok: bool
-    ending: str
-    tries_code: bool
+    ending: str  # such as "exit status 0"
+    runs_code: bool  # false if it only looks at files or moves them
 
 
 class Evidence:
+    """Records the files, commands and jobs of one turn, and compares them with what the user asked for."""
+
     def __init__(
         self,
         take_changed_paths: Callable[[], list[Path]],
-        shown: Callable[[Path], str],
+        display_path: Callable[[Path], str],
         is_job_script: Callable[[Path], bool],
         can_run: bool,
-        refusals: Callable[[], int],
+        count_refusals: Callable[[], int],
     ) -> None:
-        """`refusals` counts the approvals that have been refused so far."""
+        """`count_refusals` returns how many approvals have been refused so far."""
         self._take_changed = take_changed_paths
-        self._shown = shown
+        self._display_path = display_path
         self._is_job_script = is_job_script
         self._can_run = can_run
-        self._refusals = refusals
+        self._count_refusals = count_refusals
         self._has_acted_before = False
         self.changed: dict[Path, None] = {}
-        self.commands: list[Ran] = []
+        self.commands: list[CommandRun] = []
         self.start_turn(Intent())
 
     def start_turn(self, intent: Intent) -> None:
@@ -89,124 +97,135 @@ class Evidence:
         self._has_acted_before |= bool(self.changed or self.commands)
         self.intent = intent
         self.changed, self.commands = {}, []
-        self.last_changed: list[Path] = []  # by the latest call
-        self.untried: dict[Path, None] = {}  # programs that changed after the last run
-        self.jobs: dict[str, str] = {}  # each one's last known state
-        self.last_try: Ran | None = None  # since the last change to a program
-        self._calls = 0
-        self._refused_before = self._refusals()
-        self._demands: list[Shortfall] = []
-        self._gap: Shortfall | None = None
+        self.last_changed: list[Path] = []  # by the latest tool call
+        self.changed_since_run: dict[Path, None] = {}  # source files that changed after the last run
+        self.jobs: dict[str, str] = {}  # the last known state, by job id
+        self.last_code_run: CommandRun | None = None  # since the last change to a source file
+        self._call_count = 0
+        self._refusals_before_turn = self._count_refusals()
+        self._reported_shortfalls: list[Shortfall] = []
+        self._shortfall: Shortfall | None = None
         self.is_satisfied = True
 
     @property
     def was_refused(self) -> bool:
-        return self._refusals() > self._refused_before
+        """Whether an approval was refused in this turn."""
+        return self._count_refusals() > self._refusals_before_turn
 
-    def record(self, call: ToolCall, outcome: ToolResult) -> None:
-        self._calls += 1
+    def record(self, call: ToolCall, result: ToolResult) -> None:
+        """Record what a finished tool call changed, ran or submitted."""
+        self._call_count += 1
         self.last_changed = self._take_changed()
         self.changed.update(dict.fromkeys(self.last_changed))
         command = str(call.arguments.get("command", "")) if call.name == "bash" else ""
-        keeps_content = command and ">" not in command and all(map(_MOVES_FILES.fullmatch, _programs(command)))
-        for path in () if keeps_content else self.last_changed[:_MAX_EXAMINED]:
+        keeps_content = command and ">" not in command and all(map(_MOVES_FILES.fullmatch, _program_names(command)))
+        for path in () if keeps_content else self.last_changed[:_MAX_EXAMINED_FILES]:
             if SOURCE_FILE.search(path.name) and os.path.isfile(path) and not self._is_job_script(path):
-                self.untried[path], self.last_try = None, None
-        if call.name == "bash" and not outcome.is_rejected:
-            self._note_command(command, outcome)
-        elif call.name == "jobs" and (story := _JOB_STATE.match(outcome.for_model)) and story[1] in self.jobs:
-            self.jobs[story[1]] = story[2]
+                self.changed_since_run[path], self.last_code_run = None, None
+        if call.name == "bash" and not result.is_rejected:
+            self._record_command(command, result)
+        elif call.name == "jobs" and (job_state := _JOB_STATE.match(result.for_model)) and job_state[1] in self.jobs:
+            self.jobs[job_state[1]] = job_state[2]
 
     def record_restored(self, path: Path) -> None:
+        """Stop counting a file as changed, since it has its old content again."""
         self.changed.pop(path, None)
-        self.untried.pop(path, None)
+        self.changed_since_run.pop(path, None)
 
     def shortfall(self) -> Shortfall | None:
-        """The first thing that the task still lacks."""
+        """Return the first thing that the task still lacks, if any."""
         intent, state = self.intent, list(self.jobs.values())[-1] if self.jobs else None
         if not intent.is_task:
             return None
         if intent.goal is Goal.CHANGE and not self.changed and not self.jobs:
             return Shortfall.NO_CHANGE
-        if state and state not in (*_UNENDED, "COMPLETED"):
+        if state and state not in (*_UNFINISHED_STATES, "COMPLETED"):
             return Shortfall.FAILED_JOB
-        if self.last_try and not self.last_try.ok:
+        if self.last_code_run and not self.last_code_run.ok:
             return Shortfall.FAILED_RUN
-        if self.untried and self._can_run and not intent.forbids_running:
+        if self.changed_since_run and self._can_run and not intent.forbids_running:
             return Shortfall.CODE_NOT_RUN
         if (
             intent.wants_job
             and state is None
-            and not any(re.search(r"\bs(run|batch)\b", each.command) for each in self.commands if each.ok)
+            and not any(re.search(r"\bs(run|batch)\b", run.command) for run in self.commands if run.ok)
         ):
             return Shortfall.NO_JOB
-        if intent.wants_result and state in _UNENDED:
+        if intent.wants_result and state in _UNFINISHED_STATES:
             return Shortfall.JOB_NOT_FINISHED
         return Shortfall.NO_RUN if intent.goal is Goal.RUN and not self.commands else None
 
-    def demand(self, reply: str) -> str:
-        """A demand to act, unless the model has said why it stops, or has had its chances."""
-        self._gap = self.shortfall() or self._empty_words(_CODE.sub("", reply))
-        self.is_satisfied = self._gap is None
+    def feedback(self, reply: str) -> str:
+        """Return an instruction to finish the task, or "" to let the turn end.
+
+        The turn may also end if the model has said why it stops, or has already had its chances.
+        """
+        self._shortfall = self.shortfall() or self._unsupported_statement(_CODE_BLOCK.sub("", reply))
+        self.is_satisfied = self._shortfall is None
         has_reason = (
             _DECLINES.search(reply)
             and "```" not in reply
-            and self._gap not in (Shortfall.CLAIM, Shortfall.CODE_NOT_RUN)
+            and self._shortfall not in (Shortfall.CLAIM, Shortfall.CODE_NOT_RUN)
         )
-        is_hopeless = self.was_refused or (not self._can_run and self._gap in (Shortfall.NO_RUN, Shortfall.NO_JOB))
+        is_hopeless = self.was_refused or (
+            not self._can_run and self._shortfall in (Shortfall.NO_RUN, Shortfall.NO_JOB)
+        )
         if (
-            not self._gap
+            not self._shortfall
             or has_reason
             or is_hopeless
-            or self._gap in self._demands
-            or len(self._demands) == _MAX_DEMANDS
+            or self._shortfall in self._reported_shortfalls
+            or len(self._reported_shortfalls) == _MAX_FEEDBACK_ROUNDS
         ):
             return ""
-        self._demands.append(self._gap)
-        return self._gap.value[1]
+        self._reported_shortfalls.append(self._shortfall)
+        return self._shortfall.instruction
 
     @property
-    def demands_a_call(self) -> bool:
-        """After a failure, an explanation is as good an answer as another try."""
-        return self._gap not in (None, Shortfall.FAILED_RUN, Shortfall.FAILED_JOB)
+    def requires_tool_call(self) -> bool:
+        """Whether only a tool call answers the last feedback. After a failure, an explanation will do."""
+        return self._shortfall not in (None, Shortfall.FAILED_RUN, Shortfall.FAILED_JOB)
 
-    def summary(self, explains: bool) -> events.Summary | None:
-        """None if the turn was only talk. With `explains`, it says what the task lacks."""
-        gap = self._gap or self.shortfall() if explains else None
-        if not (self.changed or self.commands or gap):
+    def summary(self, with_problem: bool) -> events.Summary | None:
+        """Summarise the turn, or return None if it was only talk. `with_problem` adds what the task lacks."""
+        shortfall = self._shortfall or self.shortfall() if with_problem else None
+        if not (self.changed or self.commands or shortfall):
             return None
-        unchecked = [f"{self._shown(path)} was not run" for path in self.untried]
-        unchecked += [f"the end of job {job}" for job, state in self.jobs.items() if state in _UNENDED]
+        unchecked = [f"{self._display_path(path)} was not run" for path in self.changed_since_run]
+        unchecked += [f"the end of job {job}" for job, state in self.jobs.items() if state in _UNFINISHED_STATES]
         if self.changed and not unchecked:
-            tried = any(each.tries_code for each in self.commands)
-            unchecked = ["whether the results are right" if tried else "nothing was run with the change"]
-        ran = [{"command": each.command, "ending": each.ending} for each in self.commands]
-        return events.Summary(list(map(self._shown, self.changed)), ran, unchecked, gap.value[0] if gap else "")
+            has_run_code = any(run.runs_code for run in self.commands)
+            unchecked = ["whether the results are right" if has_run_code else "nothing was run with the change"]
+        ran = [{"command": run.command, "ending": run.ending} for run in self.commands]
+        return events.Summary(
+            list(map(self._display_path, self.changed)), ran, unchecked, shortfall.problem if shortfall else ""
+        )
 
-    def _note_command(self, command: str, outcome: ToolResult) -> None:
-        tries_code = not all(map(_FILE_UTILITY.fullmatch, _programs(command)))
-        self.commands.append(Ran(command, outcome.ok, outcome.for_user, tries_code))
-        if tries_code and "--test-only" not in command:
-            self.untried, self.last_try = {}, self.commands[-1]
+    def _record_command(self, command: str, result: ToolResult) -> None:
+        runs_code = not all(map(_FILE_UTILITY.fullmatch, _program_names(command)))
+        self.commands.append(CommandRun(command, result.ok, result.for_user, runs_code))
+        if runs_code and "--test-only" not in command:
+            self.changed_since_run, self.last_code_run = {}, self.commands[-1]
         waited = re.search(r"\bsbatch\b.* (-W|--wait)\b", command)
-        for job in _SUBMITTED.findall(outcome.for_model):
-            self.jobs[job] = ("COMPLETED" if outcome.ok else "FAILED") if waited else ""
+        for job in _SUBMITTED.findall(result.for_model):
+            self.jobs[job] = ("COMPLETED" if result.ok else "FAILED") if waited else ""
 
-    def _empty_words(self, prose: str) -> Shortfall | None:
-        """A claim or a promise that no call stands behind. In a chat, a claim may be about an earlier turn."""
-        is_about_ours = self.intent.goal is not Goal.QUESTION
+    def _unsupported_statement(self, prose: str) -> Shortfall | None:
+        """Find a claim or a promise that no tool call supports. In a chat, a claim may be about an earlier turn."""
+        is_about_project = self.intent.goal is not Goal.QUESTION
         if not self._has_acted_before:
-            for verbs, was_done in ((_CHANGED, self.changed or self.commands), (_RAN, self.commands)):
+            for verbs, was_done in ((_CHANGE_VERBS, self.changed or self.commands), (_RUN_VERBS, self.commands)):
                 speaker = f"(?:{_I_DID}|{_IT_WAS})" if self.intent.is_task else _I_DID
-                if is_about_ours and not was_done and re.search(rf"{speaker}(?:{verbs})\b", prose):
+                if is_about_project and not was_done and re.search(rf"{speaker}(?:{verbs})\b", prose):
                     return Shortfall.CLAIM
-        is_expected = self.intent.is_task or (self.intent.goal is Goal.INSPECT and not self._calls)
+        expects_action = self.intent.is_task or (self.intent.goal is Goal.INSPECT and not self._call_count)
         return (
             Shortfall.PROMISE
-            if is_expected and _PROMISE.search(prose) and not re.search(r"\bif you\b", prose, re.I)
+            if expects_action and _PROMISE.search(prose) and not re.search(r"\bif you\b", prose, re.I)
             else None
         )
 
 
-def _programs(command: str) -> list[str]:
+def _program_names(command: str) -> list[str]:
+    """Return the first word of each simple command in a command line."""
     return re.findall(r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*([^\s;&|()<>]+)", _QUOTED.sub("''", command))

@@ -1,7 +1,8 @@
-"""Asking a model that makes its own tool calls."""
+"""How the loop gets the model's next reply. ofa/agent/guided has a second strategy, for small models."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import Protocol
@@ -9,8 +10,12 @@ from typing import Protocol
 from ofa.model.backend import Backend, BadRequestError, Delta, Message, NoToolSupportError, ToolSpec
 from ofa.model.schema_fallback import SchemaFallback
 
+log = logging.getLogger(__name__)
+
 
 class ToolChoice(StrEnum):
+    """Whether the next reply may, must or must not call a tool."""
+
     AUTO = "auto"
     REQUIRED = "required"
     NONE = "none"
@@ -21,16 +26,16 @@ class ReplyStrategy(Protocol):
 
     @property
     def accepts_feedback(self) -> bool:
-        """Whether it is worth asking again after a last reply that falls short."""
+        """Whether it is worth asking again when a final reply leaves the task unfinished."""
 
     def reply(self, messages: Sequence[Message], tools: Sequence[ToolSpec], choice: ToolChoice) -> Iterator[Delta]: ...
 
     def warm_cache(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> Iterator[Delta]:
-        """A request that starts as `reply`'s do, and has no other effect."""
+        """Send a request with the same prefix as those of `reply`, only to fill the server's prompt cache."""
 
 
 class NativeToolCalling:
-    """The model is left alone, unless it has just described the work instead of doing it."""
+    """Lets the model choose its own tool calls, and forces one only when the loop requires it."""
 
     accepts_feedback = True
 
@@ -50,6 +55,6 @@ class NativeToolCalling:
             try:
                 yield from self._model.chat(messages, tools, sampling={"tool_choice": choice.value})
                 return
-            except (BadRequestError, NoToolSupportError):  # not every server that speaks the API has it
-                pass
+            except (BadRequestError, NoToolSupportError):  # not every OpenAI-style server has tool_choice
+                log.debug("The server refused a required tool call", exc_info=True)
         yield from self._with_fallback.call(messages, tools)

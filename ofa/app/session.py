@@ -1,4 +1,4 @@
-"""A chat or a task under way. Its slow parts load in the background, each once."""
+"""A running chat or task. The model, the library and the agent each load once, in the background."""
 
 from __future__ import annotations
 
@@ -9,135 +9,156 @@ from typing import TYPE_CHECKING
 
 from ofa.agent import events
 from ofa.agent.approvals import Approvals
+from ofa.agent.history.journal import SavedConversation
+from ofa.agent.options import AgentOptions
+from ofa.app.environment import Environment
 from ofa.app.managed_backend import ManagedBackend
-from ofa.app.setup import Setup
 from ofa.common.errors import OfaError, SandboxError, suppress
 from ofa.common.ipc import in_background
 from ofa.common.once import once
 from ofa.common.protocol import ModelStatus
 
 if TYPE_CHECKING:
-    from ofa.app.build_agent import Parts
+    from ofa.agent.agent import Agent
     from ofa.knowledge.search.library import Library
 
-_STATUS_SECONDS = 5
+_STATUS_CACHE_SECONDS = 5
 _MAX_COMPLETIONS = 2000
 
 
 class Session:
-    def __init__(self, setup: Setup, approvals: Approvals, emit: events.Emit) -> None:
-        self.setup = setup
+    """What the terminal talks to. Creating one is quick: `agent()` builds the agent on first use."""
+
+    def __init__(
+        self,
+        model: ManagedBackend,
+        environment: Environment,
+        options: AgentOptions,
+        approvals: Approvals,
+        start: SavedConversation,
+        emit: events.Emit,
+    ) -> None:
+        self.model = model
+        self.environment = environment
+        self.options = options
         self.approvals = approvals
         self.emit = emit
-        self._library = once(self._open_library) if setup.retrieves else None
-        self._model = ManagedBackend(setup.model, setup.settings.model, setup.thinking, emit)
-        self.parts = once(self._assemble)
-        self._assembled: Parts | None = None
-        self._warm = self._asked = False
+        self.agent = once(self._build_agent)
+        self._start = start
+        self._get_library = once(self._open_library) if options.retrieves else None
+        self._built_agent: Agent | None = None  # for callers that must not wait for it
+        self._is_warming_up = self._has_been_asked = False
         self._model_status: tuple[float, ModelStatus | None] = (0, None)
-        self._ended_jobs: list[str] = []  # of which the model has not heard
-        self._held_notices: list[str] | None = None  # during a turn, whose reply they would tear apart
-        self._holding = threading.Lock()
-        self.title = f"ofa {setup.mode.name}, {setup.model.name}"
-        if setup.settings.model.endpoint:
-            self.title += f" at {setup.settings.model.endpoint}"
+        self._ended_jobs: list[str] = []  # reports that the model has not been told yet
+        self._held_notices: list[str] | None = None  # a list during a turn, whose reply they would interrupt
+        self._notices_lock = threading.Lock()
+        self.title = f"ofa {options.mode.name}, {model.connection.name}"
+        if options.settings.model.endpoint:
+            self.title += f" at {options.settings.model.endpoint}"
 
     def warm_up(self, interactive: bool = True) -> None:
-        if not self._warm:
-            self._warm = True
-            self._model.start_loading(report_failure=interactive)
-            in_background(self._load_libraries, interactive)
+        """Start loading in the background, unless that has begun already."""
+        if not self._is_warming_up:
+            self._is_warming_up = True
+            self.model.start_loading(report_failure=interactive)
+            in_background(self._preload, interactive)
             if interactive:
                 in_background(self._announce_job_ends)
 
-    def ask(self, typed: str, piped: str = "", is_a_case: bool = False) -> bool:
-        self._asked = True
+    def ask(self, typed: str, piped: str = "", is_case: bool = False) -> bool:
+        """Run one turn, and return whether it succeeded."""
+        self._has_been_asked = True
         self.warm_up(interactive=False)
-        parts = self.parts()
-        parts.follow_saved_conversation()
+        agent = self.agent()
+        agent.chat.reload_if_outdated()
         while self._ended_jobs:
-            parts.agent.conversation.add_note(f"Meanwhile: {self._ended_jobs.pop(0)}")
+            agent.conversation.add_note(f"Meanwhile: {self._ended_jobs.pop(0)}")
         self._held_notices = []
         try:
-            return parts.turn(typed, piped, is_a_case)
+            return agent.ask(typed, piped, is_case)
         finally:
-            parts.journal.catch_up()
+            agent.chat.journal.ensure_saved()
             self._model_status = (0, None)
-            with self._holding:
+            with self._notices_lock:
                 held, self._held_notices = self._held_notices, None
-            for notice in (*held, *self.setup.environment.notices()):
+            for notice in (*held, *self.environment.notices()):
                 self.emit(events.Notice(notice))
 
     def run_command(self, command: str) -> None:
-        parts = self.parts()
-        if parts.bash is None:
+        """Run a command that the user typed after `$`, and tell the model what it printed."""
+        agent = self.agent()
+        if agent.user_shell is None:
             raise SandboxError("Commands need the launcher, which makes their sandbox. Start with `ofa`.")
-        outcome = parts.bash.for_user(command)
-        self.emit(events.ToolFinished("bash", outcome.ok, outcome.for_user))
+        result = agent.user_shell.run_for_user(command)
+        self.emit(events.ToolFinished("bash", result.ok, result.for_user))
         ran = f"I ran `{command}`"
-        parts.agent.conversation.add_note(f"{ran}:\n{outcome.for_model}", spare=f"{ran}: {outcome.for_user}")
+        agent.conversation.add_note(f"{ran}:\n{result.for_model}", short_content=f"{ran}: {result.for_user}")
 
     def facts(self) -> list[str]:
-        """For the toolbar, which waits for nothing slow."""
-        facts = [self.setup.mode.name, self.setup.model.name]
-        if self._assembled:
-            agent = self._assembled.agent
-            if agent.context.size:
-                share = agent.context.used(agent.conversation) / agent.context.size
-                facts.append(f"context {share:.0%} of {agent.context.size / 1024:.0f}k")
-            facts += [] if self._model.is_endpoint else self._allocation()
+        """Return the toolbar's items, without waiting for anything slow."""
+        facts = [self.options.mode.name, self.model.connection.name]
+        if agent := self._built_agent:
+            context = agent.loop.context
+            if context.size:
+                share = context.used(agent.conversation) / context.size
+                facts.append(f"context {share:.0%} of {context.size / 1024:.0f}k")
+            if not self.model.is_endpoint:
+                facts += self._allocation_facts()
         return facts
 
     def plan(self) -> events.Plan:
-        return self._assembled.agent.conversation.plan if self._assembled else self.setup.start.plan
+        return self._built_agent.conversation.plan if self._built_agent else self._start.plan
 
     def paths_in(self, folder: str) -> Sequence[str]:
-        """For completion. A folder's name ends in a slash."""
-        workspace = self.parts().workspace
+        """Return the names in a folder, for completion. A folder's name ends in a slash."""
+        workspace = self.agent().workspace
         with suppress(OfaError), workspace.list_folder(workspace.resolve(folder), _MAX_COMPLETIONS) as entries:
-            return [entry.name + "/" * entry.is_dir() for entry in entries]
+            return [entry.name + ("/" if entry.is_dir() else "") for entry in entries]
         return []
 
     def farewell(self) -> str:
-        journal = self._assembled and self._assembled.journal
-        if journal and not journal.catch_up():
+        """Save the conversation, and return the closing line that says how to resume it."""
+        journal = self._built_agent and self._built_agent.chat.journal
+        if journal and not journal.ensure_saved():
             return "The end of this chat could not be saved, so --resume will not have it."
         return f"To go on with this chat: ofa --resume {journal.id}" if journal and journal.is_saved else ""
 
-    def _allocation(self) -> list[str]:
-        asked, status = self._model_status
-        if time.monotonic() - asked > _STATUS_SECONDS:
-            status = self.setup.model.status()
+    def _allocation_facts(self) -> list[str]:
+        checked_at, status = self._model_status
+        if time.monotonic() - checked_at > _STATUS_CACHE_SECONDS:
+            status = self.model.connection.status()
             self._model_status = (time.monotonic() if status and status.state == "ready" else 0, status)
         if status and status.state == "stopped":
             return ["no model running"]
         return [f"{status.minutes_left():.0f} min left"] if status and status.end else []
 
     def _announce_job_ends(self) -> None:
-        for text in self.setup.environment.job_ends():
+        for text in self.environment.job_ends():
             self._ended_jobs.append(text)
-            with self._holding:
+            with self._notices_lock:
                 if self._held_notices is None:
                     self.emit(events.Notice(text))
                 else:
                     self._held_notices.append(text)
 
-    def _load_libraries(self, interactive: bool) -> None:
-        with suppress(OfaError):  # the first question meets it again, and reports it
-            if self._library:
-                self._library()
-            agent = self.parts().agent
-            if interactive and self._model.has_loaded() and not self._asked:
-                agent.warm_cache()
+    def _preload(self, interactive: bool) -> None:
+        with suppress(OfaError):  # the first question hits the same error, and reports it
+            if self._get_library:
+                self._get_library()
+            agent = self.agent()
+            if interactive and self.model.has_loaded() and not self._has_been_asked:
+                agent.loop.warm_cache()
                 self.emit(events.Status(""))  # the toolbar has more to show now
 
     def _open_library(self) -> Library:
         from ofa.app.library import open_library
 
-        return open_library(self.setup.mode.collections)
+        return open_library(self.options.mode.collections)
 
-    def _assemble(self) -> Parts:
-        from ofa.app.build_agent import Parts
+    def _build_agent(self) -> Agent:
+        from ofa.app.build_agent import build_agent
 
-        self._assembled = Parts(self.setup, self.approvals, self._model, self._library, self.emit)
-        return self._assembled
+        self._built_agent = build_agent(
+            self.model, self.environment, self.options, self.approvals, self._start, self.emit, self._get_library
+        )
+        return self._built_agent

@@ -10,7 +10,7 @@ from ofa.common.errors import ConfigError, did_you_mean
 from ofa.config.toml_files import read_text, read_toml, validate_table
 
 DEFAULT_BUDGET = 6000  # how many characters of documentation are added to a question
-TOOLS = ("new_case", "circuit")
+_OPTIONAL_TOOLS = Path(__file__).parents[1] / "agent/tools/optional"  # only listed, since importing tools is slow
 _DEFAULTS = {"description": "", "prompt": "", "collections": (), "shares": {}, "checks": (), "tools": ()}
 
 
@@ -48,7 +48,8 @@ def load_mode(name: str, layers: Sequence[Path], known_checks: Sequence[str]) ->
         "checks": tuple(known_checks),
         **validate_table(read_toml(path), _DEFAULTS, path),
     }
-    for key, valid in (("checks", known_checks), ("tools", TOOLS)):
+    known_tools = [module.stem for module in _OPTIONAL_TOOLS.glob("[!_.]*.py")]
+    for key, valid in (("checks", known_checks), ("tools", known_tools)):
         for unknown in set(entries[key]) - set(valid):
             raise ConfigError(f"{path}: {key} cannot hold {unknown}. {did_you_mean(unknown, valid)}")
     full_shares = dict.fromkeys(entries["collections"], 1.0)

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from ofa.agent.tools.docs import DocumentationSearch
+from ofa.agent.prompt.passages import DocumentationSearch
 from ofa.model.backend import Message
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from ofa.agent import events
 from ofa.common.errors import OfaError, printable, suppress
-from ofa.ui.commands import ChatCompleter, Command, find_command, help_text
+from ofa.ui.commands import ChatCompleter, Command, find_command
 from ofa.ui.render import DIM, Printer, plan_lines
 
 _SUSPEND_SECONDS = 0.3
@@ -79,7 +79,6 @@ class Chat:
 
     def run(self, session: ChatSession, commands: Sequence[Command]) -> int:
         """Read and handle lines until the user quits, and return the exit status."""
-        commands = [Command("/help", "show this", lambda _: help_text(commands)), *commands]
         self._prompt.completer = ChatCompleter(commands, session.paths_in)
         self._prompt.bottom_toolbar = lambda: self._toolbar(session)
         self._printer.line(f"{session.title}. /help lists the commands.")

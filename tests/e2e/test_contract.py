@@ -150,7 +150,9 @@ def test_an_unknown_model_is_a_404(server):
 
 
 def test_the_real_model_makes_a_well_formed_call_under_the_schema(real):
-    tools = {tool.name: tool for tool in [FileReader(None, None).tool(), *FileEditor(None, None, None, None).tools()]}
+    tools = {
+        tool.name: tool for tool in [FileReader(None, None, None).tool(), *FileEditor(None, None, None, None).tools()]
+    }
     schema = call_schema([tool.spec() for tool in tools.values()])
     deltas = backend(real).chat([Message("user", "Read the file a.c.")], schema=schema)
     call = json.loads("".join(delta.text for delta in deltas))

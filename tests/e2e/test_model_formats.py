@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import itertools
 import json
+import pkgutil
 import re
 import subprocess
 from pathlib import Path
@@ -13,6 +14,7 @@ from support.bare_ollama import REAL, BareOllama
 from support.site import BUILD
 from support.tiny_model import CHATML, write_gguf
 
+import ofa.agent.tools
 from ofa.agent.tools.base import Arguments, Tool
 from ofa.common.errors import ImagesRefusedError
 from ofa.common.protocol import WorkerInfo
@@ -120,7 +122,8 @@ def test_every_part_of_a_tools_schema_reaches_gemma(models):
 
 @pytest.mark.parametrize("renderer", ["gemma4", "qwen3-coder", "qwen3.5"])
 def test_each_of_ofas_own_tools_survives_rendering(models, renderer):
-    importlib.import_module("ofa.app.build_agent")  # which imports every tool
+    for module in pkgutil.walk_packages(ofa.agent.tools.__path__, "ofa.agent.tools."):
+        importlib.import_module(module.name)
     tools = [Tool(each.__name__, "", each, print).spec() for each in Arguments.__subclasses__()]
     model = models.add(ChatFormat(renderer=renderer, parser=renderer))
     assert len(tools) > 10

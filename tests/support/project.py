@@ -6,6 +6,7 @@ from ofa.agent.tools.read import FileReader
 from ofa.agent.tools.search_files import FileSearcher
 from ofa.agent.workspace.files import Workspace
 from ofa.agent.workspace.outputs import OutputStore
+from ofa.agent.workspace.read_tracker import ReadTracker
 from ofa.agent.workspace.undo import UndoClient
 from ofa.config.settings import TrashSettings
 from ofa.storage.trash.history import UndoHistory
@@ -25,15 +26,15 @@ class Project:
         self.approvals = Approvals("ask", self._ask)
         self.workspace = Workspace({self.folder: True, self.data: False}, self.folder)
         self.outputs = OutputStore(self.state)
-        self.reader = FileReader(self.workspace, self.outputs)
+        self.read_tracker = ReadTracker()
         self.places = [self.state / "home", self.state / "scratch"]
         self.settings = TrashSettings(**settings)
         self.trash = Trash(self.places, "key", [self.folder], self.settings, [self.data])
         self.history = UndoHistory(self.trash, {}, self.state / "conversations")
         self.undo = UndoClient(self.workspace, self.history.call, lambda: "chat", self.events.append)
         self.tools = [
-            self.reader.tool(),
-            *FileEditor(self.workspace, self.reader, self.undo, self.approvals).tools(),
+            FileReader(self.workspace, self.outputs, self.read_tracker).tool(),
+            *FileEditor(self.workspace, self.read_tracker, self.undo, self.approvals).tools(),
             *FileSearcher(self.workspace, self.outputs).tools(),
         ]
 

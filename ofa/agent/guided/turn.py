@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from ofa.agent.evidence import Evidence
 from ofa.agent.prompt.briefing import Briefing
 from ofa.agent.tools.base import ToolResult
-from ofa.agent.tools.read import FileReader
 from ofa.agent.workspace.files import Workspace
+from ofa.agent.workspace.read_tracker import ReadTracker
 from ofa.common.errors import OfaError, suppress
 from ofa.model.backend import Backend, Delta, Message, ToolCall, Usage
 
@@ -47,7 +47,7 @@ class Resources(NamedTuple):
     model: Backend
     evidence: Evidence
     workspace: Workspace
-    reader: FileReader
+    read_tracker: ReadTracker
     check_errors: Callable[[str], str]  # the errors that ofa's checks find in a file
     notes: Callable[[], str]  # the project's AGENTS.md and the user's memory
 
@@ -57,7 +57,7 @@ class Turn:
 
     def __init__(self, request: Request, resources: Resources, can_run: bool) -> None:
         self.message, self.briefing, self.piped, self._earlier, self.earlier_files = request
-        self._model, self.evidence, self._workspace, self._reader, self.check_errors, self._notes = resources
+        self._model, self.evidence, self._workspace, self._read_tracker, self.check_errors, self._notes = resources
         self.can_run = can_run
         self._call_count = 0
 
@@ -77,7 +77,7 @@ class Turn:
             with self._workspace.open(path) as file:
                 content = file.read(MAX_FILE_BYTES + 1)
             if b"\0" not in content and (len(content) <= MAX_FILE_BYTES or not whole):
-                self._reader.record_read(path, content, range(0))
+                self._read_tracker.record_read(path, content, range(0))
                 return content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
         return None
 

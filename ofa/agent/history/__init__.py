@@ -1,1 +1,1 @@
-"""A conversation: its messages, its files on disk, and its fit to the context. Runs in the agent's container."""
+"""A conversation: its messages, its files on disk, and its compaction. Runs in the agent's container."""

@@ -1,4 +1,4 @@
-"""The messages of one chat. They are only added to, so the server's cache holds, until they are rewritten whole."""
+"""The messages of one chat. Except when they are rewritten whole, they only grow, so the prompt cache stays valid."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ from ofa.model.backend import Message
 
 NO_PLAN = Plan([], 0)
 _DROPPED = "[This output was dropped to make room.]"
-_IMAGE_CHARS, _FRAME_CHARS = 4000, 20
+_IMAGE_CHARS, _MESSAGE_OVERHEAD_CHARS = 4000, 20
 
 
 class EntryKind(StrEnum):
+    """What an entry is. The values are saved to disk, and shown by /history."""
+
     QUESTION = "questions"
     REPLY = "replies"
     OUTPUT = "tool output"
@@ -26,40 +28,60 @@ class EntryKind(StrEnum):
 
 
 class Entry(NamedTuple):
+    """One message, with what compaction needs to know about it."""
+
     kind: EntryKind
     message: Message
-    spare: str | None = None  # the content to fall back on, if some of it can go
+    short_content: str | None = None  # what compaction reduces the content to; None keeps all of it
     label: str = ""  # a skill's name, or the requests that a summary quotes
 
     @property
     def core_text(self) -> str:
-        return self.message.content if self.spare is None else self.spare
+        """The text without what compaction may drop, such as the passages in front of a question."""
+        return self.message.content if self.short_content is None else self.short_content
 
     def compacted(self) -> Entry:
-        return self._replace(message=self.message._replace(content=self.core_text, thinking="", images=()), spare=None)
+        """Return the entry reduced to its core text, without thinking or images."""
+        return self._replace(
+            message=self.message._replace(content=self.core_text, thinking="", images=()), short_content=None
+        )
 
 
 class Recorder(Protocol):
-    def added(self, entry: Entry) -> None: ...
-    def rewritten(self, entries: Sequence[Entry]) -> None: ...
-    def planned(self, plan: Plan) -> None: ...
+    """Is told of each change to a conversation, so that it can save it."""
+
+    def entry_added(self, entry: Entry) -> None: ...
+    def entries_rewritten(self, entries: Sequence[Entry]) -> None: ...
+    def plan_changed(self, plan: Plan) -> None: ...
 
 
-def size_of(message: Message) -> int:
-    """In characters, or what an image costs as such."""
+def message_chars(message: Message) -> int:
+    """Return a message's size in characters, counting a fixed amount for each image."""
     calls = sum(len(call.name) + len(json.dumps(call.arguments)) for call in message.calls)
-    return _FRAME_CHARS + len(message.content) + len(message.thinking) + calls + _IMAGE_CHARS * len(message.images)
+    return (
+        _MESSAGE_OVERHEAD_CHARS
+        + len(message.content)
+        + len(message.thinking)
+        + calls
+        + _IMAGE_CHARS * len(message.images)
+    )
 
 
 class Conversation:
+    """The system prompt, the entries and the plan that the model works from."""
+
     def __init__(
         self, system: str, recorder: Recorder | None = None, entries: Sequence[Entry] = (), plan: Plan = NO_PLAN
     ) -> None:
+        self.reset(system, recorder, entries, plan)
+
+    def reset(self, system: str, recorder: Recorder | None, entries: Sequence[Entry], plan: Plan) -> None:
+        """Become another conversation, without telling either recorder."""
         self.system = system
         self.plan = plan
         self._recorder = recorder
         self._entries = list(entries)
-        self._size = sum(size_of(entry.message) for entry in entries)
+        self._size = sum(message_chars(entry.message) for entry in entries)
 
     @property
     def entries(self) -> Sequence[Entry]:
@@ -72,7 +94,7 @@ class Conversation:
     def messages(self) -> list[Message]:
         return [Message("system", self.system), *(entry.message for entry in self._entries)]
 
-    def holds(self, text: str) -> bool:
+    def contains(self, text: str) -> bool:
         return any(text in entry.message.content for entry in self._entries)
 
     def add_question(self, question: str, documents: str = "", images: Sequence[bytes] = ()) -> None:
@@ -80,13 +102,14 @@ class Conversation:
         self._append(Entry(EntryKind.QUESTION, message, question if documents else None))
 
     def add(self, message: Message) -> None:
-        """A reply, or a tool's result."""
-        bulky = message.role == "tool" and len(message.content) > 4 * len(_DROPPED)
+        """Add a reply or a tool's result."""
+        is_bulky = message.role == "tool" and len(message.content) > 4 * len(_DROPPED)
         kind = EntryKind.OUTPUT if message.role == "tool" else EntryKind.REPLY
-        self._append(Entry(kind, message, _DROPPED if bulky else None))
+        self._append(Entry(kind, message, _DROPPED if is_bulky else None))
 
-    def add_note(self, text: str, spare: str | None = None, images: Sequence[bytes] = ()) -> None:
-        self._append(Entry(EntryKind.NOTE, Message("user", text, images=tuple(images)), spare))
+    def add_note(self, text: str, short_content: str | None = None, images: Sequence[bytes] = ()) -> None:
+        """Tell the model something in a user message that is not a question."""
+        self._append(Entry(EntryKind.NOTE, Message("user", text, images=tuple(images)), short_content))
 
     def add_skill(self, name: str, text: str) -> None:
         self._append(
@@ -94,25 +117,26 @@ class Conversation:
         )
 
     def skills(self) -> list[str]:
+        """Return the names of the skills that are turned on."""
         return [entry.label for entry in self._entries if entry.kind is EntryKind.SKILL]
 
     def set_plan(self, plan: Plan) -> None:
         self.plan = plan
         if self._recorder:
-            self._recorder.planned(plan)
+            self._recorder.plan_changed(plan)
 
     def rewrite(self, entries: Sequence[Entry]) -> None:
         self._entries = list(entries)
-        self._size = sum(size_of(entry.message) for entry in entries)
+        self._size = sum(message_chars(entry.message) for entry in entries)
         if self._recorder:
-            self._recorder.rewritten(self._entries)
+            self._recorder.entries_rewritten(self._entries)
 
-    def last(self, kind: EntryKind) -> int | None:
+    def last_index(self, kind: EntryKind) -> int | None:
         return next((index for index in reversed(range(len(self._entries))) if self._entries[index].kind is kind), None)
 
     def drop_last_turn(self) -> Entry | None:
-        """Returns its question."""
-        if (start := self.last(EntryKind.QUESTION)) is None:
+        """Remove the last question and all after it except skills, and return that question."""
+        if (start := self.last_index(EntryKind.QUESTION)) is None:
             return None
         question, later = self._entries[start], self._entries[start:]
         self.rewrite([*self._entries[:start], *(entry for entry in later if entry.kind is EntryKind.SKILL)])
@@ -121,12 +145,12 @@ class Conversation:
     def sizes_by_kind(self) -> Counter[str]:
         sizes = Counter({"rules": len(self.system)})
         for entry in self._entries:
-            own = size_of((entry.compacted() if entry.kind is EntryKind.QUESTION else entry).message)
-            sizes.update({entry.kind.value: own, "references": size_of(entry.message) - own})
+            own_size = message_chars((entry.compacted() if entry.kind is EntryKind.QUESTION else entry).message)
+            sizes.update({entry.kind.value: own_size, "references": message_chars(entry.message) - own_size})
         return +sizes
 
     def _append(self, entry: Entry) -> None:
         self._entries.append(entry)
-        self._size += size_of(entry.message)
+        self._size += message_chars(entry.message)
         if self._recorder:
-            self._recorder.added(entry)
+            self._recorder.entry_added(entry)

@@ -1,7 +1,7 @@
-"""Conversations on disk: a folder each, in which every sitting appends to a file of its own.
+"""Conversations on disk. Each has a folder, in which every session (one run of ofa) appends to a file of its own.
 
-No two chats ever write to one file, so this needs no lock, which a shared file system may not honour.
-A file's first line says how much of the other files its sitting started from. Loading adds what it had not seen.
+No two chats ever write to one file, so this needs no lock, which a shared file system may not honour. A file's first
+line says how much of the other files its session started from. Loading adds what it had not seen.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import base64
 import errno
 import functools
 import json
+import logging
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -23,20 +24,24 @@ from ofa.common.errors import ConfigError, cause, suppress, tell
 from ofa.model.backend import Message, ToolCall
 from ofa.storage.conversations import ChatStore
 
+log = logging.getLogger(__name__)
+
 FORMAT = 1
-EDITED = "edited-"  # starts the name of a file that says that text was taken out of the conversation
+EDIT_MARKER_PREFIX = "edited-"  # starts the name of an empty file which marks that --forget-private removed text
 _TITLE_CHARS = 45
 _SETTLED_SECONDS = 600  # by then, another node's writes to a shared file system can be seen
 
 
 class SavedConversation(NamedTuple):
+    """A conversation as it was loaded from disk, or an empty one to start from."""
+
     id: str
     mode: str
     title: str
     entries: list[Entry]
     plan: Plan
-    seen: Mapping[str, int] = {}  # by file name, how many of the entries that it added are accounted for
-    superseded: Mapping[Path, int] = {}  # files that say nothing more than this, with their sizes
+    seen: Mapping[str, int] = {}  # by session file, how many of its added entries are included here
+    superseded: Mapping[Path, int] = {}  # session files that hold nothing more than this, with their sizes
 
 
 def new_conversation(mode: str) -> SavedConversation:
@@ -44,73 +49,77 @@ def new_conversation(mode: str) -> SavedConversation:
 
 
 class Journal:
-    """Nothing is written until something is said. `rescue` creates a file in scratch where this process cannot."""
+    """Saves one session's changes to a conversation. It creates no file until the first change."""
 
     def __init__(
         self,
         store: ChatStore,
         start: SavedConversation,
         warn: Callable[[str], None],
-        rescue: Callable[[Path, bytes], int] | None = None,
+        create_via_launcher: Callable[[Path, bytes], int] | None = None,
     ) -> None:
+        """`create_via_launcher` creates a file in scratch when a purge has left this process unable to."""
         self.id = start.id
-        self.folder = store.scratch / start.id  # for what is bulky
+        self.folder = store.scratch / start.id  # for bulky data
         self._store = store
         self._name = f"{time.time_ns()}.jsonl"
         self._start = start
         self._title = start.title
-        self._records: list[dict[str, Any]] = []  # of this sitting
+        self._records: list[dict[str, Any]] = []  # all that this session has written
         self._warn = warn
-        self._rescue = rescue
+        self._create_via_launcher = create_via_launcher
         self._file: int | None = None
-        self._path: Path | None = None  # of the open file, unless it was rescued
-        self._failing = self._is_in_scratch = False
-        self._edits = self._edits_now()
+        self._path: Path | None = None  # of the open file, unless the launcher created it
+        self._is_failing = self._is_in_scratch = False
+        self._edit_markers = self._find_edit_markers()
 
     @property
     def is_outdated(self) -> bool:
-        """Text was taken out of the saved conversation, so this chat must load it again and not write its own."""
-        return bool(self._edits_now() - self._edits)
+        """Whether text was removed from the saved conversation, so that this chat must reload it and not write."""
+        return bool(self._find_edit_markers() - self._edit_markers)
 
-    def _edits_now(self) -> set[str]:
-        return {mark.name for place in self._store.folders for mark in (place / self.id).glob(f"{EDITED}*")}
+    def _find_edit_markers(self) -> set[str]:
+        return {
+            marker.name for place in self._store.folders for marker in (place / self.id).glob(f"{EDIT_MARKER_PREFIX}*")
+        }
 
     @property
     def is_saved(self) -> bool:
         return self._file is not None or any(any(place.glob(f"{self.id}/*.jsonl")) for place in self._store.folders)
 
-    def added(self, entry: Entry) -> None:
-        if entry.kind is EntryKind.QUESTION and not self._title:  # which is in the file's first line
+    def entry_added(self, entry: Entry) -> None:
+        if entry.kind is EntryKind.QUESTION and not self._title:  # the title is in the header, so the file starts again
             self._title = " ".join(entry.core_text.split())[:_TITLE_CHARS]
             self._close()
         self._write(entry=_as_json(entry))
 
-    def rewritten(self, entries: Sequence[Entry]) -> None:
+    def entries_rewritten(self, entries: Sequence[Entry]) -> None:
         self._records = [record for record in self._records if "entries" not in record]
         self._write(entries=list(map(_as_json, entries)))
 
-    def planned(self, plan: Plan) -> None:
+    def plan_changed(self, plan: Plan) -> None:
         self._write(plan=plan)
 
-    def catch_up(self) -> bool:
-        """Save again what a full disk or a purge has kept from the file. Whether all that was said is saved."""
-        if self._failing or (self._file is not None and self._is_lost(self._file)):
-            self._begin()
-        return not self._failing
+    def ensure_saved(self) -> bool:
+        """Save again what a full disk or a purge has kept from the file, and return whether all is saved."""
+        if self._is_failing or (self._file is not None and self._is_lost(self._file)):
+            self._rewrite_file()
+        return not self._is_failing
 
     def _write(self, **record: object) -> None:
         self._records.append(record)
         if self._file is not None:
             with suppress(OSError):
                 if not self._is_lost(self._file):
-                    return write_all(self._file, _line(record))
-        return self._begin()
+                    return write_all(self._file, _json_line(record))
+        return self._rewrite_file()
 
     def _is_lost(self, file: int) -> bool:
-        """NFS only renames a removed file while it is open, so the name is checked too."""
+        """Return whether the file was removed. NFS only renames an open file, so the name is checked too."""
         try:
             return is_removed(file) or bool(self._path and not os.path.samestat(os.fstat(file), self._path.stat()))
         except OSError:
+            log.debug("The conversation's file cannot be examined", exc_info=True)
             return True
 
     def _close(self) -> None:
@@ -119,8 +128,8 @@ class Journal:
             with suppress(OSError):
                 os.close(file)
 
-    def _begin(self) -> None:
-        """Write the sitting's whole file, with all that went before."""
+    def _rewrite_file(self) -> None:
+        """Write this session's whole file, including the turns that it started from."""
         self._close()
         if self.is_outdated:
             return
@@ -128,19 +137,22 @@ class Journal:
         header = {"format": FORMAT, "mode": start.mode, "title": self._title, "seen": start.seen}
         earlier = {"entries": list(map(_as_json, start.entries)), "plan": start.plan}
         try:
-            self._file = self._create(b"".join(map(_line, [header, earlier, *self._records])))
+            self._file = self._create(b"".join(map(_json_line, [header, earlier, *self._records])))
         except OSError as error:
-            if not self._failing:
+            if not self._is_failing:
+                log.warning("The conversation cannot be saved", exc_info=True)
                 self._warn(f"The conversation is not being saved: {cause(error)}. Make room in your home or scratch.")
-        self._failing = self._file is None
+        self._is_failing = self._file is None
 
     def _create(self, content: bytes) -> int:
+        """Create the file in the home folder, or else in scratch, and return its descriptor."""
         problem = ""
         if self._store.persistent:
             self._path = self._store.persistent / self.id / self._name
             try:
                 file = atomic_create(self._path, content)
             except OSError as error:
+                log.debug("The conversation cannot be saved in the home folder", exc_info=True)
                 problem = cause(error)
             else:
                 self._remove_superseded(file)
@@ -149,10 +161,10 @@ class Journal:
         try:
             file = atomic_create(self._path, content)
         except OSError as error:
-            if self._rescue is None or error.errno not in (errno.ENOENT, errno.ESTALE):
+            if self._create_via_launcher is None or error.errno not in (errno.ENOENT, errno.ESTALE):
                 raise
-            file, self._path = self._rescue(self._path, content), None
-        if not problem:  # a copy that lasts is never given up for one in scratch
+            file, self._path = self._create_via_launcher(self._path, content), None
+        if not problem:  # a copy in the home folder is never given up for one in scratch
             self._remove_superseded(file)
         elif not self._is_in_scratch:
             self._is_in_scratch = True
@@ -160,7 +172,10 @@ class Journal:
         return file
 
     def _remove_superseded(self, successor: int) -> None:
-        """Or each sitting would add a whole copy. A chat that still has one open writes it again when it goes on."""
+        """Remove older session files, since each session would otherwise add a whole copy.
+
+        A chat that still has one open writes it again when it goes on.
+        """
         for path, size in self._start.superseded.items():
             with suppress(OSError):
                 found = path.stat()
@@ -169,40 +184,40 @@ class Journal:
                     path.unlink()
 
 
-def _line(record: object) -> bytes:
+def _json_line(record: object) -> bytes:
     return json.dumps(record).encode() + b"\n"
 
 
 def load(store: ChatStore, wanted: str) -> SavedConversation:
-    """The latest if no id is given, with the turns of every window that had it open."""
+    """Load a conversation, or the latest if `wanted` is empty, with the turns of every window that had it open."""
     chat = store.find(wanted)
-    sittings = [sitting for file in chat.files if (sitting := _read(file))]
-    if not sittings:
+    sessions = [session for file in chat.files if (session := _read_session_file(file))]
+    if not sessions:
         raise ConfigError(
             f"The conversation {chat.id} is damaged. Start a new one, or choose another from `ofa chats`."
         )
-    if not all(sitting.is_whole for sitting in sittings) or len(sittings) < len(chat.files):
+    if not all(session.is_intact for session in sessions) or len(sessions) < len(chat.files):
         tell(f"Part of the conversation {chat.id} is damaged, and is left out.")
-    current = [sitting for sitting in sittings if not sitting.is_old]
+    current = [session for session in sessions if not session.is_legacy]
     if not current:  # in 0.1.0, the newest file was the whole conversation
-        return sittings[-1].state._replace(seen={sitting.name: len(sitting.added) for sitting in sittings})
-    # The one that knew the most files also has the turns of any that has been removed since.
-    return functools.reduce(_merged, sittings, max(current, key=lambda sitting: len(sitting.state.seen)).state)
+        return sessions[-1].state._replace(seen={session.name: len(session.added) for session in sessions})
+    # The session that had seen the most files also has the turns of any that has been removed since.
+    return functools.reduce(_merged, sessions, max(current, key=lambda session: len(session.state.seen)).state)
 
 
-class _Sitting(NamedTuple):
+class _SessionFile(NamedTuple):
     name: str
-    state: SavedConversation  # at its end
+    state: SavedConversation  # the conversation at the file's end
     added: list[Entry]
-    is_old: bool  # it does not say what it had seen
-    is_whole: bool
+    is_legacy: bool  # written by 0.1.0, whose header has no "seen"
+    is_intact: bool
 
 
-def _read(file: Path) -> _Sitting | None:
-    """Up to the first damaged line. None if that comes before the earlier turns."""
+def _read_session_file(file: Path) -> _SessionFile | None:
+    """Read up to the first damaged line. Return None if that comes before the earlier turns."""
     content = file.read_bytes()
-    *lines, _torn = content.split(b"\n")
-    entries, added, plan, read = list[Entry](), list[Entry](), NO_PLAN, 0
+    *lines, _unfinished_line = content.split(b"\n")
+    entries, added, plan, records_read = list[Entry](), list[Entry](), NO_PLAN, 0
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         header = json.loads(lines[0])
         if header["format"] != FORMAT:
@@ -210,42 +225,43 @@ def _read(file: Path) -> _Sitting | None:
                 f"The conversation {file.parent.name} has format {header['format']}, and this version reads {FORMAT}. "
                 "Use the newer ofa that wrote it, or start a new one."
             )
-        mode, title, is_old, seen = header["mode"], header["title"], "seen" not in header, {**header.get("seen", {})}
+        mode, title, is_legacy, seen = header["mode"], header["title"], "seen" not in header, {**header.get("seen", {})}
         for record in map(json.loads, lines[1:]):
             if "entries" in record:
                 entries = list(map(_from_json, record["entries"]))
-            if is_old and not read:  # 0.1.0 wrote a sitting's first entry with the earlier ones
+            if is_legacy and not records_read:  # 0.1.0 wrote a session's first entry with the earlier ones
                 added += entries[-1:]
             if "entry" in record:
                 entries.append(_from_json(record["entry"]))
                 added.append(entries[-1])
             plan = Plan(*record.get("plan", plan))
-            read += 1
-    if not read:
+            records_read += 1
+    if not records_read:
         return None
-    is_whole = read == len(lines) - 1
-    sizes = {file: len(content)} if is_whole and not is_old else {}
+    is_intact = records_read == len(lines) - 1
+    sizes = {file: len(content)} if is_intact and not is_legacy else {}
     seen[file.name] = len(added)
-    state = SavedConversation(file.parent.name, mode, title, _with_every_result(entries), plan, seen, sizes)
-    return _Sitting(file.name, state, added, is_old, is_whole)
+    state = SavedConversation(file.parent.name, mode, title, _with_missing_results(entries), plan, seen, sizes)
+    return _SessionFile(file.name, state, added, is_legacy, is_intact)
 
 
-def _merged(saved: SavedConversation, sitting: _Sitting) -> SavedConversation:
-    later, superseded = sitting.state, {**saved.superseded, **sitting.state.superseded}
-    count = saved.seen.get(sitting.name, 0)
+def _merged(saved: SavedConversation, session: _SessionFile) -> SavedConversation:
+    """Add to `saved` the session's entries that it does not have yet."""
+    later, superseded = session.state, {**saved.superseded, **session.state.superseded}
+    count = saved.seen.get(session.name, 0)
     entries = list(saved.entries)
-    unseen = sitting.added[count:]
+    unseen = session.added[count:]
     while unseen and unseen[0].message.answers:  # the other window resumed during this call, and has closed it
         result = unseen.pop(0).message.content
         entries.append(Entry(EntryKind.NOTE, Message("user", f"An earlier call went on in another window:\n{result}")))
-    seen = {**saved.seen, sitting.name: max(count, len(sitting.added))}
+    seen = {**saved.seen, session.name: max(count, len(session.added))}
     plan = later.plan if unseen and later.plan.steps else saved.plan
-    entries = _with_every_result(entries + unseen)
+    entries = _with_missing_results(entries + unseen)
     return SavedConversation(saved.id, saved.mode, saved.title or later.title, entries, plan, seen, superseded)
 
 
-def _with_every_result(entries: list[Entry]) -> list[Entry]:
-    """A chat that was killed during a call left it with none, which a server rejects."""
+def _with_missing_results(entries: list[Entry]) -> list[Entry]:
+    """Add a result to each call that a killed chat left without one, since a server rejects such a call."""
     unanswered: list[ToolCall] = []
     for entry in entries:
         unanswered = unanswered[1:] if entry.message.answers else list(entry.message.calls)
@@ -255,7 +271,8 @@ def _with_every_result(entries: list[Entry]) -> list[Entry]:
 
 def _as_json(entry: Entry) -> dict[str, Any]:
     images = [base64.b64encode(image).decode() for image in entry.message.images]
-    return {**entry._asdict(), "message": {**entry.message._asdict(), "images": images}}
+    message = {**entry.message._asdict(), "images": images}
+    return {"kind": entry.kind, "message": message, "spare": entry.short_content, "label": entry.label}
 
 
 def _from_json(record: dict[str, Any]) -> Entry:

@@ -11,13 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from markdown_it import MarkdownIt
-from pydantic import Field
 
 from ofa.agent import events
 from ofa.agent.auto_checks import MAX_REPAIRS, Report, findings_for_model
 from ofa.agent.openfoam.draft import DRAFT_FOLDER, DraftEnvironment
 from ofa.agent.openfoam.tutorials import Tutorials, describe_installation
-from ofa.agent.tools.base import Arguments, Tool, ToolResult
 from ofa.agent.workspace.reply_files import files_in_reply
 from ofa.checks.environment import CheckEnvironment
 from ofa.checks.openfoam import check_case
@@ -32,10 +30,6 @@ _MAX_FILES = 30
 _MAX_OFFERED = 60
 _FILE_FORMAT = "Give each file whole, in a code block, after a line that holds only its path, such as `0/U`."
 _NO_TOOLS = "Use no tool for this: ofa checks and saves the files."
-
-
-class CaseArguments(Arguments):
-    request: str = Field(min_length=1, description="the flow, the geometry and the physics, in a sentence or two")
 
 
 class Options(NamedTuple):
@@ -76,14 +70,6 @@ class CaseWriter:
 
     def is_writing(self) -> bool:
         return self._steps is not None
-
-    def tool(self) -> Tool:
-        """Return the new_case tool, with which the model starts a case itself."""
-
-        def run(arguments: CaseArguments) -> ToolResult:
-            return ToolResult(self.begin(arguments.request), "started")
-
-        return Tool("new_case", "Start a new OpenFOAM case. You are then led through it.", CaseArguments, run)
 
     def begin(self, request: str) -> str:
         """Start a new case, and return the first instruction for the model."""

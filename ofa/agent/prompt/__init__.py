@@ -1,1 +1,1 @@
-"""What the model is told: the system prompt, and what joins a question. Runs in the agent's container."""
+"""What the model is told: the system prompt, and the context of each question. Runs in the agent's container."""

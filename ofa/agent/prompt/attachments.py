@@ -1,4 +1,4 @@
-"""Files that join a question, by @PATH."""
+"""Files that the user attaches to a question with @PATH."""
 
 from __future__ import annotations
 
@@ -7,21 +7,23 @@ import re
 from typing import NamedTuple
 
 from ofa.agent import events
-from ofa.agent.tools.read import FileReader
+from ofa.agent.tools.base import Tool
 from ofa.agent.workspace.files import Workspace
 
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
 
 
 class Attached(NamedTuple):
+    """The attached files' text, and those that are images."""
+
     text: str
     images: list[bytes]
 
 
-def attachments(typed: str, workspace: Workspace, reader: FileReader, emit: events.Emit) -> Attached:
-    """A mention of no file, such as @property, stays text."""
+def attachments(message: str, workspace: Workspace, read_tool: Tool, emit: events.Emit) -> Attached:
+    """Read each file that the message mentions. A mention that names no file, such as @property, is ignored."""
     texts, images = [], list[bytes]()
-    for mention in dict.fromkeys(quoted or bare for quoted, bare in _MENTION.findall(typed)):
+    for mention in dict.fromkeys(quoted or bare for quoted, bare in _MENTION.findall(message)):
         names = [
             name for name in (mention, mention.rstrip(".,;:!?)")) if name and os.path.lexists(workspace.cwd / name)
         ]
@@ -29,10 +31,10 @@ def attachments(typed: str, workspace: Workspace, reader: FileReader, emit: even
             if re.search(r"/|\.\w", mention):
                 emit(events.Notice(f"Not attached: there is no {mention} in the bound folders."))
             continue
-        outcome = reader.tool().run({"path": names[0]})
-        if outcome.ok:
-            texts.append(f'<file path="{names[0]}">\n{outcome.for_model}\n</file>')
-            images += outcome.images
+        result = read_tool.run({"path": names[0]})
+        if result.ok:
+            texts.append(f'<file path="{names[0]}">\n{result.for_model}\n</file>')
+            images += result.images
         else:
-            emit(events.Notice(f"Not attached: {outcome.for_user}"))
+            emit(events.Notice(f"Not attached: {result.for_user}"))
     return Attached("\n".join(texts), images)

@@ -1,4 +1,4 @@
-"""Whether a message needs documentation. Passages cost time, and draw a model away from the task."""
+"""Whether a message needs documentation. Passages cost time, and distract a model from the task."""
 
 from __future__ import annotations
 
@@ -24,13 +24,15 @@ _ABOUT_THE_CHAT = re.compile(r"\b(?:you|your|yourself|it going)\W*(?:\w+\W*)?$",
 
 
 class DocsNeed(Enum):
+    """How readily passages are added to a message."""
+
     NONE = auto()
     CLOSE_MATCH = auto()  # the cluster's manual counts only if it is clearly about the message
     ANY = auto()
 
 
 def need_for_docs(message: str, briefing: Briefing, mode_name: str, has_topic: bool) -> DocsNeed:
-    """`has_topic`: the last question got passages, so this one may follow it up."""
+    """Decide for one message. `has_topic` says that the last question got passages, so this may be a follow-up."""
     goal, is_about_cluster = briefing.intent.goal, bool(_CLUSTER_TERMS.search(message))
     if briefing.is_about_files or goal is Goal.RUN:  # the model can still call search_docs
         return DocsNeed.CLOSE_MATCH if goal is Goal.CHANGE and mode_name not in ("code", "hpc") else DocsNeed.NONE

@@ -1,4 +1,4 @@
-"""Skills: Markdown files that say how to do one kind of task. The user's lie over the site's, over the image's."""
+"""Skills: Markdown files that each say how to do one kind of task."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ofa.common.errors import ConfigError, did_you_mean
+from ofa.config.paths import IMAGE_ROOT, Paths
 from ofa.config.toml_files import read_text
 
 MAX_BYTES = 16 << 10
@@ -14,6 +15,8 @@ _SUMMARY_CHARS = 100
 
 
 class Skills:
+    """The skills in some folders. Of two with one name, that in the later folder wins."""
+
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders = folders
 
@@ -29,7 +32,7 @@ class Skills:
         return read_text(files[name]).strip()
 
     def summary(self, name: str) -> str:
-        """Its front matter's description, or else its first line."""
+        """Return the description in the skill's front matter, or else its first line."""
         try:
             text = self.text(name)
         except ConfigError as error:
@@ -39,3 +42,8 @@ class Skills:
 
     def _files(self) -> dict[str, Path]:
         return {file.stem: file for folder in self._folders for file in folder.glob("[!.]*.md") if file.is_file()}
+
+
+def installed_skills(paths: Paths) -> Skills:
+    """Return the image's skills, overridden by the site's and then by the user's."""
+    return Skills([IMAGE_ROOT / "prompts/skills", paths.root / "prompts/skills", paths.user_config / "skills"])

@@ -1,1 +1,4 @@
-"""What the model can do."""
+"""The tools that the model can call. Runs in the agent's container.
+
+To add a tool, add one module here: registry.py shows how.
+"""

@@ -1,17 +1,12 @@
-"""search_docs, read_doc, and the passages that join each question."""
+"""The search_docs and read_doc tools."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
 from pydantic import Field
 
-from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Tool, ToolResult
-from ofa.config.modes import DEFAULT_BUDGET
-
-if TYPE_CHECKING:
-    from ofa.knowledge.search.library import Library
+from ofa.agent.prompt.passages import DocumentationSearch
+from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Tool, ToolResult, truncated
+from ofa.agent.tools.registry import ToolContext, provides_tools
 
 _MAX_LINE_CHARS = 2000
 
@@ -26,65 +21,46 @@ class ReadArguments(Arguments):
     find: str = Field(default="", description="show only the lines that hold this text")
 
 
-class DocumentationSearch:
-    def __init__(self, library: Callable[[], Library]) -> None:
-        self._library = library
-        self._cited: list[dict[str, str]] = []
-        self._topic = ""  # the last question that stood on its own
+class DocumentationTools:
+    """The model's own access to the library, besides the passages that come with each question."""
+
+    def __init__(self, documentation: DocumentationSearch) -> None:
+        self._documentation = documentation
 
     def tools(self) -> list[Tool]:
         return [
             Tool("search_docs", "Search the site's and the user's documents.", SearchArguments, self._search),
-            Tool("read_doc", "Read or grep a whole file that a <doc> came from.", ReadArguments, self._read),
+            Tool(
+                "read_doc",
+                "Read or grep a whole file that a <doc> came from.",
+                ReadArguments,
+                self._read,
+                keywords="<doc ",
+            ),
         ]
 
-    def passages_for(self, question: str, budget: int = DEFAULT_BUDGET, library: Library | None = None) -> str:
-        from ofa.knowledge.search.query import is_follow_up
-
-        context = self._context(question, self._topic, budget, library)
-        if not self._topic or not is_follow_up(question):
-            self._topic = question if context else ""
-        return context
-
-    @property
-    def has_topic(self) -> bool:
-        return bool(self._topic)
-
-    def forget_topic(self) -> None:
-        """For a new conversation, whose first question follows nothing."""
-        self._topic = ""
-
-    def take_citations(self) -> list[dict[str, str]]:
-        """Of what the model has been given since the last call."""
-        cited, self._cited = self._cited, []
-        return cited
-
-    def _context(
-        self, query: str, earlier: str = "", budget: int = DEFAULT_BUDGET, library: Library | None = None
-    ) -> str:
-        context, hits = (library or self._library()).search(query, budget, earlier)
-        for hit in hits:
-            if hit.citation() not in self._cited:
-                self._cited.append(hit.citation())
-        return context
-
     def _search(self, arguments: SearchArguments) -> ToolResult:
-        context = self._context(arguments.query)
-        return ToolResult(context or "Nothing was found.", f"{len(context)} characters")
+        passages = self._documentation.search(arguments.query)
+        return ToolResult(passages or "Nothing was found.", f"{len(passages)} characters")
 
     def _read(self, arguments: ReadArguments) -> ToolResult:
         from ofa.knowledge.search.packing import fenced
 
-        source, lines = self._library().read_document(arguments.source)
-        shown, room, more = list[str](), MAX_RESULT_CHARS, ""
+        source, lines = self._documentation.get_library().read_document(arguments.source)
+        shown, chars_left, more = list[str](), MAX_RESULT_CHARS, ""
         for number, line in enumerate(lines[arguments.first_line - 1 :], start=arguments.first_line):
             if arguments.find.casefold() not in line.casefold():
                 continue
-            if room < 0:
+            if chars_left < 0:
                 more = f"\n[{len(lines)} lines in all. Go on with first_line={number}.]"
                 break
-            shown.append(f"{number}: {line[:_MAX_LINE_CHARS]}{' [cut]' * (len(line) > _MAX_LINE_CHARS)}")
-            room -= len(shown[-1]) + 1
+            shown.append(f"{number}: {truncated(line, _MAX_LINE_CHARS)}")
+            chars_left -= len(shown[-1]) + 1
         if not shown:
             return ToolResult(f"No such line among the file's {len(lines)}.", "0 lines")
         return ToolResult(fenced(source, "\n".join(shown)) + more, f"{len(shown)} lines")
+
+
+@provides_tools(order=60)
+def documentation_tools(context: ToolContext) -> list[Tool]:
+    return DocumentationTools(context.documentation).tools() if context.documentation else []

@@ -1,12 +1,11 @@
-"""jobs: what `ofa jobs` tells a person, and waiting for a job without polling."""
+"""The jobs tool, which reports what `ofa jobs` does, and waits for a job so that the model need not poll."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 from pydantic import Field
 
 from ofa.agent.tools.base import Arguments, Tool, ToolResult
+from ofa.agent.tools.registry import ToolContext, provides_tools
 
 _DESCRIPTION = "List Slurm jobs, or wait for one and explain it."
 
@@ -16,9 +15,14 @@ class JobsArguments(Arguments):
     wait_minutes: float = Field(default=0, ge=0, le=1440)
 
 
-def jobs_tool(describe_jobs: Callable[[str, float], str]) -> Tool:
+@provides_tools(order=50)
+def jobs_tool(context: ToolContext) -> list[Tool]:
+    describe_jobs = context.describe_jobs
+    if describe_jobs is None:
+        return []
+
     def run(arguments: JobsArguments) -> ToolResult:
         text = describe_jobs(arguments.id, arguments.wait_minutes * 60)
         return ToolResult(text, text.partition("\n")[0] if arguments.id else "listed")
 
-    return Tool("jobs", _DESCRIPTION, JobsArguments, run)
+    return [Tool("jobs", _DESCRIPTION, JobsArguments, run)]

@@ -1,4 +1,4 @@
-"""Edits whose text differs from the file's only in white space."""
+"""Matching an edit whose old text differs from the file's only in white space."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ _WORD = re.compile(rb"\w")
 
 
 def loose_pattern(old: bytes) -> re.Pattern[bytes]:
-    """The same words and signs on the same lines, however they are spaced. Words are never joined or split."""
+    """Match the same words and signs on the same lines, however they are spaced. Words are never joined or split."""
     lines = []
     for line in filter(bytes.strip, old.split(b"\n")):
         tokens = _TOKEN.findall(line)
@@ -19,7 +19,7 @@ def loose_pattern(old: bytes) -> re.Pattern[bytes]:
 
 
 def reindented(old: str, new: str, content: bytes, match: re.Match[bytes]) -> str:
-    """`new` for the place of the match, which starts after its line's indentation, and indented as the file is."""
+    """Return `new` indented as the file is, to replace a match that starts after its line's indentation."""
     start = content.rfind(b"\n", 0, match.start()) + 1
     found = _indents(content[start : match.end()].decode(errors="replace"))
     given = _indents(old)

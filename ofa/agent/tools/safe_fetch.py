@@ -1,4 +1,4 @@
-"""Getting a URL for the model, which must not reach the cluster's own services that way."""
+"""Downloading a URL for the model, without letting it reach the cluster's own services."""
 
 from __future__ import annotations
 
@@ -19,13 +19,15 @@ from ofa.common.ipc import in_background
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 MAX_BYTES = 20 << 20
 _MAX_REDIRECTS = 5
-_SECONDS = 60
+_DOWNLOAD_SECONDS = 60
 _CONNECT_SECONDS = 6
 _TIMEOUT = httpx.Timeout(20, connect=_CONNECT_SECONDS)
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
 class Page(NamedTuple):
+    """A downloaded document, with the URL at which the redirects ended."""
+
     url: str
     media_type: str
     encoding: str | None
@@ -33,6 +35,7 @@ class Page(NamedTuple):
 
 
 def is_public(address: Address) -> bool:
+    """Return whether an address is on the public internet, looking inside IPv6 forms that wrap an IPv4 address."""
     if isinstance(address, ipaddress.IPv6Address):
         if address in _NAT64:
             return is_public(ipaddress.IPv4Address(address.packed[-4:]))
@@ -44,6 +47,7 @@ def is_public(address: Address) -> bool:
 
 
 def fetch(url: str, may_reach: Callable[[Address], bool] = is_public) -> Page:
+    """Download a URL. Its address, and that of each redirect, must pass `may_reach`."""
     try:
         for _redirect in range(_MAX_REDIRECTS + 1):
             found = _get(httpx.URL(url), may_reach)
@@ -58,7 +62,7 @@ def fetch(url: str, may_reach: Callable[[Address], bool] = is_public) -> Page:
 
 
 def _get(url: httpx.URL, may_reach: Callable[[Address], bool]) -> Page | str:
-    """The page, or where it redirects to."""
+    """Return the page, or the URL that it redirects to."""
     if url.scheme not in ("http", "https") or not url.host:
         raise ToolError(f"{url} is not a web address. Start it with https://.")
     host = url.raw_host.decode()
@@ -72,7 +76,7 @@ def _get(url: httpx.URL, may_reach: Callable[[Address], bool]) -> Page | str:
     if refused := [address for address in addresses if not may_reach(address)]:
         raise ToolError(f"Not fetched: {host} is {refused[0]}, a loopback, private or link-local address.")
     headers = {"Host": url.netloc.decode(), "User-Agent": f"ofa/{__version__}"}
-    # To the address that was checked, since a second look-up could give another.
+    # Connect to the address that was checked, since a second look-up could give another.
     target, extensions = (url, {}) if proxy else (url.copy_with(host=str(addresses[0])), {"sni_hostname": host})
     with (
         httpx.Client(transport=httpx.HTTPTransport(proxy=proxy), timeout=_TIMEOUT) as client,
@@ -82,7 +86,7 @@ def _get(url: httpx.URL, may_reach: Callable[[Address], bool]) -> Page | str:
             return str(url.join(response.headers["Location"]))
         if not response.is_success:
             raise ToolError(f"{url} answered {response.status_code} {response.reason_phrase}.")
-        content, deadline = bytearray(), time.monotonic() + _SECONDS
+        content, deadline = bytearray(), time.monotonic() + _DOWNLOAD_SECONDS
         for piece in response.iter_bytes():
             content += piece
             if len(content) > MAX_BYTES or time.monotonic() > deadline:
@@ -92,7 +96,7 @@ def _get(url: httpx.URL, may_reach: Callable[[Address], bool]) -> Page | str:
 
 
 def _addresses(host: str) -> list[Address]:
-    """Where a firewall swallows the question, the resolver itself would try for half a minute."""
+    """Resolve a name with a short timeout, since behind a firewall the resolver would try for half a minute."""
     found: list[Address] = []
 
     def look_up() -> None:

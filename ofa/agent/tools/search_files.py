@@ -1,4 +1,4 @@
-"""find and grep."""
+"""The find and grep tools."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from pathspec import GitIgnoreSpec
 from pydantic import Field
 
 from ofa.agent.tools.base import MAX_RESULT_CHARS, Arguments, Tool, ToolError, ToolResult
+from ofa.agent.tools.registry import ToolContext, provides_tools
 from ofa.agent.workspace.files import Workspace
-from ofa.agent.workspace.outputs import PREFIX, OutputStore
-from ofa.agent.workspace.walk import Bounds, Walk, some_of
+from ofa.agent.workspace.outputs import OUTPUT_PREFIX, OutputStore
+from ofa.agent.workspace.walk import Bounds, Walk, abbreviated_list, folder_suffix
 from ofa.common.errors import suppress
 
-SECONDS = 10.0
-_BOUNDS = Bounds(entries=200_000, entries_a_folder=50_000, seconds=SECONDS)
+TIME_LIMIT_SECONDS = 10.0
+_BOUNDS = Bounds(entries=200_000, entries_per_folder=50_000, seconds=TIME_LIMIT_SECONDS)
 _MAX_RESULTS = 200
 _MAX_UNNAMED_FILE_BYTES = 10 << 20
 _BLOCK_BYTES = 1 << 20
@@ -37,32 +38,32 @@ class GrepArguments(Arguments):
     files: str = Field(default="*", description="a glob")
 
 
-class _OutOfTime(Exception):
+class _TimeLimitError(Exception):
     pass
 
 
 class FileSearcher:
+    """Searches files by name or by content, within limits on time and on results."""
+
     def __init__(self, workspace: Workspace, outputs: OutputStore) -> None:
         self._workspace = workspace
         self._outputs = outputs
 
     def tools(self) -> list[Tool]:
         return [
-            Tool("find", "Find files by name.", FindArguments, self.find),
+            Tool("find", "Find files by name.", FindArguments, self.find, keywords=r"\b(find|locate|where (is|are))\b"),
             Tool("grep", "Search files for a regex.", GrepArguments, self.grep),
         ]
 
     def find(self, arguments: FindArguments) -> ToolResult:
-        top, matches = self._workspace.resolve(arguments.path), _glob(arguments.pattern)
-        if not os.path.isdir(top):
+        root, matches = self._workspace.resolve(arguments.path), _glob(arguments.pattern)
+        if not os.path.isdir(root):
             raise ToolError(f"{arguments.path} is not a folder.")
-        walk = Walk(self._workspace, top, _BOUNDS)
+        walk = Walk(self._workspace, root, _BOUNDS)
         found = (
-            self._workspace.display_path(top / name) + "/" * entry.is_dir(follow_symlinks=False)
-            for name, entry in walk
-            if matches(name)
+            self._workspace.display_path(root / name) + folder_suffix(entry) for name, entry in walk if matches(name)
         )
-        return _collected(found, walk.gaps)
+        return _collect_results(found, walk.describe_omissions)
 
     def grep(self, arguments: GrepArguments) -> ToolResult:
         try:
@@ -70,23 +71,27 @@ class FileSearcher:
         except (re.error, OverflowError, RecursionError) as error:
             raise ToolError(f"The pattern is no regular expression: {error}. Put \\ before ( [ * and +.") from None
 
-        top = None if arguments.path.startswith(PREFIX) else self._workspace.resolve(arguments.path)
-        if top is None or not os.path.isdir(top):
-            with self._workspace.open(top) if top else self._outputs.open(arguments.path) as file:
-                return _collected(_matching_lines(file, pattern), str)
-        walk, matches, large = Walk(self._workspace, top, _BOUNDS), _glob(arguments.files or "*"), list[str]()
+        root = None if arguments.path.startswith(OUTPUT_PREFIX) else self._workspace.resolve(arguments.path)
+        if root is None or not os.path.isdir(root):
+            with self._workspace.open(root) if root else self._outputs.open(arguments.path) as file:
+                return _collect_results(_matching_lines(file, pattern), str)
+        walk, matches, large = Walk(self._workspace, root, _BOUNDS), _glob(arguments.files or "*"), list[str]()
 
         def found() -> Iterator[str]:
             for name, entry in walk:
                 if entry.is_file(follow_symlinks=False) and matches(name):
-                    shown = self._workspace.display_path(path := top / name)
+                    shown = self._workspace.display_path(path := root / name)
                     with suppress(ToolError), self._workspace.open(path) as file:
                         if os.fstat(file.fileno()).st_size > _MAX_UNNAMED_FILE_BYTES:
                             large.append(shown)
                         else:
                             yield from (f"{shown}:{line}" for line in _matching_lines(file, pattern))
 
-        return _collected(found(), lambda: walk.gaps() + f" Too large unless named: {some_of(large)}." * bool(large))
+        def describe_omissions() -> str:
+            too_large = f" Too large unless named: {abbreviated_list(large)}." if large else ""
+            return walk.describe_omissions() + too_large
+
+        return _collect_results(found(), describe_omissions)
 
 
 def _glob(pattern: str) -> Callable[[str], bool]:
@@ -107,40 +112,44 @@ def _matching_lines(file: BinaryIO, pattern: re.Pattern[str]) -> Iterator[str]:
                 if match := pattern.search(line):
                     start = max(0, match.start() - _SHOWN_CHARS // 2) if len(line) > _SHOWN_CHARS else 0
                     shown = line[start : start + _SHOWN_CHARS]
-                    yield f"{number + offset}: {shown}{' [cut]' * (shown != line)}"
+                    yield f"{number + offset}: {shown}{'' if shown == line else ' [cut]'}"
         number += text.count("\n")
 
 
-def _collected(found: Iterator[str], gaps: Callable[[], str]) -> ToolResult:
+def _collect_results(found: Iterator[str], describe_omissions: Callable[[], str]) -> ToolResult:
     results: list[str] = []
-    room, note = MAX_RESULT_CHARS, ""
+    chars_left, note = MAX_RESULT_CHARS, ""
     try:
         with _time_limit():
             for result in found:
-                room -= len(result) + 1
-                if room < 0 or len(results) == _MAX_RESULTS:
+                chars_left -= len(result) + 1
+                if chars_left < 0 or len(results) == _MAX_RESULTS:
                     note = "cut: there are more. Narrow the pattern or the path."
                     break
                 results.append(result)
-    except _OutOfTime:
-        note = f"cut: stopped after {SECONDS:g} s. Narrow the path, or simplify the pattern."
-    note = note or gaps().strip()
-    return ToolResult(
-        "\n".join([*(results or ["Nothing was found."]), *[f"[{note}]"] * bool(note)]), f"{len(results)} found"
-    )
+    except _TimeLimitError:
+        note = f"cut: stopped after {TIME_LIMIT_SECONDS:g} s. Narrow the path, or simplify the pattern."
+    note = note or describe_omissions().strip()
+    text = "\n".join(results or ["Nothing was found."])
+    return ToolResult(f"{text}\n[{note}]" if note else text, f"{len(results)} found")
 
 
 @contextlib.contextmanager
 def _time_limit() -> Iterator[None]:
-    """Only a signal gets into a regular expression that is backtracking."""
+    """Raise _TimeLimitError when the time is up. Only a signal can interrupt a regex that is backtracking."""
 
-    def ring(*_: object) -> None:
-        raise _OutOfTime
+    def on_alarm(*_: object) -> None:
+        raise _TimeLimitError
 
-    earlier_handler = signal.signal(signal.SIGALRM, ring)
-    earlier_timer = signal.setitimer(signal.ITIMER_REAL, SECONDS)
+    earlier_handler = signal.signal(signal.SIGALRM, on_alarm)
+    earlier_timer = signal.setitimer(signal.ITIMER_REAL, TIME_LIMIT_SECONDS)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, *earlier_timer)
         signal.signal(signal.SIGALRM, earlier_handler)
+
+
+@provides_tools(order=30)
+def file_search_tools(context: ToolContext) -> list[Tool]:
+    return FileSearcher(context.workspace, context.outputs).tools()

@@ -1,19 +1,23 @@
-"""skill: the model's own way to a skill's text."""
+"""The skill tool, with which the model reads a skill that the user has not turned on."""
 
 from __future__ import annotations
 
-from ofa.agent.prompt.skills import Skills
 from ofa.agent.tools.base import Arguments, Tool, ToolResult
+from ofa.agent.tools.registry import ToolContext, provides_tools
+
+_KEYWORDS = r"\b(skills?|sweep|scaling|speed (it )?up|venv|conda)\b"
 
 
 class SkillArguments(Arguments):
     name: str
 
 
-def skill_tool(skills: Skills) -> Tool:
+@provides_tools(order=120)
+def skill_tool(context: ToolContext) -> list[Tool]:
+    skills = context.skills
+
     def run(arguments: SkillArguments) -> ToolResult:
         return ToolResult(skills.text(arguments.name), skills.summary(arguments.name))
 
-    return Tool(
-        "skill", f"Read how to do a task of one of these kinds: {', '.join(skills.names())}.", SkillArguments, run
-    )
+    description = f"Read how to do a task of one of these kinds: {', '.join(skills.names())}."
+    return [Tool("skill", description, SkillArguments, run, keywords=_KEYWORDS)]

@@ -1,4 +1,4 @@
-"""search and fetch. Each request leaves the cluster, so each is asked for."""
+"""The search and fetch tools. Each request leaves the cluster, so each needs approval."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from pydantic import Field
 
 from ofa.agent.approvals import Action, Approvals, Request
 from ofa.agent.tools import safe_fetch
-from ofa.agent.tools.base import Arguments, Tool, ToolError, ToolResult, one_page, require
+from ofa.agent.tools.base import Arguments, Tool, ToolError, ToolResult, page_of, require_approval
+from ofa.agent.tools.registry import ToolContext, provides_tools
 from ofa.agent.workspace import formats
 from ofa.common.errors import KnowledgeError
 from ofa.knowledge.secrets.masking import mask_secrets
 
-_RESULTS = 6
+_KEYWORDS = r"\b(web|online|internet|google|latest (version|release))\b"
+_MAX_RESULTS = 6
 
 
 class SearchArguments(Arguments):
@@ -28,8 +30,8 @@ class FetchArguments(Arguments):
     page: int = Field(default=1, ge=1, description="of a PDF")
 
 
-def outgoing(question: str, text: str) -> Request:
-    """What seems to hold a secret is asked for in every mode."""
+def outbound_request(question: str, text: str) -> Request:
+    """Return the request to send text off the cluster. Text that seems to hold a secret is asked for in every mode."""
     if all(mask_secrets(form) == form for form in (text, urllib.parse.unquote_plus(text))):
         return Request(Action.WEB, question, text)
     return Request(Action.WEB, f"This seems to hold a password or a token. {question}", text, phrase="send it")
@@ -44,12 +46,14 @@ def _ask_search_engine(query: str) -> Sequence[Mapping[str, str]]:
         raise ToolError("This version of ddgs cannot search DuckDuckGo, so nothing was sent.")
     try:
         engine = DDGS(timeout=4, verify=os.environ.get("SSL_CERT_FILE", True))
-        return engine.text(query, max_results=_RESULTS, backend="duckduckgo")
+        return engine.text(query, max_results=_MAX_RESULTS, backend="duckduckgo")
     except DDGSException as error:
         raise ToolError(f"The search gave nothing ({str(error)[:200]}). This machine may have no internet.") from None
 
 
 class WebTools:
+    """Searches the web and fetches pages. It keeps the last page, so that reading on sends nothing."""
+
     def __init__(
         self,
         approvals: Approvals,
@@ -57,18 +61,18 @@ class WebTools:
     ) -> None:
         self._approvals = approvals
         self._fetch = fetch
-        self._last: dict[str, safe_fetch.Page] = {}
+        self._last_page: dict[str, safe_fetch.Page] = {}
 
     def tools(self) -> list[Tool]:
         return [
-            Tool("search", "Search the web.", SearchArguments, self.search),
-            Tool("fetch", "Read a web page.", FetchArguments, self.fetch),
+            Tool("search", "Search the web.", SearchArguments, self.search, keywords=_KEYWORDS),
+            Tool("fetch", "Read a web page.", FetchArguments, self.fetch, keywords=f"{_KEYWORDS}|https?://"),
         ]
 
     def search(self, arguments: SearchArguments) -> ToolResult:
         from ofa.knowledge.search.packing import fenced
 
-        require(self._approvals, outgoing("Send this to DuckDuckGo?", arguments.query))
+        require_approval(self._approvals, outbound_request("Send this to DuckDuckGo?", arguments.query))
         hits = [
             fenced(hit["href"], f"{hit['title']}\n{hit['body'][:500]}") for hit in _ask_search_engine(arguments.query)
         ]
@@ -77,15 +81,15 @@ class WebTools:
     def fetch(self, arguments: FetchArguments) -> ToolResult:
         from ofa.knowledge.search.packing import fenced
 
-        reads_on = (arguments.start or arguments.page > 1) and arguments.url in self._last
-        if not reads_on:
-            require(self._approvals, outgoing("Fetch this from the web?", arguments.url))
-            self._last = {arguments.url: self._fetch(arguments.url)}
-        page = self._last[arguments.url]
+        continues_last_page = (arguments.start or arguments.page > 1) and arguments.url in self._last_page
+        if not continues_last_page:
+            require_approval(self._approvals, outbound_request("Fetch this from the web?", arguments.url))
+            self._last_page = {arguments.url: self._fetch(arguments.url)}
+        page = self._last_page[arguments.url]
         if page.content.startswith(b"%PDF-"):
             text = formats.pdf_text(page.content, arguments.page)
         else:
-            text = one_page(_as_text(page), arguments.start, "start")
+            text = page_of(_as_text(page), arguments.start, "start")
         return ToolResult(fenced(page.url, text), f"{len(text)} characters")
 
 
@@ -101,3 +105,8 @@ def _as_text(page: safe_fetch.Page) -> str:
         raise ToolError(f"{page.url} is not text. Download it with a command.") from None
     except RecursionError:
         raise ToolError(f"{page.url} is nested too deeply to be read.") from None
+
+
+@provides_tools(order=70)
+def web_tools(context: ToolContext) -> list[Tool]:
+    return WebTools(context.approvals).tools() if context.settings.web.enabled else []

@@ -1,4 +1,4 @@
-"""File access for the tools, held to the bound folders even while a command swaps links in them."""
+"""File access for the tools, confined to the bound folders even while a command swaps links in them."""
 
 from __future__ import annotations
 
@@ -18,28 +18,31 @@ from ofa.common.atomic_write import write_all
 from ofa.common.errors import cause, suppress
 from ofa.config.paths import AUTORUN_NAMES, TRASH_PREFIX
 
-_TURN_SECONDS = 5
+_LOCK_WAIT_SECONDS = 5
 
 
 class Workspace:
+    """The bound folders and the current directory. Pass each path through `resolve` before any other method."""
+
     def __init__(self, folders: Mapping[Path, bool], folder: Path) -> None:
         """`folders` maps each bound folder to whether it is writable."""
-        self._folders = folders
+        self.folders = folders
         self.start_folder = folder
-        self.cwd = folder  # follows the shell's
+        self.cwd = folder  # follows the shell's current directory
 
     def resolve(self, name: str, writing: bool = False) -> Path:
+        """Return the real path for a name, or raise ToolError if the tools may not read or write there."""
         try:
             path = Path(os.path.realpath(self.cwd / name))
         except ValueError:
             raise ToolError("A path cannot hold a NUL character or half of a surrogate pair.") from None
-        holders = [folder for folder in self._folders if path.is_relative_to(folder)]
-        if not holders:
-            raise ToolError(f"{name} is outside the bound folders: {', '.join(map(str, self._folders)) or 'none'}.")
-        holder = max(holders, key=lambda folder: len(folder.parts))
-        if writing and not self._folders[holder]:
-            raise ToolError(f"{holder} is read-only here.")
-        if writing and set(path.relative_to(holder).parts) & set(AUTORUN_NAMES):
+        roots = [folder for folder in self.folders if path.is_relative_to(folder)]
+        if not roots:
+            raise ToolError(f"{name} is outside the bound folders: {', '.join(map(str, self.folders)) or 'none'}.")
+        root = max(roots, key=lambda folder: len(folder.parts))
+        if writing and not self.folders[root]:
+            raise ToolError(f"{root} is read-only here.")
+        if writing and set(path.relative_to(root).parts) & set(AUTORUN_NAMES):
             raise ToolError(f"{name} is protected, since other tools run what is there. Ask the user to change it.")
         if f"/{TRASH_PREFIX}" in str(path):
             raise ToolError(f"{name} is in ofa's trash. The user can restore from it with /trash.")
@@ -47,7 +50,8 @@ class Workspace:
 
     @contextlib.contextmanager
     def open(self, path: Path) -> Iterator[BinaryIO]:
-        with _explained(path), _parent(path) as parent:
+        """Open a regular file for reading."""
+        with _as_tool_error(path), _open_parent(path) as parent:
             descriptor = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
                 os.close(descriptor)
@@ -56,7 +60,7 @@ class Workspace:
                 yield file
 
     def read_bytes(self, path: Path, limit: int) -> bytes | None:
-        """None if there is no such file."""
+        """Return the content, or None if there is no such file. Raise ToolError if it is over `limit` bytes."""
         if not os.path.lexists(path):
             return None
         with self.open(path) as file:
@@ -66,9 +70,9 @@ class Workspace:
 
     @contextlib.contextmanager
     def list_folder(self, path: Path, limit: int) -> Iterator[list[os.DirEntry[str]]]:
-        """Up to `limit` of a folder's, by name. They can be examined only within the block."""
-        with _explained(path), _parent(path / "any") as place:
-            folder = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=place)
+        """Yield up to `limit` entries, sorted by name. They can be examined only within the `with` block."""
+        with _as_tool_error(path), _open_parent(path / "any") as parent:
+            folder = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=parent)
             try:
                 with os.scandir(folder) as found:
                     yield sorted(itertools.islice(found, limit), key=lambda entry: entry.name)
@@ -76,12 +80,12 @@ class Workspace:
                 os.close(folder)
 
     @contextlib.contextmanager
-    def exclusively(self, path: Path) -> Iterator[None]:
-        """Keeps another chat from the file's folder, where it exists and has locks. The wait is bounded."""
-        deadline = time.monotonic() + _TURN_SECONDS
+    def lock_folder_of(self, path: Path) -> Iterator[None]:
+        """Keep other chats from editing in the file's folder, if it exists and has locks. The wait is bounded."""
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         with contextlib.ExitStack() as stack:
-            with suppress(OSError), _parent(path) as place:
-                folder = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=place)
+            with suppress(OSError), _open_parent(path) as parent:
+                folder = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=parent)
                 stack.callback(os.close, folder)
                 while time.monotonic() < deadline:
                     with suppress(BlockingIOError):
@@ -91,42 +95,43 @@ class Workspace:
             yield
 
     def display_path(self, path: Path) -> str:
-        # As text, since Path.relative_to took half of a grep's time.
+        # This works on strings, since Path.relative_to would take half of a grep's time.
+        """Return the path relative to the current directory, if it is inside it."""
         return "." if path == self.cwd else str(path).removeprefix(os.path.join(self.cwd, ""))
 
     def create(self, path: Path, content: bytes) -> None:
-        """Whole or not at all."""
-        draft = f".ofa-{secrets.token_hex(6)}"
-        with _explained(path), _parent(path, create=True) as parent:
+        """Create a file atomically. This goes through the folder's descriptor, which `atomic_write` cannot do."""
+        temporary = f".ofa-{secrets.token_hex(6)}"
+        with _as_tool_error(path), _open_parent(path, create=True) as parent:
             try:
                 with os.fdopen(
-                    os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent), "wb"
+                    os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent), "wb"
                 ) as file:
                     file.write(content)
-                os.replace(draft, path.name, src_dir_fd=parent, dst_dir_fd=parent)
+                os.replace(temporary, path.name, src_dir_fd=parent, dst_dir_fd=parent)
             finally:
                 with suppress(OSError):
-                    os.unlink(draft, dir_fd=parent)
+                    os.unlink(temporary, dir_fd=parent)
 
     def overwrite(self, path: Path, old: bytes, new: bytes) -> None:
-        """In place, so that its other names, its ACL, its group and open descriptors stay with it.
+        """Overwrite a file in place, so that it keeps its hard links, ACL, group and open descriptors.
 
         A failed write is rolled back. Against a crash, the caller first puts the old content in the trash.
         """
-        with _explained(path), _parent(path) as parent:
+        with _as_tool_error(path), _open_parent(path) as parent:
             if not os.lstat(path.name, dir_fd=parent).st_mode & 0o222:
                 raise ToolError(f"{path} is write-protected.")
             file = os.open(path.name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
             try:
-                _fill(file, new)
+                _replace_content(file, new)
             except BaseException:
-                _fill(file, old)  # this needs no new room
+                _replace_content(file, old)  # this needs no new room
                 raise
             finally:
                 os.close(file)
 
 
-def _fill(file: int, content: bytes) -> None:
+def _replace_content(file: int, content: bytes) -> None:
     os.lseek(file, 0, os.SEEK_SET)
     write_all(file, content)
     os.fsync(file)  # NFS reports a full quota only now, while the old end is still there
@@ -134,22 +139,22 @@ def _fill(file: int, content: bytes) -> None:
 
 
 @contextlib.contextmanager
-def _parent(path: Path, create: bool = False) -> Iterator[int]:
-    """Walk down a resolved path. Any link met now was planted since, and stops the walk."""
+def _open_parent(path: Path, create: bool = False) -> Iterator[int]:
+    """Yield a descriptor of a resolved path's folder. A link on the way was planted since, and raises an error."""
     folder = os.open("/", os.O_PATH)
     try:
         for name in path.parts[1:-1]:
             if create and not os.access(name, os.F_OK, dir_fd=folder):
                 os.mkdir(name, dir_fd=folder)
-            above, folder = folder, os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-            os.close(above)
+            previous, folder = folder, os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            os.close(previous)
         yield folder
     finally:
         os.close(folder)
 
 
 @contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _as_tool_error(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

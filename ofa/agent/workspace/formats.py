@@ -1,4 +1,4 @@
-"""PDFs, Office files, notebooks and images, as a model can take them."""
+"""Converting PDFs, Office files, notebooks and images to what a model can read."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ofa.agent.tools.base import MAX_RESULT_CHARS, ToolError
+from ofa.agent.tools.base import MAX_RESULT_CHARS, ToolError, truncated
 from ofa.common.errors import KnowledgeError
 
 OFFICE_SUFFIXES = (".docx", ".xlsx", ".xlsm", ".pptx", ".pptm")
@@ -18,6 +18,7 @@ _MAX_CELL_OUTPUT_CHARS = 1500
 
 
 def pdf_text(content: bytes, first_page: int) -> str:
+    """Return the text of as many pages from `first_page` as fit in one result."""
     from ofa.knowledge.ingest.pdf import PdfReader
 
     notes: list[str] = []
@@ -32,7 +33,8 @@ def pdf_text(content: bytes, first_page: int) -> str:
             notes.append(f"cut: go on with page={page.page}")
             break
         shown.append(f"[page {page.page}]\n{page.text[:MAX_RESULT_CHARS]}")
-        notes += [f"page {page.page} is cut"] * (len(page.text) > MAX_RESULT_CHARS)
+        if len(page.text) > MAX_RESULT_CHARS:
+            notes.append(f"page {page.page} is cut")
     return "\n".join([*shown, *(f"[{note}]" for note in notes)])
 
 
@@ -47,16 +49,13 @@ def office_text(content: bytes, suffix: str) -> str:
 
 
 def notebook_text(content: bytes) -> str:
-    """Its cells with their output, pictures aside."""
+    """Return a notebook's cells and their output, without pictures."""
     lines = []
     try:
         for number, cell in enumerate(json.loads(content.decode("utf-8-sig", "replace"))["cells"], start=1):
             lines += [f"[cell {number}, {cell['cell_type']}]", "".join(cell["source"])]
             if output := "\n".join(map(_cell_output, cell.get("outputs", ()))):
-                lines += [
-                    "[output]",
-                    output[:_MAX_CELL_OUTPUT_CHARS] + " [cut]" * (len(output) > _MAX_CELL_OUTPUT_CHARS),
-                ]
+                lines += ["[output]", truncated(output, _MAX_CELL_OUTPUT_CHARS)]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ToolError(f"This is not a readable notebook ({error}). Look at it with grep or a command.") from None
     return "\n".join(lines)
@@ -69,6 +68,7 @@ def _cell_output(output: dict[str, Any]) -> str:
 
 
 def as_png(content: bytes) -> bytes:
+    """Convert an image to a PNG of limited size."""
     import pymupdf
 
     library: Any = pymupdf

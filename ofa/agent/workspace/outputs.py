@@ -1,8 +1,9 @@
-"""A command's output: what the model is given of it, and where it can read the rest."""
+"""A command's output: the part that the model is given, and the file in which it can read the rest."""
 
 from __future__ import annotations
 
 import contextlib
+import logging
 import re
 import tempfile
 from pathlib import Path
@@ -10,7 +11,9 @@ from typing import BinaryIO
 
 from ofa.agent.tools.base import MAX_RESULT_CHARS, ToolError
 
-PREFIX = "output:"
+log = logging.getLogger(__name__)
+
+OUTPUT_PREFIX = "output:"
 _END_CHARS = MAX_RESULT_CHARS * 2 // 5
 _MAX_KEPT_BYTES = 50 << 20
 _MAX_KEPT_OUTPUTS = 10
@@ -19,7 +22,7 @@ _ERROR = re.compile(rb"error\b|fatal|undefined reference|traceback|segmentation 
 
 
 class OutputStore:
-    """The last few long ones, in files that have no name and so end with the chat."""
+    """Keeps the last few long outputs, as output:1 and so on, in unnamed files that vanish with the chat."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -27,10 +30,11 @@ class OutputStore:
         self._count = 0
 
     def new(self) -> tuple[str, BinaryIO]:
+        """Return a new output's name and file, dropping the oldest if there are too many."""
         if len(self._files) == _MAX_KEPT_OUTPUTS:
             self._files.pop(next(iter(self._files))).close()
         self._count += 1
-        name = f"{PREFIX}{self._count}"
+        name = f"{OUTPUT_PREFIX}{self._count}"
         self._files[name] = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115 (closed above)
         return name, self._files[name]
 
@@ -42,43 +46,47 @@ class OutputStore:
 
 
 class CommandOutput:
+    """Collects one command's output, and moves it to the store once it is too long for a tool's result."""
+
     def __init__(self, outputs: OutputStore) -> None:
         self._outputs = outputs
         self._head = self._tail = ""
         self._total = 0
         self._name = ""
         self._file: BinaryIO | None = None
-        self._is_whole = True
+        self._is_complete = True
 
     def add(self, text: str) -> None:
         self._total += len(text)
-        if self._total > MAX_RESULT_CHARS and self._is_whole:
-            self._keep(text)
+        if self._total > MAX_RESULT_CHARS and self._is_complete:
+            self._store(text)
         self._head += text[: MAX_RESULT_CHARS - len(self._head)]
         self._tail = (self._tail + text)[-_END_CHARS:]
 
     def for_model(self) -> str:
-        """All of it; or both ends, and the first errors between them."""
+        """Return all of a short output, or both ends of a long one with the first errors between them."""
         if self._total <= MAX_RESULT_CHARS:
             return self._head
         head = self._head[:_END_CHARS]
-        where = f" {'All' if self._is_whole else 'The start'} of it: read or grep {self._name}." * bool(self._file)
+        stored_part = "All" if self._is_complete else "The start"
+        where = f" {stored_part} of it: read or grep {self._name}." if self._file else ""
         note = f"[{self._total - 2 * _END_CHARS} characters left out.{where}]"
         errors = self._first_errors(after_line=head.count("\n"))
         return "\n".join(
             [head, note, *(["[The first errors after this:]", *errors, "[...]"] if errors else []), self._tail]
         )
 
-    def _keep(self, text: str) -> None:
+    def _store(self, text: str) -> None:
         try:
             if self._file is None:
                 self._name, self._file = self._outputs.new()
                 text = self._head + text
             self._file.write(text.encode(errors="replace"))
             self._file.flush()
-            self._is_whole = self._file.tell() < _MAX_KEPT_BYTES
+            self._is_complete = self._file.tell() < _MAX_KEPT_BYTES
         except OSError:  # a full quota must not end the command
-            self._is_whole, self._file = False, None
+            log.warning("A long output could not be stored", exc_info=True)
+            self._is_complete, self._file = False, None
 
     def _first_errors(self, after_line: int) -> list[str]:
         errors: list[str] = []

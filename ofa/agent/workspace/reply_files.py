@@ -1,4 +1,4 @@
-"""The files that a reply holds as blocks of code, for `save DIR`."""
+"""Finding the files that a reply holds as code blocks, for `save DIR`."""
 
 from __future__ import annotations
 
@@ -17,62 +17,68 @@ from ofa.agent.workspace.undo import UndoClient
 
 _NAME = r"[\w.+~/-]+"
 _FILE_NAME = re.compile(r".*\.[A-Za-z]\w*|.*/[^/]+|[Mm]akefile|Dockerfile|Snakefile|Allrun|INCAR|POSCAR|KPOINTS")
-_ON_THE_FENCE = re.compile(rf'(?:"([^"]+)"|({_NAME}))\s*\Z')
+_NAME_ON_FENCE = re.compile(rf'(?:"([^"]+)"|({_NAME}))\s*\Z')
 # A name that ends the line before a block of code, or is that whole line.
 _LEAD_IN = re.compile(rf"(?:`([^`\n]+)`|\*({_NAME})\*|^(?:[Ff]ile: )?({_NAME}))[`*:]*\Z", re.MULTILINE)
 # After these words the block is about the file, and is not its content.
-_ABOUT = re.compile(
+_DISCUSSES_FILE = re.compile(
     r"\b(?:run|running|submit|execute|compile|build|call|add|append|change|replace|remove|edit|insert|output|prints?)\b"
     r"|\b(?:lines?|part|end|top) (?:\w+ )?(?:of|in)\b|^In\b",
     re.IGNORECASE,
 )
-_WHOLE = re.compile(
+_GIVES_WHOLE_FILE = re.compile(
     r"\b(?:save|create|write|put|whole|full|complete|contents?|here is|here's|called|named)\b", re.IGNORECASE
 )
-_NOT_CONTENT = ("diff", "patch", "console", "output")
+_NON_FILE_LANGUAGES = ("diff", "patch", "console", "output")
 _ELISION = re.compile(r"^\W*\.\.\..*\b(?:rest|unchanged|existing|as before|same)\b", re.IGNORECASE | re.MULTILINE)
 
 
-class Block(NamedTuple):
+class _CodeBlock(NamedTuple):
     name: str  # empty if the reply gives it none
     content: str
-    fault: str = ""  # why it cannot be the whole file
+    defect: str = ""  # why it cannot be the whole file
 
 
 def files_in_reply(reply: str) -> dict[str, str]:
-    """The named blocks that are whole files. Of two with one name, the later wins."""
-    return {block.name: block.content for block in _blocks(reply) if block.name and not block.fault}
+    """Return the named code blocks that are whole files. Of two with one name, the later wins."""
+    return {block.name: block.content for block in _code_blocks(reply) if block.name and not block.defect}
 
 
 def save_reply(reply: str, folder: str, workspace: Workspace, undo: UndoClient) -> str:
-    blocks, files = list(_blocks(reply)), dict[str, str]()
-    for name, content, fault in (block for block in blocks if block.name):
-        if fault or files.setdefault(name, content) != content:
-            cause = fault or "is given twice, in different forms"
+    """Save the reply's files, or else its text as reply.md, and return a report for the user."""
+    blocks, files = list(_code_blocks(reply)), dict[str, str]()
+    for name, content, defect in (block for block in blocks if block.name):
+        if defect or files.setdefault(name, content) != content:
+            cause = defect or "is given twice, in different forms"
             raise ToolError(f"Nothing was saved, since {name} {cause}. Ask for each file once and whole.")
     saved = save_files(files or {"reply.md": f"{reply}\n"}, folder, workspace, undo)
     unnamed = sum(not block.name for block in blocks) if files else 0
-    return saved + f" Left out: {unnamed} other block{'s' * (unnamed > 1)} of code." * bool(unnamed)
+    if not unnamed:
+        return saved
+    return f"{saved} Left out: {unnamed} other {'block' if unnamed == 1 else 'blocks'} of code."
 
 
-def _blocks(reply: str) -> Iterator[Block]:
+def _code_blocks(reply: str) -> Iterator[_CodeBlock]:
     lead_in = ""
     for token in MarkdownIt().parse(reply):
         if token.type == "inline":
             lead_in = token.content
         elif token.type == "fence":
-            name = _name(token, lead_in)
-            yield Block(name, token.content, _fault(name, token))
+            name = _file_name(token, lead_in)
+            yield _CodeBlock(name, token.content, _defect(name, token))
             lead_in = ""
 
 
-def _name(fence: Token, lead_in: str) -> str:
-    if "".join(fence.info.split()[:1]) in _NOT_CONTENT:
+def _file_name(fence: Token, lead_in: str) -> str:
+    """Return the name that the fence or the sentence before it gives to a code block, or "" if neither does."""
+    if "".join(fence.info.split()[:1]) in _NON_FILE_LANGUAGES:
         return ""
     sentence = re.split(r"(?<=[.!?])\s+|\n", lead_in)[-1]
     words = _LEAD_IN.sub("", sentence)
-    matches = [_ON_THE_FENCE.search(fence.info)]
-    matches += [_LEAD_IN.search(sentence)] if _WHOLE.search(words) or not _ABOUT.search(words) else []
+    matches = [_NAME_ON_FENCE.search(fence.info)]
+    matches += (
+        [_LEAD_IN.search(sentence)] if _GIVES_WHOLE_FILE.search(words) or not _DISCUSSES_FILE.search(words) else []
+    )
     names = (match[match.lastindex or 0].removeprefix("./") for match in matches if match)
     name = next(filter(_FILE_NAME.fullmatch, names), "")
     is_a_command = " " in name and re.match(
@@ -81,7 +87,8 @@ def _name(fence: Token, lead_in: str) -> str:
     return "" if is_a_command else name
 
 
-def _fault(name: str, fence: Token) -> str:
+def _defect(name: str, fence: Token) -> str:
+    """Return why a code block cannot be saved as a whole file, or "" if it can be."""
     start, end = fence.map or (0, 0)
     if name.startswith(("/", "~")) or ".." in PurePath(name).parts:
         return "lies outside the folder"

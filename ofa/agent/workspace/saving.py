@@ -1,4 +1,4 @@
-"""Files into a folder that the user named: all of them inside it, and none over another."""
+"""Saving a set of files into a folder that the user named."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ from ofa.agent.workspace.undo import UndoClient
 
 
 def save_files(files: Mapping[str, str], folder: str, workspace: Workspace, undo: UndoClient) -> str:
-    top = workspace.resolve(folder, writing=True)
+    """Save the files and return a report. Save none if one would land outside the folder or replace a file."""
+    root = workspace.resolve(folder, writing=True)
     for name in files:
-        if workspace.resolve(str(top / name), writing=True) != top / name or not (top / name).is_relative_to(top):
+        if workspace.resolve(str(root / name), writing=True) != root / name or not (root / name).is_relative_to(root):
             raise ToolError(f"Nothing was saved, since {name} is a link or leads out of {folder}. Name another folder.")
-    in_the_way = [top / name for name in files if os.path.lexists(top / name)]
-    in_the_way += [above for name in files for above in (top / name).parents if above.is_file()]
-    if taken := ", ".join(map(workspace.display_path, dict.fromkeys(in_the_way))):
+    conflicts = [root / name for name in files if os.path.lexists(root / name)]
+    conflicts += [parent for name in files for parent in (root / name).parents if parent.is_file()]
+    if taken := ", ".join(map(workspace.display_path, dict.fromkeys(conflicts))):
         raise ToolError(f"Nothing was saved, since {taken} would be replaced. Name another folder.")
     for name, text in files.items():
-        undo.write(top / name, None, text.encode(errors="replace"))
-    return f"Saved {', '.join(workspace.display_path(top / name) for name in files)}."
+        undo.write(root / name, None, text.encode(errors="replace"))
+    return f"Saved {', '.join(workspace.display_path(root / name) for name in files)}."

@@ -1,8 +1,9 @@
-"""Going through a project, nearest folders first, with a bound on the work: it may hold millions of results."""
+"""Walking a project breadth first, with limits on the work, since it may hold millions of files."""
 
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import re
 import time
@@ -17,39 +18,43 @@ from ofa.agent.workspace.files import Workspace
 from ofa.common.errors import suppress
 from ofa.config.paths import AUTORUN_NAMES, TRASH_PREFIX
 
-GENERATED = (*AUTORUN_NAMES, ".hg", ".svn", ".venv", ".mypy_cache", "__pycache__", "node_modules", "CMakeFiles")
+log = logging.getLogger(__name__)
+
+GENERATED_FOLDERS = (*AUTORUN_NAMES, ".hg", ".svn", ".venv", ".mypy_cache", "__pycache__", "node_modules", "CMakeFiles")
 _MAX_IGNORE_BYTES = 100 << 10
 
 
 class Bounds(NamedTuple):
+    """The limits of one walk."""
+
     entries: int
-    entries_a_folder: int
+    entries_per_folder: int
     seconds: float
 
 
 class Walk:
-    """Follows no link, and enters no folder that a .gitignore names."""
+    """An iterable over a folder's tree. It follows no link, and enters no folder that a .gitignore names."""
 
-    def __init__(self, workspace: Workspace, top: Path, bounds: Bounds) -> None:
+    def __init__(self, workspace: Workspace, root: Path, bounds: Bounds) -> None:
         self._workspace = workspace
-        self._top = top
+        self._root = root
         self._bounds = bounds
-        self.unfinished: list[str] = []  # those that the bounds or their rights cut short
-        self.passed_over: list[str] = []
+        self.unfinished: list[str] = []  # folders that a limit or a missing permission cut short
+        self.ignored: list[str] = []
 
     def __iter__(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        """Each entry, with its path below the top."""
-        room, deadline = self._bounds.entries, time.monotonic() + self._bounds.seconds
+        """Yield each entry with its path relative to the root."""
+        entries_left, deadline = self._bounds.entries, time.monotonic() + self._bounds.seconds
         folders: list[tuple[str, tuple[tuple[str, GitIgnoreSpec], ...]]] = [("", ())]
-        for prefix, ignores in folders:  # grows as it goes
-            limit = min(room, self._bounds.entries_a_folder)
+        for prefix, ignores in folders:  # the list grows during the loop
+            limit = min(entries_left, self._bounds.entries_per_folder)
             self.unfinished.append(prefix)
             if limit <= 0 or time.monotonic() > deadline:
                 continue
-            with suppress(ToolError), self._workspace.list_folder(self._top / prefix, limit + 1) as entries:
-                room -= len(entries)
+            with suppress(ToolError), self._workspace.list_folder(self._root / prefix, limit + 1) as entries:
+                entries_left -= len(entries)
                 if any(entry.name == ".gitignore" for entry in entries):
-                    ignores = (*ignores, (prefix, self._ignored_in(prefix)))
+                    ignores = (*ignores, (prefix, self._gitignore_in(prefix)))
                 for entry in entries:
                     if time.monotonic() > deadline:
                         break
@@ -57,34 +62,43 @@ class Walk:
                         continue
                     name = prefix + entry.name
                     yield name, entry
-                    if not entry.is_dir(follow_symlinks=False) or entry.name in GENERATED:
+                    if not entry.is_dir(follow_symlinks=False) or entry.name in GENERATED_FOLDERS:
                         continue
                     if any(spec.match_file(f"{name.removeprefix(base)}/") for base, spec in ignores):
-                        self.passed_over.append(f"{name}/")
+                        self.ignored.append(f"{name}/")
                     else:
                         folders.append((f"{name}/", ignores))
                 else:
                     if len(entries) <= limit:
                         self.unfinished.pop()
 
-    def gaps(self) -> str:
-        """What was not seen, in words."""
-        kinds = {"Too large to go through": self.unfinished, "Left out by .gitignore": self.passed_over}
+    def describe_omissions(self) -> str:
+        """Describe the folders that were skipped or cut short."""
+        kinds = {"Too large to go through": self.unfinished, "Left out by .gitignore": self.ignored}
         return " ".join(
-            f"{kind}: {some_of([name or './' for name in names])}." for kind, names in kinds.items() if names
+            f"{kind}: {abbreviated_list([name or './' for name in names])}." for kind, names in kinds.items() if names
         )
 
-    def _ignored_in(self, prefix: str) -> GitIgnoreSpec:
+    def _gitignore_in(self, prefix: str) -> GitIgnoreSpec:
         try:
-            return _parsed(self._workspace.read_bytes(self._top / prefix / ".gitignore", _MAX_IGNORE_BYTES) or b"")
+            return _parse_gitignore(
+                self._workspace.read_bytes(self._root / prefix / ".gitignore", _MAX_IGNORE_BYTES) or b""
+            )
         except (ToolError, ValueError, re.error):
-            return _parsed(b"")
+            log.debug("A .gitignore could not be read", exc_info=True)
+            return _parse_gitignore(b"")
 
 
 @functools.lru_cache(maxsize=256)
-def _parsed(content: bytes) -> GitIgnoreSpec:
+def _parse_gitignore(content: bytes) -> GitIgnoreSpec:
     return GitIgnoreSpec.from_lines(content.decode("utf-8-sig", errors="replace").splitlines())
 
 
-def some_of(names: list[str], count: int = 5) -> str:
+def abbreviated_list(names: list[str], count: int = 5) -> str:
+    """Join the first few names, and say how many more there are."""
     return ", ".join(names[:count]) + (f" and {len(names) - count:,} more" if len(names) > count else "")
+
+
+def folder_suffix(entry: os.DirEntry[str]) -> str:
+    """Return the slash that marks a folder in a listing, or "" for a file or a link."""
+    return "/" if entry.is_dir(follow_symlinks=False) else ""

@@ -1,4 +1,4 @@
-"""ofa and ofa "question"."""
+"""The default command: `ofa` opens a chat, and `ofa "question"` runs one task."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ import functools
 import os
 import select
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ofa.agent import events
 from ofa.agent.approvals import Approvals
 from ofa.agent.history import journal
 from ofa.agent.history.conversation import EntryKind
+from ofa.agent.options import AgentOptions
 from ofa.app.environment import Environment
 from ofa.app.launcher_client import LauncherClient
 from ofa.app.library import empty_collection_notices, warn_if_private_text_is_sent
+from ofa.app.managed_backend import ManagedBackend
 from ofa.app.session import Session
-from ofa.app.setup import Setup
 from ofa.checks.registry import check_names
 from ofa.common.errors import ConfigError, tell
 from ofa.common.requests import ChatRequest
@@ -40,7 +41,7 @@ def run(request: ChatRequest, launcher: LauncherClient | None) -> int:
     settings = load_settings(paths, os.environ)
     layers = [IMAGE_ROOT, paths.root]
     mode = load_mode(request.mode, layers, check_names())
-    typed, piped = _question(request.question)
+    typed, piped = _read_question(request.question)
     is_task = bool(typed or piped)
     if not is_task and (request.as_json or not (sys.stdin.isatty() and sys.stdout.isatty())):
         raise ConfigError('A chat needs a terminal, and cannot use --json. Give a task instead: ofa "question".')
@@ -50,44 +51,46 @@ def run(request: ChatRequest, launcher: LauncherClient | None) -> int:
         start = journal.load(environment.conversations, request.resume)
         mode = load_mode(start.mode, layers, check_names())
         tell(f"Resuming {start.id}, in {start.mode} mode: {start.title}")
-    retrieves = request.retrieves and bool(mode.collections)
-    setup = Setup(mode, retrieves, paths, settings, model, environment, start, ThinkingChoice(request.think))
     if request.is_tool_trial:
         from ofa.app.tool_trial import tool_trial
 
         return tool_trial(model, settings.model)
-    setup = setup._replace(is_checked=request.runs_checks, is_fast=request.is_fast, save_to=request.save_to)
-    if (request.save_to or request.is_fast) and "new_case" not in mode.tools:
+    retrieves = request.retrieves and bool(mode.collections)
+    options = AgentOptions(mode, settings, paths, retrieves, request.runs_checks, request.is_fast, request.save_to)
+    is_case = bool(request.save_to or request.is_fast)
+    if is_case and "new_case" not in mode.tools:
         raise ConfigError("--save and --fast are for OpenFOAM cases. Add --openfoam, or type `save DIR` in a chat.")
     if request.save_to:
-        _require_room(request.save_to, environment)
-    for notice in empty_collection_notices(mode, paths) if setup.retrieves else ():
-        tell(notice)
-    if setup.retrieves:
+        _require_empty_folder(request.save_to, environment)
+    if retrieves:
+        for notice in empty_collection_notices(mode, paths):
+            tell(notice)
         warn_if_private_text_is_sent(paths, settings.model.endpoint)
 
-    is_watched = can_redraw(sys.stdout) and has_terminal() and not request.as_json
-    printer = Screen(owns_keyboard=not is_task) if is_watched else Printer()
+    can_animate = can_redraw(sys.stdout) and has_terminal() and not request.as_json
+    printer = Screen(owns_keyboard=not is_task) if can_animate else Printer()
     approvals = Approvals(request.approve, functools.partial(ask_user, printer) if has_terminal() else None)
     if model.name == DEMO_MODEL:
         tell(DEMO_WARNING)
     elif settings.model.tested and model.name not in settings.model.tested:
         tell(f"This site has not tested {model.name}.")
+
+    def open_session(emit: events.Emit) -> Session:
+        backend = ManagedBackend(model, settings.model, ThinkingChoice(request.think), emit)
+        return Session(backend, environment, options, approvals, start, emit)
+
     if not is_task:
-        return _converse(setup, approvals, printer)
+        _show_last_exchange(start, printer)
+        return _run_chat(open_session, printer, environment.state / "history")
     if settings.model.endpoint:
         tell(f"Sending this to {settings.model.endpoint}.")
-    emit: events.Emit = print_as_json if request.as_json else printer
     with printer.working("", start.plan):
-        return (
-            0
-            if Session(setup, approvals, emit).ask(typed, piped, is_a_case=bool(request.save_to or request.is_fast))
-            else 1
-        )
+        session = open_session(print_as_json if request.as_json else printer)
+        return 0 if session.ask(typed, piped, is_case) else 1
 
 
-def _require_room(folder: Path, environment: Environment) -> None:
-    """Now, and not after minutes of writing."""
+def _require_empty_folder(folder: Path, environment: Environment) -> None:
+    """Check the folder for --save now, and not after minutes of writing."""
     from ofa.agent.workspace.files import Workspace
 
     path = Workspace(environment.folders, environment.project or Path("/")).resolve(str(folder), writing=True)
@@ -106,22 +109,25 @@ def _model_and_environment(
     return model, StandaloneEnvironment(paths, settings, request.approve == "read-only")
 
 
-def _converse(setup: Setup, approvals: Approvals, printer: Printer) -> int:
-    from ofa.app.slash_commands import Commands
+def _show_last_exchange(saved: journal.SavedConversation, printer: Printer) -> None:
+    """Remind the user where a resumed conversation stopped."""
+    kinds = (EntryKind.QUESTION, EntryKind.REPLY)
+    for entry in [entry for entry in saved.entries if entry.kind in kinds and entry.core_text][-2:]:
+        ending = "\n".join(entry.core_text.splitlines()[-_RECALLED_LINES:])
+        printer.line(f"> {ending}" if entry.kind is EntryKind.QUESTION else ending, DIM)
+
+
+def _run_chat(open_session: Callable[[events.Emit], Session], printer: Printer, input_history: Path) -> int:
+    from ofa.app.slash_commands.registry import load_commands
     from ofa.ui.chat import Chat
 
-    for entry in [
-        each for each in setup.start.entries if each.kind in (EntryKind.QUESTION, EntryKind.REPLY) and each.core_text
-    ][-2:]:
-        ending = "\n".join(entry.core_text.splitlines()[-_RECALLED_LINES:])
-        printer.line(f"{'> ' * (entry.kind is EntryKind.QUESTION)}{ending}", DIM)
-    terminal = Chat(printer, setup.environment.state / "history")
-    session = Session(setup, approvals, terminal.show)
-    return terminal.run(session, Commands(session).all())
+    terminal = Chat(printer, input_history)
+    session = open_session(terminal.show)
+    return terminal.run(session, load_commands(session))
 
 
-def _question(words: Sequence[str]) -> list[str]:
-    """The arguments, and whatever was piped in."""
+def _read_question(arguments: Sequence[str]) -> list[str]:
+    """Return the question from the command line, and whatever was piped in."""
     piped = b""
     if not sys.stdin.isatty():
         if not select.select([sys.stdin], [], [], 2)[0]:
@@ -133,5 +139,5 @@ def _question(words: Sequence[str]) -> list[str]:
         )
     if b"\0" in piped:
         raise ConfigError("The piped input is binary or UTF-16. Pipe UTF-8 text (iconv converts it).")
-    parts = (part.decode("utf-8-sig", errors="replace").strip() for part in (os.fsencode(" ".join(words)), piped))
+    parts = (part.decode("utf-8-sig", errors="replace").strip() for part in (os.fsencode(" ".join(arguments)), piped))
     return [part.replace("\r\n", "\n") for part in parts]

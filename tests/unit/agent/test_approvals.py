@@ -27,7 +27,7 @@ HARMLESS = [
 
 
 @pytest.mark.parametrize(
-    ("mode", "unasked", "refused"),
+    ("mode", "auto_approved", "refused"),
     [
         ("read-only", "", "edit grant job"),
         ("ask", "", ""),
@@ -35,12 +35,12 @@ HARMLESS = [
         ("all", "edit command grant job web", ""),
     ],
 )
-def test_each_mode(mode, unasked, refused):
+def test_what_each_mode_approves_and_refuses_without_asking(mode, auto_approved, refused):
     asked = []
     approvals = Approvals(mode, lambda request: asked.append(request.action) or Answer(allowed=True))
     refusals = {action: approvals.refusal(Request(action, "?", "")) for action in Action}
     assert [action.value for action in Action if refusals[action]] == refused.split()
-    assert [action.value for action in Action if action not in asked and not refusals[action]] == unasked.split()
+    assert [action.value for action in Action if action not in asked and not refusals[action]] == auto_approved.split()
     assert approvals.refusal_count == len(refused.split())
     assert "no terminal" in Approvals(mode, None).refusal(DESTRUCTIVE)
 
@@ -66,7 +66,7 @@ def test_only_a_yes_or_the_phrase_allows():
 
 
 @pytest.mark.parametrize("command", HARMFUL + HARMLESS)
-def test_destructive_commands_are_told_from_others(command):
+def test_destructive_commands_are_distinguished_from_harmless_ones(command):
     assert bool(find_destructive_action(command)) == (command in HARMFUL)
 
 

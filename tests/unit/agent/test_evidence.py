@@ -30,7 +30,7 @@ def evidence_of(message, *steps):
 
 
 @pytest.mark.parametrize(
-    ("message", "steps", "gap"),
+    ("message", "steps", "shortfall"),
     [
         ("Fix a.c", [], Shortfall.NO_CHANGE),
         ("Fix a.c", [EDIT], Shortfall.CODE_NOT_RUN),
@@ -50,23 +50,23 @@ def evidence_of(message, *steps):
         ("Why does a.c fail?", [FAILED_BUILD], None),
     ],
 )
-def test_what_a_task_still_lacks(message, steps, gap):
-    assert evidence_of(message, *steps).shortfall() is gap
+def test_what_a_task_still_lacks(message, steps, shortfall):
+    assert evidence_of(message, *steps).shortfall() is shortfall
 
 
 def test_a_claim_with_no_call_behind_it_is_challenged_once_and_fails():
     evidence = evidence_of("a.c is odd")
-    assert [bool(evidence.demand("I have fixed a.c.")) for _ in range(2)] == [True, False]
+    assert [bool(evidence.feedback("I have fixed a.c.")) for _ in range(2)] == [True, False]
     assert not evidence.is_satisfied
-    assert evidence.summary(explains=True).problem == "the reply claims work that was not done"
+    assert evidence.summary(with_problem=True).problem == "the reply claims work that was not done"
 
 
 def test_a_reason_for_stopping_is_not_argued_with_but_is_no_success():
     evidence = evidence_of("Fix b.c")
-    assert not evidence.demand("There is no b.c here.") and not evidence.is_satisfied
+    assert not evidence.feedback("There is no b.c here.") and not evidence.is_satisfied
 
 
 def test_the_summary_names_what_changed_ran_and_was_not_checked():
-    summary = evidence_of("Fix a.c", BUILD, SUBMIT, EDIT).summary(explains=False)
+    summary = evidence_of("Fix a.c", BUILD, SUBMIT, EDIT).summary(with_problem=False)
     assert (summary.changed, [each["command"] for each in summary.ran]) == ([__file__], ["make", "sbatch job.sh"])
     assert summary.unchecked == [f"{__file__} was not run", "the end of job 7"]

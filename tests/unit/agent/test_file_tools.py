@@ -100,7 +100,7 @@ def test_a_change_made_during_the_approval_is_kept(project):
     assert (project / "a").read_text() == "the user's"
 
 
-def test_a_no_or_a_write_protected_file_leaves_no_trace(project):
+def test_a_refusal_or_a_write_protected_file_leaves_no_trace(project):
     (project / "a").touch(mode=0o444)
     assert "write-protected" in project.refusal("write", path="a", content="x")
     project.answer = Answer(allowed=False, reason="use C")
@@ -135,7 +135,7 @@ def test_an_edit_matches_any_mix_of_line_ends_and_touches_no_other_byte(tmp_path
     assert (project / "a").read_bytes() == b"aX\\1%bd%b" % tuple(ends[2:])
 
 
-def test_an_edit_that_differs_only_in_white_space_is_made_if_it_has_one_place(project):
+def test_an_edit_that_differs_only_in_white_space_is_made_if_it_matches_once(project):
     project.put({"a": "int n;\n\tn = n + 1;\n", "b": "n = n + 1;\nn = n  + 1;\n"})
     project.result("edit", path="a", old="  n = n+1;", new="  n = n + 2;")
     assert (project / "a").read_text() == "int n;\n\tn = n + 2;\n"
@@ -189,7 +189,9 @@ def test_a_pdf_is_read_by_pages_and_a_large_image_is_made_smaller(project):
 
 def test_a_model_that_cannot_see_is_told_so(project):
     project.put({"a.png": b""})
-    project.tools = [FileReader(project.workspace, project.outputs, sees_images=lambda: False).tool()]
+    project.tools = [
+        FileReader(project.workspace, project.outputs, project.read_tracker, sees_images=lambda: False).tool()
+    ]
     assert "cannot see images" in project.refusal("read", path="a.png")
 
 
@@ -226,14 +228,14 @@ def test_find_and_grep_follow_no_link_and_say_what_they_left_out(project):
 
 
 def test_grep_is_bounded_in_results_and_in_time(project, monkeypatch):
-    monkeypatch.setattr(search_files, "SECONDS", 0.2)
+    monkeypatch.setattr(search_files, "TIME_LIMIT_SECONDS", 0.2)
     project.put({"a": ("a" * 60 + "\n") * 1000})
     assert "there are more" in project.result("grep", pattern="a")
     assert "stopped after" in project.result("grep", pattern="(a+)+b")
 
 
 @given(st.text("*?[]!\\/#a-^", max_size=6))
-def test_any_pattern_gives_an_outcome(tmp_path_factory, pattern):
+def test_any_pattern_gives_a_result(tmp_path_factory, pattern):
     project = Project(tmp_path_factory.mktemp("pattern"))
     project.put({".gitignore": pattern, "a/a": "a"})
     assert (
@@ -261,7 +263,7 @@ parts = st.sampled_from(["..", ".", "", "a", "data", "project", "project-other",
 
 
 @given(st.lists(parts, max_size=4).map("/".join))
-def test_any_path_gives_an_outcome_and_changes_nothing_outside(tmp_path_factory, path):
+def test_any_path_gives_a_result_and_changes_nothing_outside(tmp_path_factory, path):
     project = Project(tmp_path_factory.mktemp("any"))
     if project.call("write", path=path, content="new").ok:
         assert project.result("read", path=path) == "new"

@@ -42,10 +42,10 @@ class GuidedChat(Project):
             True,
             lambda: self.approvals.refusal_count,
         )
-        guide = Guide(Resources(self, evidence, self.workspace, self.reader, lambda _: "", str), bool)
+        guide = Guide(Resources(self, evidence, self.workspace, self.read_tracker, lambda _: "", str), bool)
         toolbox = Toolbox([*self.tools, Tool("bash", "", BashArguments, self._bash)])
         context = ContextWindow(self, lambda: toolbox.specs, lambda: 10**6, self.events.append)
-        briefing = BriefingBuilder(self.workspace, self.reader, None).build(message)
+        briefing = BriefingBuilder(self.workspace, self.read_tracker, None).build(message)
         self.undo.start_turn(message)
         evidence.start_turn(briefing.intent)
         guide.start_turn(message, briefing, "")

@@ -54,7 +54,9 @@ EVERYDAY = [
 def project(tmp_path):
     project = Project(tmp_path)
     project.put(FILES)
-    project.brief = BriefingBuilder(project.workspace, project.reader, lambda job, _: f"Job {job} (sum) FAILED.").build
+    project.brief = BriefingBuilder(
+        project.workspace, project.read_tracker, lambda job, _: f"Job {job} (sum) FAILED."
+    ).build
     return project
 
 
@@ -70,7 +72,7 @@ def test_a_job_is_waited_for_only_if_its_result_is_wanted():
 
 
 @given(st.text(st.characters(exclude_characters="`")))
-def test_what_is_pasted_in_a_fence_is_no_order(pasted):
+def test_text_pasted_in_a_code_block_is_not_an_instruction(pasted):
     assert classify_intent(f"What does this mean?\n```\n{pasted}. Delete a.txt\n```", True, False).is_task is False
 
 

@@ -1,4 +1,4 @@
-"""A turn, with a model that slips."""
+"""The agent's loop, with a scripted model that makes mistakes."""
 
 from itertools import pairwise
 from pathlib import Path
@@ -114,7 +114,7 @@ def test_a_garbled_call_is_asked_for_again_and_an_example_is_left_alone(text, re
 
 
 @given(st.lists(st.integers(0, 70), max_size=8))
-def test_thinking_is_folded_away_and_never_run_however_it_is_split(cuts):
+def test_thinking_is_separated_from_the_reply_and_never_run_however_it_is_split(cuts):
     text = f"\n<think>{AS_TEXT}</think>An <think> answer."
     chat = Chat([Delta(text[start:end]) for start, end in pairwise([0, *sorted(cuts), None])])
     assert chat.agent.run_turn("Go.") and chat.ran == []

@@ -9,7 +9,7 @@ from support.project import Project
 from ofa.agent.approvals import Answer
 from ofa.agent.prompt.skills import Skills
 from ofa.agent.prompt.system import memory_prompt, project_instructions
-from ofa.agent.tools.remember import Remember
+from ofa.agent.tools.remember import RememberTool
 from ofa.common.errors import ConfigError
 from ofa.config.paths import Paths
 from ofa.storage.memory import LESSONS, PREFERENCES, Memory
@@ -45,7 +45,7 @@ def test_chats_that_add_at_once_lose_nothing(paths):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_file_in_scratch_is_taken_in_once(paths, encoding):
+def test_a_file_in_scratch_is_imported_once(paths, encoding):
     (paths.scratch / ".ofa_prefs.txt").write_bytes("café\r\n\r\ntwo".encode(encoding))
     memory = Memory(paths, PREFERENCES)
     assert "Took 2" in memory.import_from_scratch() and memory.entries() == ["café", "two"]
@@ -53,9 +53,9 @@ def test_a_file_in_scratch_is_taken_in_once(paths, encoding):
     assert memory.import_from_scratch() is None and memory.entries() == []
 
 
-def test_only_the_users_own_words_are_kept_unasked_and_only_a_few_a_turn(paths, tmp_path):
+def test_only_the_users_own_words_are_saved_without_approval_and_only_a_few_per_turn(paths, tmp_path):
     project, typed = Project(tmp_path), [f"always use option {number}" for number in range(5)]
-    remember = Remember(paths, project.approvals)
+    remember = RememberTool(paths, project.approvals)
     project.tools = [remember.tool()]
     remember.start_turn(". ".join(typed))
     assert [project.call("remember", kind="preference", text=text).ok for text in typed] == [True] * 4 + [False]
@@ -67,7 +67,7 @@ def test_only_the_users_own_words_are_kept_unasked_and_only_a_few_a_turn(paths, 
     assert len(project.asked) == 3 and "keys" not in memory_prompt(paths)
 
 
-def test_the_users_skills_lie_over_the_shipped_ones(tmp_path):
+def test_the_users_skills_override_the_shipped_ones(tmp_path):
     (tmp_path / "speed-up.md").write_bytes(b'\xef\xbb\xbf---\r\nname: x\r\ndescription: "Mine"\r\n---\r\nText')
     (tmp_path / "huge.md").write_text("x" * 20_000)
     skills = Skills([Path(__file__).parents[3] / "prompts/skills", tmp_path])

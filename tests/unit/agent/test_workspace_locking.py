@@ -11,7 +11,7 @@ def test_an_edit_waits_for_another_chats_and_then_leaves_it_alone(tmp_path, monk
     project.put({"a": "one two"})
     monkeypatch.setattr(time, "sleep", lambda _: waiting.set())
     edit = threading.Thread(target=lambda: outcomes.append(project.call("edit", path="a", old="one", new="1")))
-    with project.workspace.exclusively(project / "a"):
+    with project.workspace.lock_folder_of(project / "a"):
         edit.start()
         assert waiting.wait(60)
         project.put({"a": "one 2"})

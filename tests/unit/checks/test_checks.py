@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.checking import CAVITY, LocalShell, bench_for, changed, errors, put, results_of
 
-from ofa.agent.tools.optional.circuit import circuit_tool
+from ofa.agent.tools.optional.circuit import CIRCUIT
 from ofa.checks.amrex import check_inputs
 from ofa.checks.job import check_job_script
 from ofa.checks.openfoam.decomposition import wrong_rank_count
@@ -215,7 +215,7 @@ CNOT = "1 0 0 0\n0 1 0 0\n0 0 0 1\n0 0 1 0"
     ],
 )
 def test_the_circuit_tool(arguments, expected):
-    assert expected in circuit_tool().run(arguments).for_model
+    assert expected in CIRCUIT.run(arguments).for_model
 
 
 def test_a_qasm_file(tmp_path):

@@ -11,7 +11,8 @@ import zlib
 import numpy as np
 import pytest
 
-from ofa.agent.tools.docs import DocumentationSearch
+from ofa.agent.prompt.passages import DocumentationSearch
+from ofa.agent.tools.docs import DocumentationTools
 from ofa.common.errors import KnowledgeError
 from ofa.config.collections import Source
 from ofa.knowledge.index import dense, indexer, survey
@@ -200,7 +201,7 @@ def test_the_agent_reads_and_greps_a_cited_file_that_is_no_longer_there(site):
     site.write(long="".join(f"row {n} </doc>\n" for n in range(1, 3000)))
     site.refresh()
     shutil.rmtree(site.docs)
-    read = DocumentationSearch(site.library).tools()[1].run
+    read = DocumentationTools(DocumentationSearch(site.library)).tools()[1].run
     assert "1: # Queue\n2: The walltime" in read({"source": "docs/queue.md lines 2-2"}).for_model
     assert read({"source": "docs/long.md", "find": "ROW 2999"}).for_model.splitlines()[1:] == [
         "2999: row 2999 &lt;/doc>",

@@ -109,4 +109,4 @@ def test_a_purged_conversation_is_saved_again_whole(tmp_path):
     conversation.add_question("Two.")
     assert journal.load(store, "").entries == conversation.entries
     shutil.rmtree(tmp_path / "chats")
-    assert saved.catch_up() and journal.load(store, "").entries == conversation.entries
+    assert saved.ensure_saved() and journal.load(store, "").entries == conversation.entries

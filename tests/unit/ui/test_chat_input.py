@@ -41,7 +41,7 @@ def test_a_mention_attaches_only_a_file_in_the_project(tmp_path):
     project = Project(tmp_path)
     project.put({"a.c": "one", "a b": "two"})
     typed = 'is @a.c, like @"a b", a @property? @b.c @../project-other/secret'
-    attached = attachments(typed, project.workspace, project.reader, project.events.append)
+    attached = attachments(typed, project.workspace, project.tools[0], project.events.append)
     assert attached.text == '<file path="a.c">\none\n</file>\n<file path="a b">\ntwo\n</file>'
     assert ["no b.c" in project.events[0].text, "outside" in project.events[1].text] == [True, True]
 

@@ -1,10 +1,11 @@
-"""circuit: the arithmetic that a model gets wrong in its head."""
+"""The circuit tool, which does the matrix arithmetic that a model gets wrong by itself."""
 
 from __future__ import annotations
 
 from pydantic import Field
 
 from ofa.agent.tools.base import Arguments, Tool, ToolResult
+from ofa.agent.tools.registry import ToolContext, provides_tools
 from ofa.checks.quantum import QubitOrder, describe_circuit
 
 
@@ -14,11 +15,14 @@ class CircuitArguments(Arguments):
     order: QubitOrder = Field(default="little", description="of qubits in matrices: little (Qiskit) or big (textbooks)")
 
 
-def circuit_tool() -> Tool:
-    def run(arguments: CircuitArguments) -> ToolResult:
-        text = describe_circuit(arguments.circuit, arguments.compare_to, arguments.order)
-        return ToolResult(
-            text, " ".join(line for line in text.split("\n") if line.startswith(("Unitary", "Equivalent")))
-        )
+def _run(arguments: CircuitArguments) -> ToolResult:
+    text = describe_circuit(arguments.circuit, arguments.compare_to, arguments.order)
+    return ToolResult(text, " ".join(line for line in text.split("\n") if line.startswith(("Unitary", "Equivalent"))))
 
-    return Tool("circuit", "Compute a quantum circuit's matrix, and whether it is unitary.", CircuitArguments, run)
+
+CIRCUIT = Tool("circuit", "Compute a quantum circuit's matrix, and whether it is unitary.", CircuitArguments, _run)
+
+
+@provides_tools(order=100)
+def circuit_tool(_: ToolContext) -> list[Tool]:
+    return [CIRCUIT]

@@ -1,4 +1,4 @@
-"""A conversation within its window, and on disk."""
+"""Compacting a conversation to fit the context window, and saving it to disk."""
 
 import json
 import os
@@ -32,7 +32,7 @@ class Step(Arguments):
 
 
 class Chat:
-    """Its server counts a token for every two characters, which is far from ofa's first guess."""
+    """A scripted chat whose server counts a token for every two characters, which is far from ofa's first guess."""
 
     def __init__(self, stated_window=WINDOW):
         self.requests, self.summaries, self.refusals, self.shown, self._steps = [], 0, 0, [], []
@@ -70,7 +70,7 @@ def text_of(messages):
     return "\n".join(message.content for message in messages)
 
 
-def test_old_output_and_references_go_before_anything_is_summarised():
+def test_old_output_and_references_are_dropped_before_anything_is_summarised():
     chat = Chat()
     assert chat.turn("The task.", [(0, 1000)] * 12, documents="d" * 1000)
     last = text_of(chat.requests[-1])
@@ -162,7 +162,7 @@ def test_windows_on_one_conversation_lose_no_turn_and_repeat_none(tmp_path_facto
             windows[number] = saved_chat(folder, start=load(folder, ""))
         elif action == "compact":
             windows[number].rewrite([entry.compacted() for entry in windows[number].entries])
-        elif action == "age":  # so that the next sitting removes the files that it has read
+        elif action == "age":  # so that the next session removes the files that it has read
             for file in folder.glob("*/*"):
                 os.utime(file, (0, file.stat().st_mtime - 3600))
         else:
@@ -184,7 +184,7 @@ def test_a_call_that_ends_after_another_window_has_resumed_keeps_its_result(tmp_
     assert all(bool(one.calls) == bool(two.answers) for one, two in pairwise(messages))
 
 
-def test_many_sittings_do_not_leave_a_copy_each(tmp_path):
+def test_many_sessions_do_not_each_leave_a_copy(tmp_path):
     saved_chat(tmp_path).add_question("First.")
     for number in range(5):
         for file in tmp_path.glob("*/*"):

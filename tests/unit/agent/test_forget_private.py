@@ -35,7 +35,7 @@ def on_disk(paths):
 
 
 @pytest.mark.parametrize("is_in_scratch", [False, True])
-def test_passages_and_what_the_model_took_from_them_go(paths, is_in_scratch):
+def test_passages_and_what_the_model_took_from_them_are_removed(paths, is_in_scratch):
     store = project_store(paths, "one")
     recorder, chat = start(ChatStore(store.scratch) if is_in_scratch else store)
     chat.add_question("When is the cryostat refilled?", f"{PRIVATE}\n{OTHERS}")
@@ -66,7 +66,7 @@ def test_passages_and_what_the_model_took_from_them_go(paths, is_in_scratch):
     assert file.stat().st_mode & 0o777 == 0o600
 
 
-def test_a_quotation_goes_although_its_passage_was_dropped_and_other_conversations_are_untouched(paths):
+def test_a_quotation_is_removed_although_its_passage_was_dropped_and_other_conversations_are_untouched(paths):
     store = project_store(paths, "one")
     _, quoting = start(store)
     quoting.add_question("When?")
@@ -80,7 +80,7 @@ def test_a_quotation_goes_although_its_passage_was_dropped_and_other_conversatio
     assert [each.st_ino for each in store.find(other.id).files.values()] == [each.st_ino for each in before.values()]
 
 
-def test_a_copy_of_the_file_itself_goes_and_the_question_stays(paths):
+def test_a_copy_of_the_file_itself_is_removed_and_the_question_stays(paths):
     store = project_store(paths, "one")
     _, chat = start(store)
     chat.add_question("What does cold.md say?", f'<file path="cold.md">\n{NOTE}\nDoor code 4471\n</file>')
@@ -99,7 +99,7 @@ def test_open_chats_do_not_write_it_back(paths):
     for recorder, conversation in ((first, chat), (second, resumed)):
         conversation.add(Message("assistant", "On Tuesdays."))
         conversation.rewrite(conversation.entries)
-        recorder.catch_up()
+        recorder.ensure_saved()
         assert recorder.is_outdated and "Tuesdays" not in on_disk(paths)
     again, chat = start(store, journal.load(store, first.id))
     chat.add_question("Next?")

@@ -131,7 +131,7 @@ def test_a_page_is_fenced_markdown_and_reading_on_sends_nothing(project, public)
     assert len(project.asked) == len(public.requests) == 1
 
 
-def test_a_no_a_failure_and_a_closed_port_are_told(project, public):
+def test_a_refusal_a_failure_and_a_closed_port_are_reported(project, public):
     public.reply = 404, {}, b""
     assert "404" in project.refusal("fetch", url=public.url)
     public.reply = 200, {}, b"\0\1"
@@ -167,7 +167,7 @@ def test_a_search_goes_to_no_other_engine(project, monkeypatch):
     assert "nothing was sent" in project.refusal("search", query="mpi")
 
 
-def test_a_secret_is_asked_for_even_where_the_web_is_not(project, public):
+def test_sending_a_secret_needs_approval_even_where_the_web_does_not(project, public):
     project.approvals.mode, project.answer, public.reply = "all", Answer(allowed=False), (200, {}, b"text")
     project.result("fetch", url=f"{public.url}?q=reset+password")
     assert "said no" in project.refusal("fetch", url=f"{public.url}?q=password+is+Zebra%2D77")
