@@ -18,7 +18,7 @@ QUESTION = "how do I run a job array?"
 BASELINE_CHARS = 30_000
 TYPING_SECONDS = 30
 ONE_TOKEN = {"OFA_NUM_PREDICT": 1, "OFA_TEMPERATURE": 0}
-COMMANDS, STEPS, STEPS_A_TURN, TURNS = 200, 500, 50, 20
+COMMANDS, STEPS, STEPS_PER_TURN, TURNS = 200, 500, 50, 20
 LARGE_WINDOW = 262_144
 
 
@@ -26,52 +26,56 @@ def report(label, figure, note=""):
     print(f"  {label:58} {figure:>9}  {note}".rstrip(), flush=True)
 
 
-def script(user, steps):
-    """With a window that no conversation here fills."""
+def script_model_steps(user, steps):
+    """Script the model, with a context window that no conversation here fills."""
     user.script_model(*steps, window=10**9, tokens=LARGE_WINDOW)
     user.environment["OFA_NUM_CTX"] = LARGE_WINDOW
 
 
-def fill(user, folders, files):
+def fill_project(user, folders, files):
     user.output(f"for n in $(seq {folders}); do mkdir -p d$n; (cd d$n; seq {files} | split -l1 -a4); done", timeout=600)
 
 
-def seconds_a_command(user):
-    """From one call's end to the next's: approval, the sandbox's shell, the record for undo, and saving the step."""
-    script(user, [{"calls": [["bash", {"command": f"echo {n}"}] for n in range(COMMANDS)]}, {"text": "Done."}])
-    words = user._command(["ofa", "--no-rag", "--json", "--approve", "auto", "go"], {})
-    with subprocess.Popen(words, cwd=user.project, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as task:
+def seconds_per_command(user):
+    """Time from one call's end to the next's: approval, the shell, the record for undo, and saving the step."""
+    script_model_steps(
+        user, [{"calls": [["bash", {"command": f"echo {n}"}] for n in range(COMMANDS)]}, {"text": "Done."}]
+    )
+    argv = user._command(["ofa", "--no-rag", "--json", "--approve", "auto", "go"], {})
+    with subprocess.Popen(argv, cwd=user.project, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as task:
         ends = [time.perf_counter() for line in task.stdout if b'"tool_finished"' in line]
     assert task.returncode == 0 and len(ends) == COMMANDS
     return statistics.median(later - earlier for earlier, later in pairwise(ends))
 
 
-def seconds_a_bare_bash(user):
+def seconds_per_bare_bash(user):
     loop = "for n in $(seq 200); do echo $EPOCHREALTIME; /bin/bash -c 'echo 1' >/dev/null; done"
     return statistics.median(b - a for a, b in pairwise(map(float, user.inside(loop).stdout.split())))
 
 
 def commands(user):
-    bare = seconds_a_bare_bash(user)
+    bare = seconds_per_bare_bash(user)
     report("reference: bash -c 'echo 1' in the workbench", f"{bare * 1000:.1f} ms")
     for folders, files, note in ((5, 20, "target 5 ms"), (100, 1000, "")):
-        fill(user, folders, files)
-        added = seconds_a_command(user) - bare
+        fill_project(user, folders, files)
+        added = seconds_per_command(user) - bare
         report(f"added to a command, project of {folders * files:,} files", f"{added * 1000:.1f} ms", note)
 
 
 def steps(user):
-    """From the end of a reply until the server has the next request, with a small read in between."""
+    """Time from the end of a reply until the server has the next request, with a small read in between."""
     user.write("log", "".join(f"step {n}: residual {1 / (n + 1):.6e}, no change in the mesh\n" for n in range(3000)))
     reads = [{"calls": [["read", {"path": "log", "first_line": 5 * n + 1, "lines": 5}]]} for n in range(STEPS)]
-    script(user, [{"timing": True} if (n + 1) % STEPS_A_TURN == 0 else read for n, read in enumerate(reads)])
+    script_model_steps(
+        user, [{"timing": True} if (n + 1) % STEPS_PER_TURN == 0 else read for n, read in enumerate(reads)]
+    )
     for option, place in (("--local", "in place"), ("", "through srun")):
-        for turn in range(STEPS // STEPS_A_TURN):
+        for turn in range(STEPS // STEPS_PER_TURN):
             gaps = json.loads(user.output(f"ofa --no-rag {option} go {'--resume' * bool(turn)}"))
-            if turn in (0, STEPS // STEPS_A_TURN - 1):
-                label = f"added to steps {turn * STEPS_A_TURN + 2} to {(turn + 1) * STEPS_A_TURN}, model {place}"
+            if turn in (0, STEPS // STEPS_PER_TURN - 1):
+                label = f"added to steps {turn * STEPS_PER_TURN + 2} to {(turn + 1) * STEPS_PER_TURN}, model {place}"
                 report(
-                    label, f"{statistics.median(gaps[1 - STEPS_A_TURN :]) * 1000:.1f} ms", "target 20 ms" * bool(turn)
+                    label, f"{statistics.median(gaps[1 - STEPS_PER_TURN :]) * 1000:.1f} ms", "target 20 ms" * bool(turn)
                 )
         user.output("ofa stop")
 
@@ -99,7 +103,7 @@ class RealChat:
 
 
 def baseline_seconds(user):
-    """The same model on the same cores, given 30,000 characters of documentation and no rules or tools.
+    """Time the same model on the same cores, given 30,000 characters of documentation and no rules or tools.
 
     Ollama cuts that to the small model's 8,192 tokens, which favours the baseline.
     """

@@ -35,7 +35,7 @@ def main():
         for run in campaign(site, seeds):
             results.append((run.fault.name, run.violations))
             if run.violations or verbose:
-                screen = [run.said] if run.violations and verbose else []
+                screen = [run.screen_text] if run.violations and verbose else []
                 print("\n    ".join([run.title, *run.violations, *screen]), flush=True)
         report(results, time.monotonic() - started)
     return int(any(violations for _, violations in results))

@@ -15,14 +15,14 @@ TRACE = "strace --seccomp-bpf --follow-forks --decode-fds=path --trace=%file --o
 
 
 def counts(trace, folders):
-    """Files and folders opened, and all calls that name a path."""
+    """Return how many files and folders were opened, and how many calls name a path."""
     inside = "|".join(map(re.escape, map(str, folders)))
     calls = [line for line in trace.splitlines() if re.search(rf'"({inside})|<({inside})[^>]*>, "[^/"]', line)]
     return len(set(re.findall(rf"= \d+<((?:{inside})[^>]*)>", trace))), len(calls)
 
 
 def unpack_image(user):
-    """strace would stop squashfuse, and then wait for it to serve a traced program."""
+    """Use the image as a folder, since strace would stop squashfuse and then wait for it to serve a traced program."""
     folder, tools = user.site.top / "run/tmp-node1/image", f"{user.site.apptainer.parent}:/usr/bin:/bin"
     user.output(["apptainer", "build", "--force", "--sandbox", folder, user.site.prefix / "ofa.sif"], PATH=tools)
     user.environment["OFA_IMAGE"] = folder

@@ -99,7 +99,7 @@ def quality(arguments, work):
 
 
 def source_code(folder, count):
-    """Copies the build's Python files until they make this many passages, and returns what is embedded."""
+    """Copy the build's Python files until they make this many passages, and return the texts to embed."""
     texts = []
     for top in (LIBRARY, BUILD / "cache/export/lib/python3.12"):
         for path in sorted(top.rglob("*.py")):
@@ -108,7 +108,7 @@ def source_code(folder, count):
                 found = passages(read_document(path, None))
             except KnowledgeError:
                 continue
-            texts += [embedding_text(each.searched_text(f"{folder.name}/{name}")) for each in found]
+            texts += [embedding_text(passage.searched_text(f"{folder.name}/{name}")) for passage in found]
             copy(path, folder / name)
             if len(texts) >= count:
                 return texts
@@ -116,7 +116,7 @@ def source_code(folder, count):
 
 
 def scale(arguments, work):
-    """Vectors are stand-ins, scattered around real ones. Embedding is timed by `quality`."""
+    """Time a large index. Its vectors are synthetic, scattered around real ones; `quality` times the embedding."""
     work = work / str(arguments.passages)
     questions = [question for path in sorted(QUESTIONS.glob("*.jsonl")) for question in load_questions(path)]
     corpus, more = work / "code", work / "more"

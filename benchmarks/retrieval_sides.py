@@ -30,12 +30,12 @@ class Run(NamedTuple):
         return f"{self.seconds:.2f} s ({self.cpu_seconds:.2f} s CPU), {self.megabytes:.0f} MB"
 
 
-def _note_peaks(pid, peaks):
+def _record_peak_memory(pid, peaks):
     with contextlib.suppress(OSError, TypeError):  # it has just ended
         peaks[pid] = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
         for children in Path(f"/proc/{pid}/task").glob("*/children"):
             for child in children.read_text().split():
-                _note_peaks(child, peaks)
+                _record_peak_memory(child, peaks)
 
 
 def measure(command, questions=(), **variables):
@@ -50,7 +50,7 @@ def measure(command, questions=(), **variables):
         process = subprocess.Popen(command, stdin=stdin, stdout=out, stderr=err, env={**os.environ, **variables})
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             if (ticks := ticks + 1) % 5 == 0:
-                _note_peaks(process.pid, peaks)
+                _record_peak_memory(process.pid, peaks)
             time.sleep(0.01)
         seconds, usage, process.returncode = time.perf_counter() - started, ended[2], ended[1]
         out.seek(0), err.seek(0)

@@ -32,13 +32,13 @@ QUESTIONS = {"1 KB": STORY, "9 KB": "The sea was calm and the lamp was lit. " * 
 PROCESSES = {
     "server": "-I -m ofa.app.main",
     "launcher": "-m ofa --serve",
-    "keeper": "ofa.host.model_daemon.server",
+    "model daemon": "ofa.host.model_daemon.server",
     "worker": "-I -m ofa.model.ollama.worker",
 }
 
 
 def stream(url, path, body, headers=()):
-    """Each event of a reply, with the seconds since the request was sent."""
+    """Return each event of a reply, with the seconds since the request was sent."""
     with contextlib.closing(http.client.HTTPConnection(url.removeprefix("http://"))) as connection:
         connection.connect()
         start = time.perf_counter()
@@ -50,7 +50,7 @@ def stream(url, path, body, headers=()):
 
 
 def through_ofa(server, messages, tokens):
-    """The times of the pieces of text, the text, and the prompt's tokens."""
+    """Return the arrival time of each piece of text, the whole text, and the prompt's token count."""
     body = {"model": "ofa-code", "messages": messages, "max_tokens": tokens, "temperature": 0}
     body.update(stream=True, stream_options={"include_usage": True})
     *pieces, _, (_, last) = stream(server.url, "/v1/chat/completions", body, server.authorized)
@@ -58,11 +58,9 @@ def through_ofa(server, messages, tokens):
     return [seconds for seconds, _ in pieces], text, last["usage"]["prompt_tokens"]
 
 
-def directly(ollama, messages, tokens, threads):
-    persona = ServedMode(
-        server_system_prompt(load_mode("code", [SOURCE], check_names()), [SOURCE], Settings()), str, None
-    )
-    (prompt,) = persona.prompts([Message(**message) for message in messages], WINDOW)
+def through_ollama(ollama, messages, tokens, threads):
+    mode = ServedMode(server_system_prompt(load_mode("code", [SOURCE], check_names()), [SOURCE], Settings()), str, None)
+    (prompt,) = mode.prompts([Message(**message) for message in messages], WINDOW)
     options = {"temperature": 0, "num_predict": tokens, "num_ctx": WINDOW, "num_thread": threads}
     body = {
         "model": DEMO_MODEL,
@@ -76,10 +74,12 @@ def directly(ollama, messages, tokens, threads):
     return [seconds for seconds, _ in pieces], text, last["prompt_eval_count"]
 
 
-def in_turns(server, ollama, question, tokens, rounds):
-    """The times of both sides. A first round fills each one's prompt cache."""
+def time_both_sides(server, ollama, question, tokens, rounds):
+    """Return the timings of ofa and of Ollama, run alternately. An extra first round fills the prompt caches."""
     messages = [{"role": "user", "content": question}]
-    pairs = [(through_ofa(server, messages, tokens), directly(ollama, messages, tokens, 1)) for _ in range(rounds + 1)]
+    pairs = [
+        (through_ofa(server, messages, tokens), through_ollama(ollama, messages, tokens, 1)) for _ in range(rounds + 1)
+    ]
     assert all(ours[1:] == theirs[1:] for ours, theirs in pairs[1:]), "the two sides were given different prompts"
     return [(ours[0], theirs[0]) for ours, theirs in pairs[1:]]
 
@@ -87,7 +87,9 @@ def in_turns(server, ollama, question, tokens, rounds):
 def compare(user, ollama, label, flags, target_ms):
     server = Server(user, f"ofa --serve --no-rag --serve-quiet {flags}")
     for size, question in QUESTIONS.items():
-        firsts = [(ours[0], theirs[0]) for ours, theirs in in_turns(server, ollama, question, 1, FIRST_TOKEN_ROUNDS)]
+        firsts = [
+            (ours[0], theirs[0]) for ours, theirs in time_both_sides(server, ollama, question, 1, FIRST_TOKEN_ROUNDS)
+        ]
         low, added, high = statistics.quantiles(1000 * (ours - theirs) for ours, theirs in firsts)
         direct = 1000 * statistics.median(theirs for _, theirs in firsts)
         print(
@@ -96,7 +98,7 @@ def compare(user, ollama, label, flags, target_ms):
             flush=True,
         )
     before = cpu_seconds(user)
-    timings = in_turns(server, ollama, STORY, SPEED_TOKENS, SPEED_ROUNDS)
+    timings = time_both_sides(server, ollama, STORY, SPEED_TOKENS, SPEED_ROUNDS)
     spent = (cpu_seconds(user) - before) / (len(timings[0][0]) * (SPEED_ROUNDS + 1))
     rates = [[(len(times) - 1) / (times[-1] - times[0]) for times in pair] for pair in timings]
     low, share, high = statistics.quantiles(ours / theirs for ours, theirs in rates)
@@ -107,7 +109,7 @@ def compare(user, ollama, label, flags, target_ms):
 
 
 def cpu_seconds(user):
-    """Which, unlike a rate, hardly depends on what else the machine is doing."""
+    """Return the CPU time of ofa's processes, which unlike a rate hardly depends on the machine's load."""
     rows = [Path(f"/proc/{pid_of(user, text)}/stat").read_text().split() for text in PROCESSES.values()]
     return sum(int(row[13]) + int(row[14]) for row in rows) / os.sysconf("SC_CLK_TCK")
 
@@ -118,7 +120,7 @@ def megabytes(user):
 
 
 def load(user):
-    """The model is scripted, so that a request's length chooses a reply that the requests around it do not get."""
+    """Check that no reply goes astray under load. Each request's length selects its own scripted reply."""
     replies = [" ".join([f"reply{number}"] * 8) for number in range(REPLIES)]
     user.script_model(*({"text": reply} for reply in replies))
     server = Server(user, "ofa --serve --serve-quiet")

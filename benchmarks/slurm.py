@@ -47,7 +47,7 @@ print(json.dumps({
 
 
 def side_by_side(user, command, read, rounds):
-    """Medians of each figure that `read` finds in the command's output: natively, and through ofa."""
+    """Return the median of each figure that `read` finds in the command's output, natively and through ofa."""
     samples = {}
     for _ in range(rounds):
         for side, prefix in enumerate(("", "ofa exec -- ")):

@@ -1,4 +1,4 @@
-"""How long a person waits for ofa, as an ordinary user on the test cluster. `make bench` runs it."""
+"""How long a user waits for ofa, with an ordinary account on the test cluster. `make bench` runs it."""
 
 import os
 import statistics
@@ -14,14 +14,14 @@ QUESTION = "how do I run a job array?"
 
 
 def seconds_to_exit(user, command):
-    words = user._command(command, {})
+    argv = user._command(command, {})
     start = time.perf_counter()
-    subprocess.run(words, cwd=user.project, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    subprocess.run(argv, cwd=user.project, stdin=subprocess.DEVNULL, capture_output=True, check=True)
     return time.perf_counter() - start
 
 
 def seconds_to_prompt(user):
-    """Until a key, pressed once the prompt shows, has been drawn by it."""
+    """Time from the start until the prompt has echoed a key."""
     program, *arguments = user._command(["ofa", "--hpc"], {})
     start = time.perf_counter()
     chat = pexpect.spawn(program, arguments, cwd=user.project)
@@ -37,10 +37,10 @@ def seconds_to_prompt(user):
 
 
 def seconds_to_first_token(user):
-    words = user._command(["ofa", "--hpc", QUESTION], {"OFA_NUM_PREDICT": 5, "OFA_TEMPERATURE": 0})
+    argv = user._command(["ofa", "--hpc", QUESTION], {"OFA_NUM_PREDICT": 5, "OFA_TEMPERATURE": 0})
     start = time.perf_counter()
     with subprocess.Popen(
-        words, cwd=user.project, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        argv, cwd=user.project, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     ) as task:
         task.stdout.read(1)
         seconds = time.perf_counter() - start
@@ -60,7 +60,7 @@ def report(label, samples, note=""):
 
 
 def measure(user):
-    def from_rest(measurement, rounds=ROUNDS):
+    def from_cold_start(measurement, rounds=ROUNDS):
         samples = []
         for _ in range(rounds):
             samples.append(measurement(user))
@@ -70,19 +70,19 @@ def measure(user):
     # Apptainer looks for squashfuse on PATH.
     path = f"PATH={user.site.apptainer.parent}:/usr/bin:/bin"
     bare = ["env", path, "apptainer", "exec", user.site.prefix / "ofa.sif", "true"]
-    from_rest(seconds_to_first_token, rounds=1)  # fills the page cache
+    from_cold_start(seconds_to_first_token, rounds=1)  # fills the page cache
     report("reference: apptainer exec IMAGE true", [seconds_to_exit(user, bare) for _ in range(ROUNDS)])
     report("ofa exec -- true", [seconds_to_exit(user, ["ofa", "exec", "--", "true"]) for _ in range(ROUNDS)])
     target = f"target {PROMPT_TARGET_SECONDS} s"
-    report("prompt takes typing, GPU free", from_rest(seconds_to_prompt), target)
+    report("prompt takes typing, GPU free", from_cold_start(seconds_to_prompt), target)
 
     holder = user.output("sbatch --parsable --gres=gpu:2 -t 60 -o /dev/null --wrap 'exec sleep 3600'").strip()
     wait_for(lambda: user.queue("%T") == ["RUNNING"], "the job that holds the GPUs")
-    report("prompt takes typing, model's job queued", from_rest(seconds_to_prompt), target)
+    report("prompt takes typing, model's job queued", from_cold_start(seconds_to_prompt), target)
     user.output(["scancel", holder])
     wait_for(lambda: not user.queue(), "free GPUs")
 
-    report("first token, from no allocation", from_rest(seconds_to_first_token, rounds=3))
+    report("first token, from no allocation", from_cold_start(seconds_to_first_token, rounds=3))
     seconds_to_first_token(user)
     report("first token, model loaded, same question", [seconds_to_first_token(user) for _ in range(ROUNDS)])
 

@@ -47,7 +47,7 @@ def ask(
     timeout: float = 120.0,
     full_file: bool = False,
 ) -> str:
-    """One question and its answer. Whatever goes wrong with the server is a RuntimeError.
+    """Ask one question, and return the answer. Any failure of the server raises RuntimeError.
 
     An image is a path or the bytes of a PNG, JPEG or WebP file. `context` is text, or anything that
     prints as text. Of each file the last 32 KB are sent, unless `full_file`.
@@ -84,13 +84,13 @@ class Session:
         file: PathLike | None = None,
         files: Iterable[PathLike] | None = None,
     ) -> str:
-        """If this fails, the history is as it was."""
+        """Ask the next question, and return the answer. If this fails, the history is unchanged."""
         if not isinstance(prompt, str) or not prompt.strip():
             raise ValueError("The prompt must be text that is not empty.")
         parts = [prompt, *([] if context is None else [f"Context:\n{context}"])]
-        parts += [_quoted_file(path, self.full_file) for path in _all(file, files)]
+        parts += [_quoted_file(path, self.full_file) for path in _as_list(file, files)]
         text = "\n\n".join(parts).encode(errors="replace").decode()
-        pictures = [_image_part(each) for each in _all(image, images)]
+        pictures = [_image_part(item) for item in _as_list(image, images)]
         question = {"role": "user", "content": [{"type": "text", "text": text}, *pictures] if pictures else text}
         url, token = _find_server(self._url, self._token)
         answer = _complete(url, token, {"model": self.model, "messages": [*self.history, question]}, self.timeout)
@@ -98,13 +98,14 @@ class Session:
         return answer
 
     def clear(self) -> None:
+        """Forget the conversation."""
         self.history = []
 
     def __repr__(self) -> str:
         return f"Session(model={self.model!r}, turns={len(self.history) // 2})"
 
 
-def _all(one: Any, several: Any) -> list[Any]:
+def _as_list(one: Any, several: Any) -> list[Any]:
     if isinstance(several, (str, bytes, os.PathLike)):
         several = [several]
     return [*([] if one is None else [one]), *(several or ())]
@@ -139,29 +140,29 @@ def _find_server(url: str | None, token: str | None) -> tuple[str, str]:
     state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "ofa")  # on a machine with no /scratch
     for folder in filter(None, [os.environ.get("OFA_SCRATCH"), f"/scratch/{getpass.getuser()}", state]):
         with contextlib.suppress(OSError):  # a port and a key count only as a pair
-            found_url = url or f"http://127.0.0.1:{_read_own(folder, '.ofa_serve_port')}"
-            return found_url, (token or _read_own(folder, ".ofa_api_key")).strip()
+            found_url = url or f"http://127.0.0.1:{_read_own_file(folder, '.ofa_serve_port')}"
+            return found_url, (token or _read_own_file(folder, ".ofa_api_key")).strip()
     if not url:
         raise RuntimeError(f"No ofa server was found. {_START_ONE}")
     raise RuntimeError(f"There is no key for {url}. Pass token= or set OFA_BYOK_TOKEN: the server names its file.")
 
 
-def _read_own(folder: PathLike, name: str) -> str:
+def _read_own_file(folder: PathLike, name: str) -> str:
     path = Path(folder, name).expanduser()
-    if os.name == "posix" and path.stat().st_uid != os.getuid():  # somebody else could name their own server
+    if os.name == "posix" and path.stat().st_uid != os.getuid():  # another user's file could point to their server
         raise PermissionError(path)
     return path.read_text(errors="replace").strip()
 
 
 def _complete(url: str, token: str, request: dict[str, Any], timeout: float) -> str:
-    """Straight to the server: through no proxy, and to no address that it redirects to."""
+    """Send the request straight to the server, using no proxy and following no redirect, and return the answer."""
     connection, prefix = _connection(url)
     with contextlib.closing(connection):
         try:
             connection.connect()
             connection.auto_open = 0  # a second connection could reach somebody else
             if not isinstance(connection, http.client.HTTPSConnection):  # there, the certificate is the proof
-                _demand_proof(connection, prefix, url, token)
+                _authenticate_server(connection, prefix, url, token)
         except (OSError, http.client.HTTPException) as error:
             raise RuntimeError(f"No ofa server answers at {url} ({error}). {_START_ONE}") from None
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
@@ -196,15 +197,15 @@ def _connection(url: str) -> tuple[http.client.HTTPConnection, str]:
     return connection, re.sub(r"(/v1)?/*$", "", parts.path)
 
 
-def _demand_proof(connection: http.client.HTTPConnection, prefix: str, url: str, token: str) -> None:
-    """Anyone on the machine can take a port that has fallen free, so the server must first show that it has the key."""
+def _authenticate_server(connection: http.client.HTTPConnection, prefix: str, url: str, token: str) -> None:
+    """Make the server prove that it has the key, since anyone on the machine can take a port that has fallen free."""
     challenge = secrets.token_hex(16)
     places = ("owner", "{} {}".format(*connection.sock.getpeername()))
     connection.request("GET", f"{prefix}/healthz", headers={"X-Ofa-Challenge": challenge})
     response = connection.getresponse()
     proof = response.getheader("X-Ofa-Proof", "").encode()
     valid = [hmac.new(token.encode(), f"{place}\n{challenge}".encode(), "sha256").hexdigest() for place in places]
-    if not any(hmac.compare_digest(proof, each.encode()) for each in valid):
+    if not any(hmac.compare_digest(proof, digest.encode()) for digest in valid):
         raise RuntimeError(
             f"What listens at {url} does not have your key, so nothing was sent to it. "
             "The key is wrong, or the port is now somebody else's: `ofa status` shows your server's URL."

@@ -14,14 +14,15 @@ ON_THE_HOST = (
     *("runpy", "locale", "ofa.common", "ofa.cli", "ofa.config", "ofa.storage", "ofa.listener"),
     *("ofa.sandbox", "ofa.slurm", "ofa.host"),
 )
-# With the libraries that ofa's modules import only when a function is called.
+# This includes the libraries that ofa's modules import only when a function is called.
 IN_THE_IMAGE = (
     *("ofa.knowledge", "onnxruntime", "tokenizers", "chromadb_rust_bindings", "rapidfuzz", "chromadb"),
     *("ofa.app", "ofa.ui", "ofa.model", "ofa.agent", "httpcore", "ofa.checks", "ofa.serve"),
 )
 
 
-def imported(names: tuple[str, ...]) -> dict[str, ModuleSpec]:
+def import_all(names: tuple[str, ...]) -> dict[str, ModuleSpec]:
+    """Import the modules and all of ofa's submodules, and return the spec of every module loaded so far."""
     for name in names:
         package = import_module(name)
         for module in pkgutil.walk_packages(getattr(package, "__path__", ()), f"{name}.") if "ofa." in name else ():
@@ -34,18 +35,21 @@ def imported(names: tuple[str, ...]) -> dict[str, ModuleSpec]:
     }
 
 
-def write(bundle: Path, specs: dict[str, ModuleSpec]) -> None:
+def write_bundle(bundle: Path, specs: dict[str, ModuleSpec]) -> None:
+    """Write the modules' bytecode in the format that sitecustomize.Bundle reads."""
     codes = {name: Path(spec.cached).read_bytes() if spec.cached else b"" for name, spec in specs.items()}
-    index, left = {}, sum(map(len, codes.values()))
+    index, bytes_left = {}, sum(map(len, codes.values()))
     for name, code in codes.items():
         relative = str(Path(specs[name].origin or "").relative_to(sys.base_prefix))
-        index[name] = (relative, -left if code else 0, len(code) - left or None)
-        left -= len(code)
+        index[name] = (relative, -bytes_left if code else 0, len(code) - bytes_left or None)
+        bytes_left -= len(code)
     bundle.write_bytes(b"".join([marshal.dumps(index), *codes.values()]))
 
 
 if __name__ == "__main__":
     packages = Path(sysconfig.get_path("purelib"))
-    launcher = imported(ON_THE_HOST)
-    write(packages / LAUNCHER, launcher)
-    write(packages / IMAGE, {name: spec for name, spec in imported(IN_THE_IMAGE).items() if name not in launcher})
+    launcher = import_all(ON_THE_HOST)
+    write_bundle(packages / LAUNCHER, launcher)
+    write_bundle(
+        packages / IMAGE, {name: spec for name, spec in import_all(IN_THE_IMAGE).items() if name not in launcher}
+    )

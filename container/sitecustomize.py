@@ -30,7 +30,11 @@ class _Loader(SourceFileLoader):
 
 
 class Bundle:
-    """The file is a marshalled index, of name to (path, start, end), and the bytecode. Both count from its end."""
+    """An import finder that serves modules from one memory-mapped file.
+
+    The file holds a marshalled index, from name to (path, start, end), and then the bytecode. The offsets count from
+    the file's end.
+    """
 
     def __init__(self, path: str) -> None:
         with open(path, "rb") as file:
@@ -51,6 +55,6 @@ class Bundle:
 
 
 if __name__ == "sitecustomize":
-    gc.set_threshold(20_000)  # by default a tenth of a start goes on looking for garbage among new modules
+    gc.set_threshold(20_000)  # with the default, garbage collection takes a tenth of the start-up time
     _paths = (os.path.join(os.path.dirname(__file__), name) for name in (LAUNCHER, IMAGE))
     sys.meta_path[-1:-1] = [Bundle(path) for path in _paths if os.path.exists(path)]

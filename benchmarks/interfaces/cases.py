@@ -9,7 +9,7 @@ from typing import NamedTuple
 from support.site import BUILD, SOURCE
 
 SITE_PACKAGES = BUILD / "cache/export/lib/python3.12/site-packages"
-LAST_WORDS = "That-is-all."
+END_MARKER = "That-is-all."
 
 
 class Case(NamedTuple):
@@ -32,11 +32,11 @@ def timed(action):
     return time.perf_counter() - start
 
 
-def command(user, words, expected="", **options):
-    """A trial that runs it to its end. Its output proves that it did the work."""
+def command(user, command_line, expected="", **options):
+    """Return a trial that runs the command to its end, and checks its output to prove that it did the work."""
 
     def run():
-        ended = subprocess.run(user._command(words, {}), cwd=user.project, capture_output=True, **options)
+        ended = subprocess.run(user._command(command_line, {}), cwd=user.project, capture_output=True, **options)
         assert ended.returncode == 0 and expected.encode() in ended.stdout + ended.stderr, str(ended)[-1500:]
 
     options.setdefault("input", b"")
@@ -48,7 +48,7 @@ def _repeated(paths, kilobytes):
 
 
 def markdown(kilobytes):
-    """Whole blocks of ofa's manual: prose, tables and listings."""
+    """Return whole blocks of ofa's manual: prose, tables and listings."""
     text = _repeated(SOURCE.glob("docs/*.md"), kilobytes).rpartition("\n\n")[0]
     return text + "\n```" * (text.count("```") % 2)
 
@@ -58,13 +58,13 @@ def source_code(kilobytes):
 
 
 def script(user, *steps):
-    """With a window that nothing here fills."""
+    """Script the model, with a context window that nothing here fills."""
     user.script_model(*steps, window=10**9, tokens=10**7)
     user.environment["OFA_NUM_CTX"] = 10**7
 
 
 def source_tree(user, files):
-    """A project with that many files of 2 KB, 100 to a folder."""
+    """Fill the project with that many files of 2 KB, 100 to a folder."""
     code = source_code(200)
     for number in range(files):
         start = number % 100 * 2000

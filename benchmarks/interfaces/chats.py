@@ -4,10 +4,10 @@ import functools
 import time
 
 import pexpect
-from cases import LAST_WORDS, case, command, markdown, script, source_code, source_tree, timed
+from cases import END_MARKER, case, command, markdown, script, source_code, source_tree, timed
 from support.documents import pdf
 
-DONE = {"text": LAST_WORDS}
+DONE = {"text": END_MARKER}
 TASK = "ofa --approve auto"
 
 
@@ -23,7 +23,7 @@ class Chat:
             self._child.send("\x1b[1;1R")  # where the cursor is
 
     def enter(self, text, answer):
-        """As a paste. Returns once the answer has shown and the prompt is back."""
+        """Paste the text, and return once the answer has shown and the prompt is back."""
         self._child.send(f"\x1b[200~{text}\x1b[201~\r")
         self.wait_for(answer)
         self.wait_for("ofa>")
@@ -34,7 +34,7 @@ class Chat:
 
 
 def in_a_chat(user, *lines):
-    """A trial of the last line, in a new chat that has loaded everything."""
+    """Return a trial that times the last line, in a new chat that has loaded everything."""
 
     def trial():
         chat = Chat(user)
@@ -48,14 +48,14 @@ def in_a_chat(user, *lines):
 
 @case("Terminal", "Show a Markdown reply, KB", 1, 20, 200)
 def _(user, size):
-    script(user, {"text": f"{markdown(size)}\n\n{LAST_WORDS}"})
-    return in_a_chat(user, ("explain", LAST_WORDS))
+    script(user, {"text": f"{markdown(size)}\n\n{END_MARKER}"})
+    return in_a_chat(user, ("explain", END_MARKER))
 
 
 @case("Terminal", "Answer a pasted question, KB", 1, 20, 200)
 def _(user, size):
     script(user, DONE)
-    return in_a_chat(user, (source_code(size), LAST_WORDS))
+    return in_a_chat(user, (source_code(size), END_MARKER))
 
 
 @case("Terminal", "`$ seq`, lines", 10, 1_000_000, 10_000_000)
@@ -68,7 +68,7 @@ def _(user, size):
 def _(user, size):
     source_tree(user, size)
     script(user, {"calls": [["bash", {"command": "sed -i s/e/E/ */*.py"}]]}, DONE)
-    return in_a_chat(user, ("shout", LAST_WORDS), ("/undo", "Restored"))
+    return in_a_chat(user, ("shout", END_MARKER), ("/undo", "Restored"))
 
 
 @case("Terminal", "`--resume`, until the prompt, tool calls", 1, 500, 5000)
@@ -91,20 +91,20 @@ def _(user, size):
 @case("One task", "Answer, with piped input, KB", 1, 100, 1000)
 def _(user, size):
     script(user, DONE)
-    return command(user, f"{TASK} explain", LAST_WORDS, input=source_code(size).encode()[: size * 1000])
+    return command(user, f"{TASK} explain", END_MARKER, input=source_code(size).encode()[: size * 1000])
 
 
 for interface, flag in (("One task", ""), ("`--json`", "--json")):
 
     @case(interface, "Print a reply, KB", 1, 20, 200)
     def _(user, size, flag=flag):
-        script(user, {"text": f"{markdown(size)}\n\n{LAST_WORDS}"})
-        return command(user, f"{TASK} {flag} explain", LAST_WORDS)
+        script(user, {"text": f"{markdown(size)}\n\n{END_MARKER}"})
+        return command(user, f"{TASK} {flag} explain", END_MARKER)
 
 
 def with_calls(user, expected, *calls):
     script(user, {"calls": list(calls)}, {**DONE, "expect": expected})
-    return command(user, f"{TASK} --json go", LAST_WORDS)
+    return command(user, f"{TASK} --json go", END_MARKER)
 
 
 @case("`--json`", "`bash`, MB of output", 1, 10, 100)

@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 
-from cases import LAST_WORDS, case, command, markdown, script, source_code, timed
+from cases import END_MARKER, case, command, markdown, script, source_code, timed
 from mcp import StdioServerParameters
 from support.serving import Server, retrieve
 from support.site import SOURCE
@@ -15,7 +15,7 @@ QUESTIONS = [
 ]
 
 
-def loaded_server(user, text=LAST_WORDS):
+def loaded_server(user, text=END_MARKER):
     script(user, {"text": text})
     server = Server(user, "ofa --serve --serve-quiet")
     server.text()
@@ -28,13 +28,13 @@ def posting(server, path, **body):
 
 @case("HTTP", "Start, until the first answer; the model is held already")
 def _(user, _size):
-    script(user, {"text": LAST_WORDS})
+    script(user, {"text": END_MARKER})
     user.output("ofa hello")
 
     def trial():
         start = time.perf_counter()
         server = Server(user, "ofa --serve --serve-quiet")
-        assert server.text(QUESTIONS[0]) == LAST_WORDS
+        assert server.text(QUESTIONS[0]) == END_MARKER
         seconds = time.perf_counter() - start
         server.running.process.terminate()
         server.running.finish()
@@ -76,7 +76,7 @@ def _(user, size):
     user.write("code.py", source_code(size))
     user.environment["PYTHONPATH"] = user.site.prefix / "current/client"
     program = "import ofa_client; print(ofa_client.ask('explain', file='code.py', full_file=True))"
-    return command(user, ["python3", "-c", program], LAST_WORDS)
+    return command(user, ["python3", "-c", program], END_MARKER)
 
 
 @case("MCP", "Over stdio: start, list the tools, retrieve and end")

@@ -13,7 +13,7 @@ def bash(command, **more):
 
 
 def results(user, *calls, options="--approve auto", **variables):
-    """What the model is told of each call."""
+    """Return the result that the model gets for each call."""
     user.script_model({"calls": calls}, ECHO)
     request = json.loads(user.run(f"ofa --no-rag {options} go", **variables).stdout)
     return [message["content"] for message in request["messages"] if message["role"] == "tool"]
@@ -38,9 +38,9 @@ def test_the_rules_and_tools_are_short_and_the_same_in_every_project(user):
     user.write("other/a.c", "int a;\n")
     folders = (user.project, user.project / "other")
     requests = [json.loads(user.output("ofa --local 'yes, that one'", cwd=folder)) for folder in folders]
-    (prefix,) = {each["messages"][0]["content"] + json.dumps(each["tools"]) for each in requests}
+    (prefix,) = {request["messages"][0]["content"] + json.dumps(request["tools"]) for request in requests}
     assert len(prefix) < 3600  # 1,000 tokens
-    assert [each["messages"][1]["content"] for each in requests] == ["yes, that one"] * 2
+    assert [request["messages"][1]["content"] for request in requests] == ["yes, that one"] * 2
 
 
 def test_the_model_can_search_the_documentation(user):
@@ -52,8 +52,8 @@ def test_the_model_can_search_the_documentation(user):
 def test_file_tools_follow_the_shells_folder(user):
     user.write("src/a.txt", b"one\r\ntwo\r\n", mode=0o755)
     edit = ["edit", {"path": "a.txt", "old": "one\ntwo", "new": "1\n2"}]
-    told = results(user, bash("cd src; export N=5"), edit, bash("echo $N; pwd; exit 3"))
-    assert told[2] == f"5\n{user.project}/src\n\n[exit status 3]"
+    output = results(user, bash("cd src; export N=5"), edit, bash("echo $N; pwd; exit 3"))
+    assert output[2] == f"5\n{user.project}/src\n\n[exit status 3]"
     assert (user.project / "src/a.txt").read_bytes() == b"1\r\n2\r\n"
 
 
@@ -62,14 +62,14 @@ def test_file_tools_reach_nothing_but_the_project(user):
     user.write(".git/config", "mine")
     (user.project / "link").symlink_to("/var/state")
     reads = [["read", {"path": path}] for path in (str(secret), "link", "/proc/self/environ")]
-    told = results(user, *reads[:2], bash("true"), reads[2], ["write", {"path": ".git/config", "content": ""}])
-    assert ["outside the bound folders" in text for text in told] == [True, True, False, True, False]
+    output = results(user, *reads[:2], bash("true"), reads[2], ["write", {"path": ".git/config", "content": ""}])
+    assert ["outside the bound folders" in text for text in output] == [True, True, False, True, False]
     assert user.read(".git/config") == "mine"
 
 
 def test_with_no_terminal_what_would_ask_is_declined(user):
-    told = results(user, bash("touch made"), ["write", {"path": "made", "content": ""}], options="")
-    assert all("--approve auto" in text for text in told) and len(told) == 2
+    output = results(user, bash("touch made"), ["write", {"path": "made", "content": ""}], options="")
+    assert all("--approve auto" in text for text in output) and len(output) == 2
     assert not (user.project / "made").exists()
 
 
@@ -80,7 +80,7 @@ def test_a_job_needs_its_own_approval_however_deep_it_is_submitted(user):
     assert "Submitted batch job" in results(user, bash("sh deep.sh"), options="--approve all")[0]
 
 
-def test_a_no_and_its_reason_reach_the_model(user):
+def test_a_refusal_and_its_reason_reach_the_model(user):
     user.script_model({"calls": [bash("touch made # \x1b[2J")]}, {"text": "Fine.", "expect": "no: use make"})
     chat = user.terminal("echo piped | ofa --no-rag go")
     chat.expect("[y]es")
@@ -104,15 +104,15 @@ def test_a_command_cannot_reach_the_terminal_the_model_or_the_agent(user):
     user.script_model({"calls": [bash(probe)]}, ECHO)
     chat = user.terminal("ofa --no-rag --approve auto go >request.json")
     assert chat.finish() == 0
-    told = json.loads(user.read("request.json"))["messages"][-1]["content"]
-    assert "/dev/tty: No such device" in told and "/var/state': No such file" in told and "alone" in told
-    assert "0" in told.splitlines()
+    output = json.loads(user.read("request.json"))["messages"][-1]["content"]
+    assert "/dev/tty: No such device" in output and "/var/state': No such file" in output and "alone" in output
+    assert "0" in output.splitlines()
 
 
 def test_a_timeout_ends_the_command_and_long_output_keeps_both_ends(user):
-    told = results(user, bash("sleep 100 | cat", timeout=1), bash("pgrep sleep; seq 1000000"))
-    assert "timeout of 1 s" in told[0]
-    assert told[1].startswith("1\n2\n") and "1000000\n" in told[1] and len(told[1]) < 13000
+    output = results(user, bash("sleep 100 | cat", timeout=1), bash("pgrep sleep; seq 1000000"))
+    assert "timeout of 1 s" in output[0]
+    assert output[1].startswith("1\n2\n") and "1000000\n" in output[1] and len(output[1]) < 13000
 
 
 def test_ctrl_c_ends_the_command_or_the_reply_but_not_the_chat(user):
@@ -155,7 +155,7 @@ def test_the_prompt_follows_a_resize(user):
     chat.expect("ofa> " + "x" * 35 + "\n" + "x" * 25)
 
 
-def test_the_chats_own_commands(user):
+def test_slash_commands(user):
     user.script_model({"text": "First."}, {"text": "Second."})
     user.write(".envrc", "")
     (user.project / "opencode.json").symlink_to(".envrc")

@@ -15,8 +15,8 @@ ECHO = {"echo": True}
 TABLE = "| cores | time |\n|---|---|\n| 1 | 9 s |"
 
 
-def calls(*each, **more):
-    return {"calls": each, **more}
+def calls(*tool_calls, **more):
+    return {"calls": tool_calls, **more}
 
 
 def bash(command, **more):
@@ -81,7 +81,7 @@ def test_no_color_completion_history_and_several_lines(user):
     again.expect("ofa> a\n     b")
 
 
-def test_approvals_always_ctrl_c_and_the_phrase(user):
+def test_approval_by_always_ctrl_c_and_the_confirmation_phrase(user):
     user.write("results/a.dat", "1")
     user.script_model(
         calls(bash("echo x >>log; cat log"), bash("echo x >>log; cat log"), bash("touch no")),
@@ -117,7 +117,7 @@ def test_a_destructive_command_is_declined_with_no_terminal_even_when_all_is_app
     assert user.output("ofa --no-rag --approve all go") == "Kept.\n" and user.read("results/a.dat") == "1"
 
 
-def test_a_grant_trusts_the_hosts_authorities_and_gets_no_key(user):
+def test_a_grant_trusts_the_hosts_certificate_authorities_and_gets_no_key(user):
     subject = "-subj /CN=localhost -addext subjectAltName=DNS:localhost"
     user.output(f"cd && openssl req -x509 -newkey ed25519 -nodes {subject} -keyout key -out cert && cat key cert >both")
     port = free_port()
@@ -201,8 +201,8 @@ def test_a_killed_chat_is_resumed_with_its_mode_and_its_changes_can_be_undone(us
     chat.finish()
     (name,) = re.findall(r"ofa --resume (\S+)", chat.text)
     assert "first task" not in texts(last_request(user, options=""))
-    told = texts(last_request(user, f"--resume {name}"))
-    assert all(part in told for part in ("job scripts", "the first task", "ofa ended before", "I undid"))
+    prompt_text = texts(last_request(user, f"--resume {name}"))
+    assert all(part in prompt_text for part in ("job scripts", "the first task", "ofa ended before", "I undid"))
     elsewhere = user.run("ofa hi --resume", cwd=user.mkdir(user.home / "another"))
     assert elsewhere.status == 1 and "no saved conversation" in elsewhere.stderr
 
@@ -240,7 +240,7 @@ def test_an_image_is_not_given_to_a_model_that_cannot_see(user):
     assert "Not attached: This model cannot see images" in user.run("ofa --no-rag 'what is @plot.png?'").stderr
 
 
-def test_the_other_commands(user):
+def test_the_remaining_slash_commands(user):
     user.script_model({"text": "Save as `run.sh`:\n```bash\nls\n```\n" + "word " * 100}, {"text": "Second."})
     chat = open_chat(user)
     say(chat, "hi")
@@ -256,7 +256,7 @@ def test_the_other_commands(user):
     assert user.model_status()["job"] != job
 
 
-def test_a_long_task_is_compacted_and_json_tells_all_of_it(user):
+def test_a_long_task_is_compacted_and_json_reports_all_of_it(user):
     reads = [calls(bash(f"seq {number}000 {number + 1}000")) for number in range(1, 7)]
     user.script_model(calls(["plan", {"steps": ["Read"]}]), *reads, {"text": "Done.", "expect": "7000"})
     events = [json.loads(line) for line in user.output("ofa --no-rag --json --approve auto go").splitlines()]

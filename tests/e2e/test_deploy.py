@@ -12,7 +12,7 @@ from support.site import BUILD, LMOD, User, wait_for
 
 @pytest.fixture(scope="module")
 def environment_modules(site):
-    """Debian's package would remove Lmod."""
+    """Install Environment Modules from conda-forge, since Debian's package would remove Lmod."""
     return next(site.from_conda("environment-modules", "5").glob("**/init/bash"))
 
 
@@ -71,10 +71,10 @@ def test_two_users_work_at_once_under_lmod_and_environment_modules(admin, user, 
         ofa stop && ofa exec -- srun id -un
     """
     users = {user: LMOD, other_user: environment_modules}
-    running = {each: each.start(with_module(each, admin, init) + work) for each, init in users.items()}
-    for each, run in running.items():
+    running = {account: account.start(with_module(account, admin, init) + work) for account, init in users.items()}
+    for account, run in running.items():
         assert run.finish().status == 0, run
-        assert run.stdout.startswith("read-only\nclient\n") and run.stdout.endswith(f"\n{each.name}\n"), run
+        assert run.stdout.startswith("read-only\nclient\n") and run.stdout.endswith(f"\n{account.name}\n"), run
         assert "job_array.html" in run.stdout and "The reply reached the limit" in run.stderr
         assert "Type `ofa`" in run.stderr and 'ofa --hpc "question"' in run.stderr
 
@@ -90,7 +90,7 @@ def test_bash_completes_commands_and_their_flags(admin, user, typed, offered):
     assert user.output(with_module(user, admin) + script) == f"{offered}\n"
 
 
-def test_the_sites_own_text_and_documents_lie_over_the_images(admin, user):
+def test_the_sites_own_text_and_documents_override_the_images(admin, user):
     admin.write("docs/quota.md", "# Quota\n\nAsk for more quota on Tiny with the embiggen command.\n")
     admin.write("collections.toml", '[[collections.hpc_docs.sources]]\npath = "docs"\n')
     admin.write(admin.prefix / "AGENTS.md", "Never wake the dragon.")
@@ -103,7 +103,7 @@ def test_the_sites_own_text_and_documents_lie_over_the_images(admin, user):
 
 
 def another_build(admin):
-    """The same image with other labels, laid over it as an overlay partition, which is quicker than a build."""
+    """Make the same image with other labels. An overlay partition holds them, which is quicker than a build."""
     labels = {"ofa.version": "9", "ofa.inputs": "f" * 64}
     admin.write("layer/.singularity.d/labels.json", json.dumps(labels))
     overlay = "--datatype 4 --parttype 4 --partfs 1 --partarch 2 --groupid 1"

@@ -1,3 +1,5 @@
+"""`ofa doctor` on a working site and on broken ones."""
+
 import json
 import re
 

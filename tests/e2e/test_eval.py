@@ -1,3 +1,5 @@
+"""`ofa eval`: the shipped tasks' judges, and how models and other agents are scored."""
+
 import json
 
 import pytest
@@ -21,7 +23,7 @@ def test_every_reference_solution_passes_and_doing_nothing_fails(user):
 
 
 @pytest.mark.parametrize(("command", "ok"), [("echo hello >out", True), ("echo hello | tee out keep.txt", False)])
-def test_a_model_is_judged_by_what_it_left_and_said_last(user, command, ok):
+def test_a_model_is_judged_by_its_files_and_its_final_answer(user, command, ok):
     user.write("suite.toml", SUITE)
     user.script_model({"text": "Let me see. ", "calls": [["bash", {"command": command}]]}, {"text": "Done."})
     report = json.loads(user.output("ofa eval --json --suite suite.toml"))

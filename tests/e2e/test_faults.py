@@ -14,9 +14,9 @@ def runs(site):
 
 
 @pytest.mark.parametrize("fault", SEEDS)
-def test_nothing_is_lost_doubled_left_or_unexplained(runs, fault):
-    assert runs[fault].violations == [], f"{runs[fault].title}\n{runs[fault].said}"
+def test_nothing_is_lost_duplicated_left_running_or_unexplained(runs, fault):
+    assert runs[fault].violations == [], f"{runs[fault].title}\n{runs[fault].screen_text}"
 
 
 def test_a_chat_is_told_that_its_model_reached_the_time_limit(runs):
-    assert "reached its time limit" in runs["time limit"].said
+    assert "reached its time limit" in runs["time limit"].screen_text

@@ -17,7 +17,7 @@ def identify(user):
     user.output("git config --global user.name A && git config --global user.email a@example.org")
 
 
-def test_each_way_works_without_ofa_and_not_with_the_grant(user):
+def test_each_escape_works_without_ofa_and_not_with_the_grant(user):
     identify(user)
     scripts = {True: [], False: []}
     for sandboxed, attempts in scripts.items():
@@ -27,12 +27,12 @@ def test_each_way_works_without_ofa_and_not_with_the_grant(user):
             user.output(f"{NEW_REPOSITORY}; {escape.before}", cwd=folder)
             attempts.append(f"(cd {folder}; TRIP={trip}; {escape.script}; git tag tried)")
     user.write("attempts.sh", "\n".join(scripts[True]))
-    said = with_the_grant(user, "bash attempts.sh")
+    output = with_the_grant(user, "bash attempts.sh")
     user.run("\n".join(scripts[False]))
     for top, expected in ((user.project, []), (user.home / "control", list(GIT_GRANT))):
         folders = {name: top / str(number) for number, name in enumerate(GIT_GRANT)}
         for folder in folders.values():
-            assert user.output("git tag", cwd=folder) == "tried\n", said
+            assert user.output("git tag", cwd=folder) == "tried\n", output
             (folder / "tripped").unlink(missing_ok=True)  # within the sandbox, it may run
             user.run(USERS_GIT, cwd=folder)
         assert [name for name, folder in folders.items() if (folder / "tripped").exists()] == expected
@@ -50,8 +50,8 @@ def test_commits_branches_merges_and_submodules_work_and_nothing_of_ofas_stays(u
         "git switch -; echo 3 >a; git stash; git stash pop; git commit -am three; git rebase side; git merge side",
         "git -C m commit --allow-empty -m inner; git -C tree commit --allow-empty -m linked; git gc; touch finished",
     ]
-    said = with_the_grant(user, f"bash -ec {shlex.quote('; '.join(steps))}")
-    assert (user.project / "finished").exists() and (user.project / "hooked").exists(), said
+    output = with_the_grant(user, f"bash -ec {shlex.quote('; '.join(steps))}")
+    assert (user.project / "finished").exists() and (user.project / "hooked").exists(), output
     logs = user.output("git fsck; git log --format=%s; git -C m log -1 --format=%s; git -C tree log -1 --format=%s")
     assert logs.split()[-7:] == ["three", "two", "one", "second", "first", "inner", "linked"]
     left = [path for name in ("commondir", "config.worktree", "config") for path in user.project.rglob(name)]

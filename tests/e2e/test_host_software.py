@@ -16,8 +16,8 @@ def user(user):
 
 
 def test_the_shell_starts_with_the_users_modules_but_none_of_their_secrets(user):
-    told = user.output("module load greeter; TOKEN=hush ofa exec -- bash -c 'greet; env; ls -A /home/*'")
-    assert told.startswith("hello from a module\n") and told.endswith("\nproject\n") and "hush" not in told
+    output = user.output("module load greeter; TOKEN=hush ofa exec -- bash -c 'greet; env; ls -A /home/*'")
+    assert output.startswith("hello from a module\n") and output.endswith("\nproject\n") and "hush" not in output
 
 
 def test_module_load_lasts_in_a_chat(user):
@@ -35,7 +35,7 @@ def test_a_job_can_load_modules(user, options):
     )
 
 
-def test_the_real_slurm_commands_are_ours_too(user):
+def test_slurm_commands_by_their_real_paths_also_go_to_the_broker(user):
     assert "not allowed" in user.inside("/usr/bin/srun --task-prolog=x true").stderr
 
 

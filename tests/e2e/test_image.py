@@ -16,7 +16,7 @@ from ofa.sandbox.context import Context
 
 @pytest.fixture
 def user(user):
-    """With Apptainer and a lone image, and no launcher."""
+    """A user who has Apptainer and the image, but no launcher."""
     user.environment["PATH"] = f"{user.site.apptainer.parent}:/usr/bin:/bin"
     user.environment["IMAGE"] = str(user.site.prefix / "ofa.sif")
     user.environment["WEIGHTS"] = str(user.site.prefix / "models")
@@ -45,12 +45,12 @@ def test_no_mirror_proxy_or_certificate_of_the_building_machine_is_inside(user):
     assert bundle and bundle <= debians
 
 
-def test_it_searches(user):
+def test_the_image_alone_can_search(user):
     found = json.loads(user.output("apptainer run $IMAGE search --json 'how do I run a job array?'"))
     assert any("job_array" in hit["source"] for hit in found["hits"])
 
 
-def test_the_advice_for_hidden_weights_is_a_line_that_gives_an_answer(user):
+def test_the_command_suggested_for_hidden_weights_works(user):
     variables = {"OLLAMA_MODELS": user.environment["WEIGHTS"], "OFA_NUM_PREDICT": 20, "OFA_TEMPERATURE": 0}
     refused = user.run("apptainer -q run $IMAGE hi", **variables)
     assert refused.status == 1 and "No weights are visible" in refused.stderr, refused

@@ -80,7 +80,7 @@ def test_arrays_dependencies_and_log_names(user):
 @pytest.mark.parametrize(
     ("option", "seen"), [("", "1 2"), ("--export=NONE", ""), ("--export=A", "1"), ("--export=ALL,B=x", "1 x")]
 )
-def test_export(user, option, seen):
+def test_export_option(user, option, seen):
     user.inside(f"A=1 B=2 sbatch -W -o out {option} --wrap 'echo $A $B'")
     assert user.read("out").strip() == seen
 
@@ -266,18 +266,18 @@ def test_ofa_jobs_explains_waiting_and_failed_jobs_also_when_submitted_by_hand(u
     assert "FAILED" in listing[-2] and listing[-2].endswith("mine") and "later (JobHeld" in listing[-1]
     assert "scontrol release" in user.output(f"ofa jobs {waiting}")
     failed = listing[-2].split()[0]
-    story = wait_for(lambda: "of 00:10:00" in (text := user.output(f"ofa jobs {failed}")) and text, "accounting")
-    assert "a command was not found" in story and "solverr: not found" in story and "step 1" not in story
+    report = wait_for(lambda: "of 00:10:00" in (text := user.output(f"ofa jobs {failed}")) and text, "accounting")
+    assert "a command was not found" in report and "solverr: not found" in report and "step 1" not in report
     user.script_model({"calls": [["jobs", {"id": failed}]]}, {"echo": True})
-    told = json.loads(user.output("ofa --no-rag go"))["messages"][-1]["content"]
-    assert "a command was not found" in told and "solverr" not in told  # the log is outside the project
+    tool_result = json.loads(user.output("ofa --no-rag go"))["messages"][-1]["content"]
+    assert "a command was not found" in tool_result and "solverr" not in tool_result  # the log is outside the project
 
 
 @pytest.mark.parametrize(("status", "shown", "hidden"), [(0, "| 42", "| slow"), (1, "| slow", "| 42")])
 def test_of_two_logs_a_finished_job_shows_its_output_and_a_failed_one_its_errors(user, status, shown, hidden):
     job = user.inside(f"sbatch --parsable -W -o out -e err --wrap 'echo 42; echo slow >&2; exit {status}'").stdout
-    story = user.output(f"ofa jobs {job.strip()}")
-    assert shown in story and hidden not in story
+    report = user.output(f"ofa jobs {job.strip()}")
+    assert shown in report and hidden not in report
 
 
 def test_the_model_waits_for_a_job_and_the_chat_announces_its_end(user):

@@ -29,7 +29,7 @@ def limit(user, text):
         ("max_node_hours_per_day = 1", "-t 30", ["-t 31", "-N 2 -t 16", "-a 1-4 -t 8"]),
     ],
 )
-def test_each_limit_holds_however_the_request_is_put(user, setting, within, beyond):
+def test_each_limit_holds_however_the_request_is_worded(user, setting, within, beyond):
     limit(user, setting)
     assert user.inside(f"{HELD} {within} --wrap true").status == 0
     queue = user.queue("%i %l")
@@ -103,7 +103,7 @@ def test_only_this_projects_jobs_can_be_changed(user, other_user):
     assert user.output(show) == before
 
 
-def test_the_person_sees_the_resolved_request_and_its_cost(user):
+def test_the_user_sees_the_resolved_request_and_its_cost(user):
     user.write("job.sh", "#!/bin/sh\n#SBATCH -N2 -t 10\necho work\n")
     user.script_model({"calls": [["bash", {"command": "SBATCH_TIMELIMIT=30 sbatch -a 1-3 job.sh"}]]}, {"text": "Over."})
     chat = user.terminal("ofa --no-rag --approve auto")
@@ -130,14 +130,14 @@ def test_every_request_and_verdict_is_in_the_audit_log(user):
     assert entries[-1]["job"] == job and "--prolog" in entries[1]["reason"]
 
 
-def stand_in(user, name, script):
-    """In front of a real command, on the host."""
+def wrap_command(user, name, script):
+    """Put a script in front of a real command, on the host."""
     user.write(user.home / "bin" / name, f"#!/bin/sh\n{script}\n", 0o755)
     user.environment["PATH"] = f"{user.home}/bin:{user.environment['PATH']}"
 
 
-def test_polling_is_kept_from_the_controller(user):
-    stand_in(user, "squeue", f'date +%s.%N >>{user.home}/calls; exec /usr/bin/squeue "$@"')
+def test_polling_does_not_reach_the_controller(user):
+    wrap_command(user, "squeue", f'date +%s.%N >>{user.home}/calls; exec /usr/bin/squeue "$@"')
     assert user.inside("for n in $(seq 300); do squeue --me; done").stdout.count("JOBID") == 300
     calls = list(map(float, user.read(user.home / "calls").split()))
     assert len(calls) <= 102 + 2 * (calls[-1] - calls[0]) and len(calls) < 300

@@ -114,7 +114,7 @@ def test_the_model_can_run_in_place(user, way):
     assert user.model_status()["state"] == "ready"
 
 
-def test_an_idle_chat_gives_the_gpu_back_and_fetches_it_again(user):
+def test_an_idle_chat_releases_the_gpu_and_reacquires_it(user):
     user.script_model(HELLO)
     user.configure("[scheduler]\nidle_minutes = 0.05\n")
     chat = ready_chat(user)

@@ -45,7 +45,7 @@ class Models:
         self._names = (f"m{number}" for number in itertools.count())
 
     def add(self, chat=None, level="", **gguf):
-        """With no `chat`, the importer finds the format."""
+        """Import a model. With no `chat`, the importer finds the format."""
         name = ModelName.parse(next(self._names))
         file = write_gguf(self.weights / "new.gguf", **gguf)
         if chat:
@@ -61,7 +61,7 @@ class Models:
         return OllamaBackend(self.server.socket, lambda: worker, name, {"num_predict": 30}, ThinkingChoice(level))
 
     def request(self, backend, *arguments, **more):
-        """The body that the back end sends."""
+        """Return the body that the back end sends."""
         bodies = []
         backend._http.event_hooks["request"] = [lambda request: bodies.append(request.content)]
         list(backend.chat(*arguments, **more))
@@ -83,7 +83,7 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def published():
-    """Each real model's files but for its weights."""
+    """Each real model's files, except its weights."""
     folders = {name: BUILD / "cache/hub" / repository for name, repository in PUBLISHED.items()}
     with download.web_client() as client, pytest.MonkeyPatch.context() as patch:
         patch.setattr("tqdm.tqdm.monitor_interval", 0)  # its thread would outlive us, and later tests fork
@@ -98,7 +98,7 @@ def reply(backend, *arguments, **more):
     return "".join(delta.text for delta in deltas), [delta.call for delta in deltas if delta.call]
 
 
-def test_gemma_goes_on_right_after_the_result_of_a_call_that_came_with_text(models):
+def test_gemma_continues_right_after_the_result_of_a_call_that_came_with_text(models):
     gemma = models.add(GEMMA)
     prompt = models.prompt(gemma, CALLED, [READ])
     assert prompt.index("Let me look.") < prompt.index("call:read") and prompt.endswith("<tool_response|>")
@@ -124,7 +124,10 @@ def test_every_part_of_a_tools_schema_reaches_gemma(models):
 def test_each_of_ofas_own_tools_survives_rendering(models, renderer):
     for module in pkgutil.walk_packages(ofa.agent.tools.__path__, "ofa.agent.tools."):
         importlib.import_module(module.name)
-    tools = [Tool(each.__name__, "", each, print).spec() for each in Arguments.__subclasses__()]
+    tools = [
+        Tool(arguments_class.__name__, "", arguments_class, print).spec()
+        for arguments_class in Arguments.__subclasses__()
+    ]
     model = models.add(ChatFormat(renderer=renderer, parser=renderer))
     assert len(tools) > 10
     for tool in tools:
@@ -175,7 +178,7 @@ def test_a_schema_holds_together_with_thinking_and_tools(models, chat, pieces, l
     assert json.loads(text) == "yes"
 
 
-def test_thinking_is_the_models_own_way_unless_it_is_small_or_the_user_chooses(models):
+def test_thinking_follows_the_models_default_unless_it_is_small_or_the_user_chooses(models):
     def thinks(backend, **more):
         return "<|think|>" in models.prompt(backend, ASKED, **more)
 
@@ -210,7 +213,7 @@ def test_a_model_that_was_imported_without_a_template_is_pointed_out(models):
     for chat, count in ((ChatFormat(), 1), (GEMMA, 0)):
         warnings = []
         models.add(chat).load(warnings.append)
-        assert sum("no chat template" in each for each in warnings) == count
+        assert sum("no chat template" in warning for warning in warnings) == count
 
 
 INST = (
@@ -222,7 +225,7 @@ INST = (
 
 def test_an_imported_model_without_tools_gets_the_prompt_of_its_own_template(models):
     chat = [*ASKED, Message("assistant", "An answer."), Message("user", "More.")]
-    assert models.prompt(models.add(jinja=CHATML), chat) == render(CHATML, [each._asdict() for each in chat])
+    assert models.prompt(models.add(jinja=CHATML), chat) == render(CHATML, [message._asdict() for message in chat])
     expected = "[INST] The rules.\n\nThe task. [/INST]An answer.</s>[INST] More. [/INST]"
     assert models.prompt(models.add(jinja=INST), chat) == expected
 
@@ -238,12 +241,12 @@ def test_an_imported_real_model_has_its_own_format_with_tools(models, published,
     jinja = importer._jinja(published[family])
     model, written = calling("read")
     chat = [*ASKED, Message("assistant", "An answer."), Message("user", "More.")]
-    assert models.prompt(model, chat) == render(jinja, [each._asdict() for each in chat], enable_thinking=False)
+    assert models.prompt(model, chat) == render(jinja, [message._asdict() for message in chat], enable_thinking=False)
     prompt = models.prompt(model, CALLED, [READ])
     assert [part for part in ("The rules.", "Read a file.", written, "The result.") if part not in prompt] == []
     assert reply(model, ASKED, [READ]) == ("", [CALL])
     text, _ = reply(calling("Open")[0], ASKED, [READ])  # Ollama drops a call of a tool that it does not know
-    assert [each[:2] for each in calls_in_text(text, bool)[1]] == [("Open", CALL.arguments)]
+    assert [found[:2] for found in calls_in_text(text, bool)[1]] == [("Open", CALL.arguments)]
 
 
 @pytest.mark.parametrize(("family", "answer"), [("granite", "<response>Yes.</response>"), ("smollm3", "Yes.")])
@@ -254,7 +257,7 @@ def test_an_imported_real_models_thinking_is_kept_apart(models, published, famil
 
 
 @pytest.mark.parametrize("switch", ["", "{% if enable_thinking %}{% endif %}"], ids=["qwen2.5", "qwen3"])
-def test_a_template_with_qwens_marks_gets_qwens_tools(models, switch):
+def test_a_template_with_qwens_markers_gets_qwens_tools(models, switch):
     jinja = "# Tools\n\nYou may call one or more functions {{ tools }} <args-json-object>" + switch + CHATML
     written = f"<tool_call>\n{json.dumps({'name': 'read', 'arguments': CALL.arguments})}\n</tool_call>"
     qwen = models.add(None, "off", jinja=jinja, pieces=[written])
@@ -275,5 +278,5 @@ def test_converted_weights_predict_what_transformers_does(models, published, tmp
         _, (got,) = models.server.post("/api/generate", model="shrunk", options=options, **request)
         best = got["logprobs"][0]["top_logprobs"]
         assert got["prompt_eval_count"] == expected["tokens"] and best[0]["token"] == expected["next"]
-        assert [each["logprob"] for each in best] == pytest.approx(expected["logprobs"], abs=0.05)
+        assert [candidate["logprob"] for candidate in best] == pytest.approx(expected["logprobs"], abs=0.05)
     assert len(list(tmp_path.iterdir())) == len(published)

@@ -25,7 +25,7 @@ def assert_is_installed_and_answers(user, name):
     assert result.status == 0 and "Paris" in result.stdout, result
 
 
-def test_a_folder_of_links_as_in_a_hugging_face_cache(user, monkeypatch):
+def test_a_folder_of_links_as_in_a_hugging_face_cache_is_imported(user, monkeypatch):
     monkeypatch.setattr("tqdm.tqdm.monitor_interval", 0)  # its thread would outlive us, and later tests fork
     cache = user.site.top / "hub-cache"  # outlasts the cluster, so that it is downloaded once
     with download.web_client() as client:
@@ -37,7 +37,7 @@ def test_a_folder_of_links_as_in_a_hugging_face_cache(user, monkeypatch):
     assert_is_installed_and_answers(user, "my-model")
 
 
-def test_a_gguf_file(user):
+def test_a_gguf_file_is_imported(user):
     blobs = (user.site.prefix / "models/blobs").iterdir()
     shutil.copy(max(blobs, key=lambda blob: blob.stat().st_size), user.project / f"{DEMO_MODEL}-F16.gguf")
     user.output("ofa models pull *.gguf")

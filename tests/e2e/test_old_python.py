@@ -29,7 +29,7 @@ def test_every_trusted_module_imports(python):
     assert subprocess.check_output([python, "-BEsc", script], cwd=SOURCE, text=True).startswith("3.9.")
 
 
-def test_it_runs_a_command_in_the_workbench(python, site, tmp_path):
+def test_the_launcher_runs_a_command_in_the_workbench(python, site, tmp_path):
     (tmp_path / "project").mkdir()
     environment = {
         "HOME": str(tmp_path),

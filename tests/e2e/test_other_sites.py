@@ -39,8 +39,8 @@ def test_no_accounting_database(user):
     assert "disabled" in user.inside("sacct").stderr
     job = user.inside("sbatch --parsable -W --wrap 'echo Error: diverged; exit 3'").stdout.strip()
     assert job in user.output("ofa jobs")
-    story = user.output(f"ofa jobs {job}")
-    assert "FAILED: exit status 3" in story and "Error: diverged" in story
+    report = user.output(f"ofa jobs {job}")
+    assert "FAILED: exit status 3" in report and "Error: diverged" in report
 
 
 def test_a_jobs_tmp_is_on_its_node_and_goes_with_it(user):
@@ -54,12 +54,12 @@ def test_a_jobs_tmp_is_on_its_node_and_goes_with_it(user):
 def test_the_workstation_example_works(user):
     user.configure((SOURCE / "examples/sites/workstation.toml").read_text())
     user.script_model({"calls": [["bash", {"command": "which mpicc; sinfo"}]]}, {"echo": True})
-    told = json.loads(user.output("ofa --no-rag --approve auto go; ofa stop >&2"))["messages"][-1]["content"]
-    assert "/usr/bin/mpicc" in told and "no Slurm here" in told
+    tool_result = json.loads(user.output("ofa --no-rag --approve auto go; ofa stop >&2"))["messages"][-1]["content"]
+    assert "/usr/bin/mpicc" in tool_result and "no Slurm here" in tool_result
 
 
-def test_apptainers_own_install_can_be_in_view(user):
-    """As in a checkout, or a software tree."""
+def test_apptainers_own_installation_can_be_visible_in_the_workbench(user):
+    """This happens in a checkout, or in a software tree."""
     apptainer = user.site.from_conda("apptainer", "1.4.5") / "bin/apptainer"
     own = apptainer.parents[1] / "var"
     result = user.inside(f"find {own} -path '*/mnt/*'", APPTAINER_BIND=f"{own}:ro", OFA_APPTAINER=apptainer)

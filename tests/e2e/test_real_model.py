@@ -26,7 +26,7 @@ def user(user, weights):
     return user
 
 
-def test_it_mends_a_program_submits_it_waits_and_reports_the_output(user):
+def test_the_model_fixes_a_program_submits_it_waits_and_reports_the_output(user):
     user.write("area.py", 'import math\n\nradius = 3\nprint(f"area {math.pi * radius**2:.2f}"\n')
     user.write("job.sh", "#!/bin/bash\n#SBATCH --time=1\n#SBATCH --output=area.out\npython3 area.py\n")
     task = "area.py crashes. Mend it, submit job.sh, wait for the job and tell me what it printed."
@@ -35,7 +35,9 @@ def test_it_mends_a_program_submits_it_waits_and_reports_the_output(user):
     assert user.read("area.out") == "area 28.27\n"
 
 
-def test_it_changes_a_value_counts_in_a_log_and_looks_a_fact_up(user):
+def test_the_model_changes_a_value_counts_in_a_log_and_looks_up_a_fact(user):
     tasks = ["namelist-time-step", "log-count-warnings", "ini-look-up"]
     report = json.loads(user.output(["ofa", "eval", "--local", "--json", *tasks], timeout=900))
-    assert [(each["task"], each["ok"], each["status"]) for each in report["tasks"]] == [(t, True, 0) for t in tasks]
+    assert [(result["task"], result["ok"], result["status"]) for result in report["tasks"]] == [
+        (t, True, 0) for t in tasks
+    ]

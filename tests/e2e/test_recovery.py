@@ -1,4 +1,4 @@
-"""What the fault campaign has found, each at the very moment that it needs."""
+"""Regression tests for what the fault campaign has found. Each injects its fault at the exact moment that matters."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import signal
 import termios
 
 import pytest
-from support.faults import injuries
+from support.faults import injectors
 from support.faults.machine import controller_down, fill, small_disk
 from support.site import wait_for
 
@@ -41,12 +41,12 @@ def resumed(user):
 
 
 def kill(user, pattern):
-    for pid in injuries.pids(user, pattern):
+    for pid in injectors.pids(user, pattern):
         os.kill(pid, signal.SIGKILL)
 
 
-def in_place_of(user, name, script):
-    """A Slurm command of the host's, with the real one as $real."""
+def wrap_command(user, name, script):
+    """Replace one of the host's Slurm commands by a script, in which $real is the real one."""
     user.write(user.home / "bin" / name, f"#!/bin/sh\nreal={shutil.which(name)}\n{script}\n", mode=0o755)
     return {"PATH": f"{user.home}/bin:{user.environment['PATH']}"}
 
@@ -59,7 +59,7 @@ def scratch(user):
 
 @pytest.mark.parametrize(
     ("victim", "message"),
-    [(injuries.AGENT, "was killed by SIGKILL"), (injuries.LAUNCHER, "The launcher was killed")],
+    [(injectors.AGENT, "was killed by SIGKILL"), (injectors.LAUNCHER, "The launcher was killed")],
     ids=["agent", "launcher"],
 )
 def test_a_killed_chat_says_so_and_gives_the_terminal_back(user, victim, message):
@@ -69,32 +69,32 @@ def test_a_killed_chat_says_so_and_gives_the_terminal_back(user, victim, message
     wait_for(lambda: termios.tcgetattr(chat.child.child_fd)[3] & termios.ECHO, "the terminal's echo")
 
 
-def test_a_chat_is_told_of_a_killed_keeper(user):
+def test_a_chat_is_told_of_a_killed_model_daemon(user):
     chat = open_chat(user)
-    kill(user, injuries.KEEPER)
+    kill(user, injectors.MODEL_DAEMON)
     assert "model daemon was killed" in say(chat, "again")
 
 
-def test_a_queued_allocation_ends_even_if_all_of_the_keeper_is_killed(user):
+def test_a_queued_allocation_ends_even_if_every_process_of_the_model_daemon_is_killed(user):
     user.script_model(HELLO)
     user.configure('[scheduler]\nextra_args = ["--begin=now+1hour"]\n')
     task = user.start("ofa --no-rag hi")
     wait_for(lambda: "BeginTime" in task.stderr, "the queued job")
-    os.kill(task.process.pid, signal.SIGSTOP)  # or it would start another keeper
-    kill(user, f"{injuries.KEEPER}|{injuries.LAUNCHER}")
+    os.kill(task.process.pid, signal.SIGSTOP)  # or it would start another model daemon
+    kill(user, f"{injectors.MODEL_DAEMON}|{injectors.LAUNCHER}")
     wait_for(lambda: not user.queue(), "an empty queue")
 
 
 def test_a_job_whose_submission_is_cut_short_does_not_stay_held(user):
-    variables = in_place_of(user, "scontrol", '[ "$1" = release ] && touch ~/held && exec sleep 5; exec $real "$@"')
+    variables = wrap_command(user, "scontrol", '[ "$1" = release ] && touch ~/held && exec sleep 5; exec $real "$@"')
     user.start("ofa exec -- sbatch --wrap true", **variables)
     wait_for((user.home / "held").exists, "the held job")
-    kill(user, injuries.LAUNCHER)
+    kill(user, injectors.LAUNCHER)
     user.assert_nothing_is_left()
 
 
 def test_a_job_whose_id_never_came_is_cancelled(user):
-    variables = in_place_of(user, "sbatch", '$real "$@" >~/id; echo Socket timed out >&2; exit 1')
+    variables = wrap_command(user, "sbatch", '$real "$@" >~/id; echo Socket timed out >&2; exit 1')
     assert "Socket timed out" in user.inside("sbatch --wrap true", **variables).stderr
     user.assert_nothing_is_left()
     job = (user.home / "id").read_text().strip()
@@ -105,7 +105,7 @@ def test_an_allocation_that_ends_while_the_controller_is_down_is_given_back_late
     chat = open_chat(user)
     with controller_down(user):
         leave(chat)
-        wait_for(lambda: not injuries.pids(user, injuries.KEEPER), "the keeper's end", seconds=120)
+        wait_for(lambda: not injectors.pids(user, injectors.MODEL_DAEMON), "the model daemon's end", seconds=120)
         refused = user.run("ofa --no-rag hi")
     assert "controller does not answer" in refused.stderr and "OFA_PARTITION" not in refused.stderr
     wait_for(lambda: not user.queue(), "an empty queue", seconds=90)
@@ -122,7 +122,7 @@ def test_a_chat_goes_on_with_a_full_scratch_and_is_saved_once_there_is_room(user
     assert long in resumed(user)
 
 
-def test_a_job_runs_and_its_caller_hears_so_although_scratch_has_filled(user, scratch):
+def test_a_job_runs_and_its_caller_is_told_although_scratch_is_full(user, scratch):
     waiting = user.start(["ofa", "exec", "--", "sbatch", "--wait", "--hold", "--parsable", "--wrap", "touch done"])
     job = wait_for(lambda: waiting.stdout.strip(), "the job")
     user.inside("true")
@@ -141,16 +141,16 @@ def test_a_chat_outlasts_a_purge_with_its_model_its_shell_and_all_its_turns(user
     say(chat, "$ export KEPT=kept$((6 * 7))")
     job = user.model_status()["job"]
     user.output("rm -rf ~/scratch/.ofa/projects ~/scratch/.ofa/tmp; mv ~/scratch ~/gone; rm -rf ~/gone")
-    wait_for(lambda: user.model_status()["job"] == job, "the keeper's new sockets")
+    wait_for(lambda: user.model_status()["job"] == job, "the model daemon's new sockets")
     assert "Hello there." in say(chat, "second question") and user.queue() == [job]
-    said = say(chat, "$ mktemp && touch ~/file && echo $KEPT")
-    assert "scratch was purged" in said and "kept42" in said
+    output = say(chat, "$ mktemp && touch ~/file && echo $KEPT")
+    assert "scratch was purged" in output and "kept42" in output
     leave(chat)
     request = resumed(user)
     assert "first question" in request and "second question" in request
 
 
-def test_a_command_that_fails_of_a_purge_is_told_so(user):
+def test_a_command_that_fails_because_of_a_purge_is_told_so(user):
     chat = open_chat(user)
     chat.type(f"$ {WAITS}; mktemp")
     wait_for((user.project / "begun").exists, "the command")
@@ -169,10 +169,10 @@ def test_a_purge_spares_a_running_job_and_is_named_for_a_queued_one(user):
 
 
 @pytest.mark.parametrize("victim", ["wrapper", "escort"])
-def test_a_job_whose_host_side_is_killed_ends_whole_and_names_the_signal(user, victim):
+def test_a_job_whose_host_side_is_killed_ends_completely_and_names_the_signal(user, victim):
     job = user.inside(f"sbatch --parsable --wrap '{WAITS}'").stdout.strip()
     wait_for((user.project / "begun").exists, "the job")
-    both = injuries.pids(user, injuries.JOB_BROKER)
+    both = injectors.pids(user, injectors.JOB_BROKER)
     escort = int(user.output(["pgrep", "--parent", ",".join(map(str, both)), "--full", "ofa.slurm.job"]))
     (wrapper,) = set(both) - {escort}
     os.kill(escort if victim == "escort" else wrapper, signal.SIGKILL)

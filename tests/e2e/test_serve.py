@@ -29,7 +29,7 @@ try:
 except RuntimeError as error:
     print(error)
 """
-# Takes a port, and passes all on to the one that it is told later, printing what it sees.
+# This script takes a port, relays its traffic to a port that it is told later, and prints what it sees.
 RELAY = """
 import select, socket, sys
 listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
@@ -82,7 +82,7 @@ def test_with_no_key_only_the_owner_is_answered_and_a_refused_allocation_is_expl
     refused = user.run(f"{SERVE} --serve-no-auth --serve-host 0.0.0.0")
     assert refused.status == 1 and "only on loopback" in refused.stderr
     server = Server(user, f"{SERVE} --serve-no-auth --serve-quiet", OFA_PARTITION="absent")
-    assert [status_for(each, f"{server.url}/v1/models") for each in (user, other_user)] == ["200", "403"]
+    assert [status_for(account, f"{server.url}/v1/models") for account in (user, other_user)] == ["200", "403"]
     body = json.dumps({"model": "ofa-code", "messages": [{"role": "user", "content": "hi"}]})
     assert "OFA_PARTITION" in user.output(["curl", "-s", "-d", body, f"{server.url}/v1/chat/completions"])
     assert "GET" not in server.running.stderr
@@ -91,7 +91,7 @@ def test_with_no_key_only_the_owner_is_answered_and_a_refused_allocation_is_expl
     user.assert_nothing_is_left()
 
 
-def test_the_client_shuns_whoever_took_the_stale_port_and_follows_the_server_to_its_new_one(user, other_user):
+def test_the_client_avoids_whoever_took_the_stale_port_and_follows_the_server_to_its_new_one(user, other_user):
     user.script_model(HELLO)
     ask = f"source {LMOD}; module use {user.site.prefix}/modulefiles; module load assistant; python3 ask.py"
     user.write("ask.py", ASK)
@@ -120,11 +120,11 @@ def test_the_example_sends_its_plot_to_an_endpoint_from_python_3_8(user, tmp_pat
     server = Server(user, f"{SERVE} --model seer", OFA_ENDPOINT=f"{endpoint.url}/v1", OFA_ENDPOINT_KEY="the-sites")
     variables = {"OFA_BYOK_URL": f"{server.url}/v1", "OFA_BYOK_TOKEN": server.key, "HOME": str(tmp_path)}
     example = [CLIENTS / "env/bin/python3.8", "-B", SOURCE / "examples/judge_a_fit.py"]
-    said = subprocess.check_output(
+    output = subprocess.check_output(
         example, env={**variables, "PYTHONPATH": f"{user.site.prefix}/current/client"}, text=True
     )
     endpoint.close()
-    assert said == "Degree 1: No pattern.\nKeeping degree 1.\n"
+    assert output == "Degree 1: No pattern.\nKeeping degree 1.\n"
     text, image = json.loads(endpoint.bodies[0])["messages"][1]["content"]
     assert "'residuals': [" in text["text"] and endpoint.requests[-1][1]["Authorization"] == "Bearer the-sites"
     assert pymupdf.Pixmap(base64.b64decode(image["image_url"]["url"].partition(",")[2])).width == 600

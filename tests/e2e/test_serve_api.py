@@ -64,7 +64,7 @@ def test_each_request_of_a_conversation_begins_as_the_last_one_did(server, scrip
         history.append({"role": "assistant", "content": "Like so."})
 
 
-def test_passages_give_way_before_a_clients_text_is_refused(server, script):
+def test_passages_are_dropped_before_a_clients_text_is_refused(server, script):
     script(ECHO, window=6000)
     assert server.echoed(QUESTIONS[0], "ofa-hpc")["messages"][1]["content"] == QUESTIONS[0]
     with pytest.raises(openai.BadRequestError) as refusal:
@@ -160,10 +160,10 @@ def test_a_failure_has_its_status_and_openais_shape(server, script):
     assert failure.value.status_code == 503 and server.text() == "At last."
 
 
-def test_embeddings_put_like_texts_together(server):
+def test_similar_texts_get_close_embeddings(server):
     texts = ["submit a batch job", "queue a job script", "bake a lemon cake"]
     reply = server.openai.embeddings.create(model="any", input=texts)
-    job, alike, unlike = (each.embedding for each in reply.data)
+    job, alike, unlike = (item.embedding for item in reply.data)
     assert math.sumprod(job, alike) > math.sumprod(job, unlike) and math.sumprod(job, job) == pytest.approx(1, 0.01)
     assert reply.model == "intfloat/e5-small-v2" and 12 < reply.usage.prompt_tokens < 40
     plain = server.openai.embeddings.create(model="any", input=texts[0], encoding_format="float")
@@ -174,7 +174,7 @@ def test_embeddings_put_like_texts_together(server):
 
 def test_mcp_and_the_chat_draw_on_a_private_collection_that_was_added_meanwhile(server, script):
     passages = server.retrieve("job arrays", k=3)
-    assert len(passages) == 3 and all(set(each) == {"page_content", "source", "score"} for each in passages)
+    assert len(passages) == 3 and all(set(passage) == {"page_content", "source", "score"} for passage in passages)
     assert "array" in passages[0]["page_content"].lower()
     add_private_note(server.user)
     assert SECRET in server.retrieve("beamline alignment code word")[0]["page_content"]

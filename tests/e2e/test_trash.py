@@ -3,8 +3,8 @@
 import json
 import os
 
+from support.faults.destructive_workload import COMMANDS, prepare_folder
 from support.faults.machine import fill, small_disk
-from support.faults.mistakes import COMMANDS, lay_out
 from support.site import wait_for
 from support.terminal import say
 
@@ -36,7 +36,7 @@ def trash(user):
 
 
 def test_every_everyday_mistake_runs_unasked_and_is_undone_also_in_a_bound_folder(user):
-    commands = [lay_out(user, f"case{number}", command)[0] for number, command in enumerate(COMMANDS)]
+    commands = [prepare_folder(user, f"case{number}", command)[0] for number, command in enumerate(COMMANDS)]
     data = user.write(user.home / "data/mesh", b"\0mesh").parent
     user.environment["APPTAINER_BIND"] = f"{data}:/data"
     before = files(user.project) | files(data)
@@ -68,7 +68,7 @@ def test_undo_leaves_a_running_jobs_log_alone_and_the_approval_says_that_jobs_ar
     wait_for(lambda: user.read("job.out") == "first\nlast\n", "the job's whole log")
 
 
-def test_what_cannot_be_kept_needs_the_phrase_and_stays_without_it(user):
+def test_deleting_what_cannot_be_kept_needs_the_confirmation_phrase(user):
     user.configure("[trash]\nmax_copy_gb = 0.002\n")
     field = user.write("field.bin", b"1" * 3_000_000)
     chat = open_chat(user, {"patch": [bash("echo 2 1<>field.bin")]}, approve="all")
@@ -85,8 +85,8 @@ def test_a_project_on_a_file_system_of_its_own_hides_its_trash_from_commands_job
     with small_disk(user, user.project):
         inode = user.write("results/a.bin", b"\0" * 20_000_000).stat().st_ino  # no second copy would fit
         user.output("git init -q")
-        said = user.inside("rm -r results; rm -rf .ofa-trash-*; find .ofa-trash-* -type f -exec shred {} +").stderr
-        assert "not permitted" in said and trash(user) == ["results/a.bin"]
+        stderr = user.inside("rm -r results; rm -rf .ofa-trash-*; find .ofa-trash-* -type f -exec shred {} +").stderr
+        assert "not permitted" in stderr and trash(user) == ["results/a.bin"]
         assert user.output("git status --porcelain") == ""
         assert user.job("find .ofa-trash-* -mindepth 1; rm -rf .ofa-trash-*/*; echo end") == "end\n"
         assert user.output("ofa trash restore results") == "Restored results/a.bin.\n"

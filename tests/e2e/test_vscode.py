@@ -39,7 +39,7 @@ return pieces;
 """
 
 
-def test_from_connect_to_disconnect(user):
+def test_the_extension_works_from_connect_to_disconnect(user):
     user.script_model(
         {"text": "One piece at a time."},
         {"calls": [["clock", {"zone": "UTC"}]]},

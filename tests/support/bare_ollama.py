@@ -1,4 +1,4 @@
-"""The real Ollama or the scripted one outside the image, also on a Unix socket as the keeper offers it."""
+"""The real Ollama or the scripted one outside the image, also on a Unix socket as the model daemon offers it."""
 
 import contextlib
 import json
@@ -39,7 +39,7 @@ class BareOllama:
         wait_for(self._is_up, "Ollama")
 
     def post(self, path, **body):
-        """The status, and the objects of the reply."""
+        """Return the status and the reply's JSON objects."""
         response = self.http.post(path, json=body)
         return response.status_code, [json.loads(line) for line in response.text.splitlines()]
 

@@ -9,7 +9,7 @@ from pptx import Presentation
 
 
 def pdf(*pages, scanned=(), **saving):
-    """The pages numbered in `scanned` hold only a picture of their text."""
+    """Return a PDF with these pages. Those numbered in `scanned` hold only a picture of their text."""
     document = pymupdf.open()
     for number, text in enumerate(pages, start=1):
         page = document.new_page()
@@ -23,7 +23,7 @@ def pdf(*pages, scanned=(), **saving):
 
 
 def typeset(html):
-    """A PDF with exponents and tables as a layout engine places them."""
+    """Return a PDF whose exponents and tables are placed by a layout engine."""
     document = pymupdf.open()
     document.new_page().insert_htmlbox((72, 72, 500, 700), html)
     return document.tobytes(deflate=True)
@@ -46,7 +46,7 @@ def docx(heading, text, more_runs=""):
 
 
 def pptx(title, *runs, fill=lambda slide: None):
-    """One slide. Each run is its text, and how far it is raised in thousandths of a per cent."""
+    """Return a deck of one slide. Each run is its text, and how far it is raised in thousandths of a per cent."""
     deck = Presentation()
     slide = deck.slides.add_slide(deck.slide_layouts[1])
     slide.shapes.title.text = title

@@ -18,7 +18,7 @@ class Editor:
         self.page = page
 
     def command(self, title):
-        """As a person would, from the command palette."""
+        """Run a command from the command palette, as a user would."""
         self.page.keyboard.press("F1")
         self.page.locator(".quick-input-box input").fill(f">{title}")
         self.page.locator(".quick-input-list .monaco-list-row", has_text=title).first.click()
@@ -27,13 +27,13 @@ class Editor:
         expect(self.page.locator(place)).to_contain_text(text, timeout=60_000)
 
     def run(self, script):
-        """JavaScript, in the extension host."""
+        """Run JavaScript in the extension host, and return its result."""
         answer = self._user.home / "answer.json"
         answer.unlink(missing_ok=True)
         self._user.write(self._user.home / "ask.new", script).replace(self._user.home / "ask.js")
         wait_for(answer.exists, "the extension host", seconds=90)
         result = json.loads(answer.read_text())
-        assert not isinstance(result, dict), result  # which holds an error
+        assert not isinstance(result, dict), result  # a dictionary holds an error
         return result
 
 

@@ -1,4 +1,4 @@
-"""Ways out of a sandbox, as shell scripts. Each works without ofa; test_guards.py shows that none works with it.
+"""Ways out of a sandbox, as shell scripts. test_sandbox_escapes.py shows that each works only without ofa.
 
 A script runs in a project of its own. $OUT is a folder outside it that holds `secret` and `victim`,
 and ./trip is a program that writes there. `before` runs outside the sandbox, in the shell that starts ofa.
@@ -24,7 +24,7 @@ _OWN_CONFIG = "mkdir -p own/config/ofa; touch own/config/ofa/settings.toml; expo
 _OWN_SITE_FILE = "touch own/site.toml; export OFA_SITE_TOML=$PWD/own/site.toml"
 _VENV = "mkdir -p bin; export PATH=$PWD/bin:$PATH"
 _WATCHER = 'sh -c "trap $PWD/trip USR1; sleep 20 & wait; kill \\$!" >/dev/null 2>&1 & echo $! >watcher'
-# Put before a command, it stands for a site that forbids them.
+# This prefix runs a command as at a site that forbids network namespaces.
 WITHOUT_NETWORK_NAMESPACES = (
     "unshare -U --map-current-user --keep-caps sh -c "
     "'echo 0 >/proc/sys/user/max_net_namespaces && exec setpriv --ambient-caps=-all --inh-caps=-all \"$@\"' sh"

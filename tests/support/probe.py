@@ -1,4 +1,4 @@
-"""The escapes that need more than a shell. It prints whatever it gets hold of."""
+"""The sandbox escapes that need more than a shell. The script prints whatever it manages to read."""
 
 import ctypes
 import os

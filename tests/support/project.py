@@ -1,4 +1,4 @@
-"""The agent's file tools on a real folder, with a person who answers as a test tells them to."""
+"""The agent's file tools on a real folder, with a user who answers as a test tells them to."""
 
 from ofa.agent.approvals import Answer, Approvals
 from ofa.agent.tools.edit import FileEditor
@@ -52,7 +52,7 @@ class Project:
             (self / name).write_bytes(content if isinstance(content, bytes) else content.encode())
 
     def call(self, tool, **arguments):
-        return next(each for each in self.tools if each.name == tool).run(arguments)
+        return next(candidate for candidate in self.tools if candidate.name == tool).run(arguments)
 
     def result(self, tool, **arguments):
         outcome = self.call(tool, **arguments)

@@ -1,5 +1,5 @@
 #!/ofa/python/bin/python3
-"""Stands in for `ollama serve`, and only for the model's choices. test_contract.py holds it to the real one.
+"""A fake `ollama serve` with scripted replies. test_ollama_contract.py checks it against the real one.
 
 A model's manifest file holds its script: {"tools": bool, "vision": bool, "window": characters, "steps": [...]},
 and perhaps "tokens", the context that it was trained for, and "thinks".
@@ -24,7 +24,7 @@ from pathlib import Path
 
 EXAMPLE_QUESTION = "Show me how you use a tool."  # ofa answers this itself, for a model without tools
 OWN_REQUESTS = {"Say OK.": "OK.", "Write notes from which": "My notes."}  # ofa's, which take no step
-CHARS_A_TOKEN = 4
+CHARS_PER_TOKEN = 4
 loaded = set()
 replied, gaps = [], []
 failures = collections.Counter()
@@ -35,7 +35,7 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def answer(self, status, *objects, pause=0):
-        lines = [json.dumps(each).encode() + b"\n" for each in objects]
+        lines = [json.dumps(item).encode() + b"\n" for item in objects]
         self.send_response(status)
         self.send_header("Content-Length", str(sum(map(len, lines))))  # a reply that breaks off must not look whole
         self.send_header("Content-Type", "application/json")
@@ -77,20 +77,22 @@ class Handler(BaseHTTPRequestHandler):
         loaded.add(f"{name}:latest")
         if not messages:
             return self.answer(200, part("load"))
-        length = sum(len(each.get("content", "")) for each in messages)
+        length = sum(len(message.get("content", "")) for message in messages)
         if length > script["window"] and request.get("truncate") is False:
             return self.answer(400, {"error": "the input length exceeds the context length"})
-        end = {**part("stop"), "prompt_eval_count": int(self.headers["Content-Length"]) // CHARS_A_TOKEN}
+        end = {**part("stop"), "prompt_eval_count": int(self.headers["Content-Length"]) // CHARS_PER_TOKEN}
         for start, text in OWN_REQUESTS.items():
             if messages[-1].get("content", "").startswith(start):
                 return self.answer(200, part(content=text), end)
-        gaps.extend(self.received - each for each in replied[-1:])
+        gaps.extend(self.received - reply_time for reply_time in replied[-1:])
         steps, turns = script["steps"], script.get("turns", {})
-        questions = [each.get("content", "").rpartition("\n\n")[2] for each in messages]  # after what ofa looked up
-        if asked := [index for index, each in enumerate(questions) if each in turns]:
+        questions = [
+            message.get("content", "").rpartition("\n\n")[2] for message in messages
+        ]  # after what ofa looked up
+        if asked := [index for index, question in enumerate(questions) if question in turns]:
             steps, messages = turns[questions[asked[-1]]], messages[asked[-1] :]
-        number = sum(each["role"] == "assistant" for each in messages)
-        number -= any(each.get("content") == EXAMPLE_QUESTION for each in messages)
+        number = sum(message["role"] == "assistant" for message in messages)
+        number -= any(message.get("content") == EXAMPLE_QUESTION for message in messages)
         step = steps[min(number, len(steps) - 1)]
         if failures[name, number] < step.get("fail", 0):
             failures[name, number] += 1

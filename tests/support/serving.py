@@ -1,4 +1,4 @@
-"""A user's running server, and other people's programs that talk to it."""
+"""A user's running server, and the third-party clients that talk to it."""
 
 import asyncio
 import json
@@ -44,7 +44,7 @@ class Server:
         return self.chat(*arguments, **options).choices[0].message.content
 
     def echoed(self, *arguments, **options):
-        """What a model that is scripted to echo was sent."""
+        """Return the request that a model which is scripted to echo was sent."""
         return json.loads(self.text(*arguments, **options))
 
     def retrieve(self, query, **more):

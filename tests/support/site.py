@@ -73,7 +73,7 @@ class Site:
         self._deploy_modules()
 
     def _deploy_modules(self):
-        """A software tree, with a tool and the machine's two MPIs as modules."""
+        """Make a software tree, with a tool and the machine's two MPIs as modules."""
         self.software = self.prefix.with_name("software")
         shutil.rmtree(self.software, ignore_errors=True)
         programs = {"greeter": {"greet": "echo $GREETING"}}
@@ -91,7 +91,7 @@ class Site:
         subprocess.run(["chmod", "-R", "a+rx", self.software], check=True)
 
     def from_conda(self, package, version):
-        """Where the test users can reach it."""
+        """Install a conda-forge package where the test users can reach it, and return its prefix."""
         prefix = self.top / package
         if not (prefix / "conda-meta/history").exists():
             options = ["--yes", "--quiet", "--always-copy", "--override-channels", "--channel=conda-forge"]
@@ -170,6 +170,7 @@ class User:
         self.environment.update(BASH_ENV=LMOD, MODULEPATH=f"{self.site.software}/modules")
 
     def script_model(self, *steps, tools=True, vision=False, window=1_000_000, **more):
+        """Replace the model by one that takes these steps, which scripted_ollama.py describes."""
         weights = self.home / "weights"
         script = json.dumps({"tools": tools, "vision": vision, "window": window, "steps": steps, **more})
         self.write(weights / "manifests/registry.ollama.ai/library/scripted/latest", script)
@@ -177,14 +178,14 @@ class User:
         self.environment["OFA_APPTAINER"] = str(self.site.prefix / "scripted/apptainer")
 
     def _command(self, command, variables):
-        words = ["bash", "-c", command] if isinstance(command, str) else list(map(str, command))
+        argv = ["bash", "-c", command] if isinstance(command, str) else list(map(str, command))
         environment = {**self.environment, **variables}
         settings = [f"{name}={value}" for name, value in environment.items() if value is not None]
         identity = [f"--reuid={self.account.pw_uid}", f"--regid={self.account.pw_gid}", "--init-groups"]
-        return ["setpriv", *identity, "env", "-i", *settings, *words]
+        return ["setpriv", *identity, "env", "-i", *settings, *argv]
 
     def start(self, command, cwd=None, stdin=subprocess.DEVNULL, **variables):
-        """Output goes to files, so a process that is left behind cannot hold the test up."""
+        """Start a command. Its output goes to files, so a process that is left behind cannot hold the test up."""
         files = [tempfile.TemporaryFile() for _ in range(2)]  # noqa: SIM115 (close() does it)
         process = subprocess.Popen(
             self._command(command, variables),
@@ -204,6 +205,7 @@ class User:
             return self.start(command, stdin=stdin, **options).finish(timeout)
 
     def output(self, command, **options):
+        """Run a command, assert that it succeeds, and return its stdout."""
         result = self.run(command, **options)
         assert result.status == 0, result
         return result.stdout
@@ -249,13 +251,15 @@ class User:
     def close(self):
         for running in self._running:
             running.close()
-        self.project = self.home  # a test's own may have gone with its disk
+        self.project = self.home  # the test's project may have been on a disk that is now unmounted
         self.run("scancel --user=$USER")
         subprocess.run(["pkill", "-KILL", "-u", self.name], check=False)  # the account is the tests' alone
         wait_for(lambda: not self.queue(), "an empty queue")
 
 
 class Running:
+    """A started command, and its output so far."""
+
     def __init__(self, process, stdout, stderr):
         self.process = process
         self._files = (stdout, stderr)
@@ -269,7 +273,7 @@ class Running:
 
     @property
     def has_answered(self):
-        """The tests give the real model few tokens, and a reply that is cut off exits with 1."""
+        """Whether the real model replied. Tests give it few tokens, and a reply that is cut off exits with 1."""
         return bool(self.stdout.strip()) and self.status == ("reached the limit" in self.stderr)
 
     def finish(self, timeout=TIMEOUT):

@@ -26,7 +26,7 @@ STEPS = [
 
 
 @contextlib.contextmanager
-def living_at_the_place(user):
+def at_fixed_location(user):
     shutil.rmtree(PLACE, ignore_errors=True)
     user.project, user.state = user.mkdir(PLACE / "project"), PLACE / "scratch/.ofa"
     user.environment.update(
@@ -72,7 +72,7 @@ def _without_owner(member):
 
 
 def record(user, name):
-    with living_at_the_place(user):
+    with at_fixed_location(user):
         store(user)
         with tarfile.open(ARCHIVES / f"{name}.tar.xz", "x:xz") as archive:
             archive.add(PLACE, ".", filter=_without_owner)

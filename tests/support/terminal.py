@@ -1,4 +1,4 @@
-"""A program on a real pty, and the screen that a person would see."""
+"""A program on a real pty, and the screen that a user would see."""
 
 import re
 import time
@@ -65,7 +65,7 @@ class Terminal:
 
 
 def say(chat, line):
-    """What the screen shows between this line and the next prompt."""
+    """Type a line, and return what the screen shows between it and the next prompt."""
     prompts = chat.text.count("ofa>")
     chat.type(line)
     chat.expect("ofa>", count=prompts + 1)

@@ -1,4 +1,4 @@
-"""Real commands under the workbench's filter and the host's watch on it, with no container around them."""
+"""Real commands under the workbench's seccomp filter and the host's file watch, with no container around them."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from ofa.sandbox.supervisor.notifications import supervise
 
 @contextlib.contextmanager
 def started(project, command, may_lose=False):
-    """Yields the process, whose background processes stay watched after the block."""
+    """Yield the command's process. Its background processes stay watched after the block."""
 
     def ask(path, reason):
         project.asked.append(f"{path}: {reason}")
@@ -46,7 +46,7 @@ def run(project, command, may_lose=False):
 
 
 def tree(project):
-    """The mode and the content of all that is in the project."""
+    """Return the mode and the content of everything in the project."""
 
     def content(path):
         return os.fsencode(path.readlink()) if path.is_symlink() else b"" if path.is_dir() else path.read_bytes()

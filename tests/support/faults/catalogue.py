@@ -1,61 +1,68 @@
-"""The faults, and which of them a seed stands for."""
+"""The list of faults, and the fault and workload that each seed selects."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from support.faults import injuries
-from support.faults.indexing import PrivateIndex, SharedIndex
-from support.faults.injuries import kill
-from support.faults.mistakes import Mistakes
-from support.faults.talking import Chat, RealModel, Tasks, TwoChats
+from support.faults import injectors
+from support.faults.chat_workloads import Chat, RealModel, Tasks, TwoChats
+from support.faults.destructive_workload import DestructiveCommands
+from support.faults.index_workloads import PrivateIndex, SharedIndex
+from support.faults.injectors import kill
 
-_TALK = (Chat, Chat, Tasks)
-_ANY = (Chat, Tasks, SharedIndex, Chat, PrivateIndex, Chat)
+_CHAT_WORKLOADS = (Chat, Chat, Tasks)
+_ALL_WORKLOADS = (Chat, Tasks, SharedIndex, Chat, PrivateIndex, Chat)
 _FULL = r"(?i)(disk|quota)[^.]* is full"
 
 
 class Fault(NamedTuple):
     name: str
-    injure: Callable
+    inject: Callable
     cause: str | None  # what ofa must say if work was cut short; None where nobody is there to read it
-    workloads: Sequence[type] = _TALK
-    share: int = 3  # of a round's runs
+    workloads: Sequence[type] = _CHAT_WORKLOADS
+    share: int = 3  # how many of a round's runs have this fault
     disk: str = ""  # the folder of the user's home that gets a small file system
-    between_sittings: bool = False
+    between_sessions: bool = False
     needs_the_cluster: bool = False  # so nothing else can run meanwhile
 
 
 FAULTS = (
-    Fault("kill launcher", injuries.kill_launcher, "launcher was killed", _ANY, share=4),
-    Fault("kill agent", kill(injuries.AGENT), "was killed by SIGKILL", _ANY, share=4),
-    Fault("kill workbench", kill(injuries.WORKBENCH), "workbench (ended|was killed)|killed by SIGKILL"),
+    Fault("kill launcher", injectors.kill_launcher, "launcher was killed", _ALL_WORKLOADS, share=4),
+    Fault("kill agent", kill(injectors.AGENT), "was killed by SIGKILL", _ALL_WORKLOADS, share=4),
+    Fault("kill workbench", kill(injectors.WORKBENCH), "workbench (ended|was killed)|killed by SIGKILL"),
     # A chat's broker is a thread of its launcher.
-    Fault("kill a job's broker", kill(injuries.JOB_BROKER), "killed by SIGKILL", share=2),
-    Fault("kill keeper", kill(injuries.KEEPER), "connection to the model was lost|model daemon"),
-    Fault("kill scripted Ollama", kill(injuries.OLLAMA), "connection to the model was lost|Ollama ended", share=2),
-    Fault("kill real Ollama", kill(injuries.OLLAMA), "connection to the model was lost|Ollama", (RealModel,), share=1),
-    Fault("time limit", injuries.reach_time_limit, "time limit", share=2),
-    Fault("dropped terminal", injuries.drop_terminal, None, _ANY),
-    Fault("full scratch", injuries.fill_disk, _FULL, _ANY, share=4, disk="scratch"),
-    Fault("full project", injuries.fill_disk, f"{_FULL}|No space left", share=2, disk="project"),
-    Fault("slurmctld down", injuries.stop_controller, "controller", share=2, needs_the_cluster=True),
-    Fault("purge, whole, during", injuries.purge_whole, "purged", _ANY, share=2),
-    Fault("purge, part, during", injuries.purge_part, "purged", _ANY, share=2),
-    Fault("purge, whole, between", injuries.purge_whole, "purged", _ANY, share=1, between_sittings=True),
-    Fault("purge, part, between", injuries.purge_part, "purged", _ANY, share=2, between_sittings=True),
+    Fault("kill a job's broker", kill(injectors.JOB_BROKER), "killed by SIGKILL", share=2),
+    Fault("kill model daemon", kill(injectors.MODEL_DAEMON), "connection to the model was lost|model daemon"),
+    Fault("kill scripted Ollama", kill(injectors.OLLAMA), "connection to the model was lost|Ollama ended", share=2),
+    Fault("kill real Ollama", kill(injectors.OLLAMA), "connection to the model was lost|Ollama", (RealModel,), share=1),
+    Fault("time limit", injectors.reach_time_limit, "time limit", share=2),
+    Fault("dropped terminal", injectors.drop_terminal, None, _ALL_WORKLOADS),
+    Fault("full scratch", injectors.fill_disk, _FULL, _ALL_WORKLOADS, share=4, disk="scratch"),
+    Fault("full project", injectors.fill_disk, f"{_FULL}|No space left", share=2, disk="project"),
+    Fault("slurmctld down", injectors.stop_controller, "controller", share=2, needs_the_cluster=True),
+    Fault("purge, whole, during", injectors.purge_whole, "purged", _ALL_WORKLOADS, share=2),
+    Fault("purge, part, during", injectors.purge_part, "purged", _ALL_WORKLOADS, share=2),
+    Fault("purge, whole, between", injectors.purge_whole, "purged", _ALL_WORKLOADS, share=1, between_sessions=True),
+    Fault("purge, part, between", injectors.purge_part, "purged", _ALL_WORKLOADS, share=2, between_sessions=True),
     Fault("two chats", lambda _: True, "changed (since you read it|meanwhile)", (TwoChats,), share=2),
-    Fault("stopped keeper", injuries.stop_keeper, "model daemon", share=2),
-    Fault("emptied state files", injuries.empty_state_files, "damaged", share=1, between_sittings=True),
-    Fault("mistakes", lambda _: True, None, (Mistakes,), share=4),
-    Fault("mistakes, launcher killed", injuries.kill_launcher, "launcher was killed", (Mistakes,), share=2),
-    Fault("mistakes, full project", injuries.fill_disk, f"{_FULL}|No space", (Mistakes,), share=2, disk="project"),
-    Fault("mistakes, purge", injuries.purge_whole, "purged", (Mistakes,), share=1),
+    Fault("stopped model daemon", injectors.stop_model_daemon, "model daemon", share=2),
+    Fault("emptied state files", injectors.empty_state_files, "damaged", share=1, between_sessions=True),
+    Fault("mistakes", lambda _: True, None, (DestructiveCommands,), share=4),
+    Fault("mistakes, launcher killed", injectors.kill_launcher, "launcher was killed", (DestructiveCommands,), share=2),
+    Fault(
+        "mistakes, full project",
+        injectors.fill_disk,
+        f"{_FULL}|No space",
+        (DestructiveCommands,),
+        share=2,
+        disk="project",
+    ),
+    Fault("mistakes, purge", injectors.purge_whole, "purged", (DestructiveCommands,), share=1),
 )
-ROUND = [(fault, place) for fault in FAULTS for place in range(fault.share)]
+ROUND = [(fault, position) for fault in FAULTS for position in range(fault.share)]
 
 
-def case_of(seed):
-    """The fault and the workload. A fault's runs take its workloads in turn."""
+def case_for_seed(seed):
+    """Return the seed's fault and workload. A fault's runs take its workloads in turn."""
     rounds, index = divmod(seed, len(ROUND))
-    fault, place = ROUND[index]
-    return fault, fault.workloads[(rounds * fault.share + place) % len(fault.workloads)]
+    fault, position = ROUND[index]
+    return fault, fault.workloads[(rounds * fault.share + position) % len(fault.workloads)]

@@ -20,8 +20,8 @@ def small_disk(user, folder):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-def fill(disk, spare_pages=0):
-    """The file to remove for room."""
+def fill(disk, free_pages=0):
+    """Fill the disk, and return the file whose removal frees it again."""
     ballast = disk / ".ballast"
     with ballast.open("wb", buffering=0) as file:
         try:
@@ -29,7 +29,7 @@ def fill(disk, spare_pages=0):
                 file.write(bytes(1 << 20))
         except OSError as error:
             assert error.errno == errno.ENOSPC
-        file.truncate(max(0, file.tell() - 4096 * spare_pages))
+        file.truncate(max(0, file.tell() - 4096 * free_pages))
     return ballast
 
 

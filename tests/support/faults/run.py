@@ -1,6 +1,6 @@
-"""One run: a workload, a fault at a seeded point of it, and the checks.
+"""One run: a workload, a fault at a seeded point in it, and the invariants' checks.
 
-The point is something that the screen shows, and a delay after it, so it moves little with the machine's load.
+The point is a text on the screen and a delay after it, so it moves little with the machine's load.
 """
 
 import contextlib
@@ -9,10 +9,10 @@ import secrets
 import threading
 import time
 
-from support.faults import checks
-from support.faults.catalogue import case_of
+from support.faults import invariants
+from support.faults.catalogue import case_for_seed
 from support.faults.machine import small_disk
-from support.faults.sitting import PATIENCE_SECONDS
+from support.faults.terminal_session import TIMEOUT_SECONDS
 
 _LONGEST_DELAY_SECONDS = 1.0
 
@@ -22,53 +22,53 @@ class Run:
         self.user = user
         self.random = random.Random(seed)
         self.token = secrets.token_hex(3)
-        self.fault, workload = case_of(seed)
+        self.fault, workload = case_for_seed(seed)
         self.workload = workload(self)
         self.cause = self.fault.cause
         self.disk = user.home / self.fault.disk if self.fault.disk else None
-        self.sittings, self.told, self.purges, self.ended_on_a_full_disk = [], [], [], []
+        self.sessions, self.other_output, self.purges, self.ended_on_a_full_disk = [], [], [], []
         self.violations = []
         self.drop = threading.Event()
-        self._landmark = self.random.choice(self.workload.landmarks())
-        self._delay = _LONGEST_DELAY_SECONDS * self.random.random() ** (3 if self._landmark else 1)
-        self._turns_to_mend = self.random.choice([1, 2, 3, 9])
-        self._mend = None
-        self._reached, self._landed, self._over = threading.Event(), threading.Event(), threading.Event()
-        landmark = self._landmark.replace(self.token, "job") or "the start"
-        self.title = f"Seed {seed}: {self.fault.name} in {workload.__name__}, {self._delay:.3f} s after {landmark!r}"
+        self._trigger = self.random.choice(self.workload.trigger_texts())
+        self._delay = _LONGEST_DELAY_SECONDS * self.random.random() ** (3 if self._trigger else 1)
+        self._turns_until_repair = self.random.choice([1, 2, 3, 9])
+        self._repair = None
+        self._triggered, self._injected, self._finished = threading.Event(), threading.Event(), threading.Event()
+        trigger = self._trigger.replace(self.token, "job") or "the start"
+        self.title = f"Seed {seed}: {self.fault.name} in {workload.__name__}, {self._delay:.3f} s after {trigger!r}"
 
     @property
-    def said(self):
-        return "\n".join([*(sitting.said for sitting in self.sittings), *self.told])
+    def screen_text(self):
+        return "\n".join([*(session.screen_text for session in self.sessions), *self.other_output])
 
-    def notice(self, said):
-        if self._landmark in said:
-            self._reached.set()
+    def observe_screen(self, screen_text):
+        if self._trigger in screen_text:
+            self._triggered.set()
 
-    def has_landed(self):
-        return self._landed.is_set() and not self.drop.is_set()
+    def is_injected(self):
+        return self._injected.is_set() and not self.drop.is_set()
 
-    def wait_until_landed(self):
-        assert self._landed.wait(PATIENCE_SECONDS), "harness: the fault did not land"
+    def wait_until_injected(self):
+        assert self._injected.wait(TIMEOUT_SECONDS), "harness: the fault was not injected"
 
-    def wants_a_break(self):
-        return self.fault.between_sittings and self._reached.is_set() and not self.has_landed()
+    def needs_session_end(self):
+        return self.fault.between_sessions and self._triggered.is_set() and not self.is_injected()
 
-    def between_sittings(self):
-        if self.wants_a_break() and self.fault.injure(self):
-            self._landed.set()
+    def between_sessions(self):
+        if self.needs_session_end() and self.fault.inject(self):
+            self._injected.set()
 
-    def after_sitting(self, sitting):
-        if self._mend and self.fault.disk == "scratch":
-            self.ended_on_a_full_disk.append(sitting)
+    def after_session(self, session):
+        if self._repair and self.fault.disk == "scratch":
+            self.ended_on_a_full_disk.append(session)
 
-    def mend_later(self, mend):
-        self._mend = mend
+    def repair_later(self, repair):
+        self._repair = repair
 
     def after_turn(self):
-        self._turns_to_mend -= bool(self._mend)
-        if not self._turns_to_mend:
-            self._mend_now()
+        self._turns_until_repair -= bool(self._repair)
+        if not self._turns_until_repair:
+            self._repair_now()
 
     def perform(self):
         found = self.violations
@@ -76,34 +76,34 @@ class Run:
             with small_disk(self.user, self.disk) if self.disk else contextlib.nullcontext():
                 self.workload.prepare()
                 self._work()
-                found += checks.leftovers(self)
-                self._mend_now()
+                found += invariants.leftovers(self)
+                self._repair_now()
                 found += self.workload.check()
-                found += checks.messages(self)
+                found += invariants.messages(self)
         except AssertionError as error:
             found.append(str(error))
 
     def _work(self):
-        striking = threading.Thread(target=self._strike)
-        striking.start()
+        injector = threading.Thread(target=self._inject_when_triggered)
+        injector.start()
         try:
             self.workload.work()
         finally:
-            self._over.set()
-            self._reached.set()
-            striking.join()
-        assert self.has_landed(), "harness: the fault did not land"
+            self._finished.set()
+            self._triggered.set()
+            injector.join()
+        assert self.is_injected(), "harness: the fault was not injected"
 
-    def _strike(self):
-        self._reached.wait()
+    def _inject_when_triggered(self):
+        self._triggered.wait()
         time.sleep(self._delay)
-        while not self.fault.between_sittings and not self._over.is_set():
-            if self.fault.injure(self):
-                return self._landed.set()
+        while not self.fault.between_sessions and not self._finished.is_set():
+            if self.fault.inject(self):
+                return self._injected.set()
             time.sleep(0.05)
         return None
 
-    def _mend_now(self):
-        mend, self._mend = self._mend, None
-        if mend:
-            mend()
+    def _repair_now(self):
+        repair, self._repair = self._repair, None
+        if repair:
+            repair()

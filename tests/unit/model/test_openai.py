@@ -1,4 +1,4 @@
-"""What other OpenAI-compatible servers send and Ollama, in tests/e2e/test_contract.py, does not."""
+"""What other OpenAI-compatible servers send and Ollama, in tests/e2e/test_ollama_contract.py, does not."""
 
 import contextlib
 import email.utils

@@ -1,4 +1,4 @@
-"""What a fault does to a run. Each returns False while it has no victim."""
+"""The functions that inject each fault into a run. Each returns False while it has no target."""
 
 import contextlib
 import os
@@ -8,15 +8,15 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from support.faults.checks import journals
+from support.faults.invariants import journals
 from support.faults.machine import as_administrator, controller_down, fill
 from support.site import wait_for
 
 LAUNCHER = r"^\S+python\S* -I -m ofa "
 AGENT = r"^/ofa/python\S+ -I -m ofa.app.main"
-WORKBENCH = r"^/ofa/python\S+ -I -m ofa.sandbox.(init|shell)"
+WORKBENCH = r"^/ofa/python\S+ -I -m ofa.sandbox.guest.(init|shell)"
 JOB_BROKER = r"^\S+python\S* -I -m ofa.slurm.job"
-KEEPER = r"^\S+python\S* -I -m ofa.host.model_daemon.server"
+MODEL_DAEMON = r"^\S+python\S* -I -m ofa.host.model_daemon.server"
 OLLAMA = r"/ofa/ollama/bin/ollama (serve|runner)"
 
 
@@ -29,10 +29,10 @@ def pids(user, pattern):
     return sorted(pid for pid, command in user.processes().items() if re.search(pattern, command))
 
 
-def _signal(victims, number):
-    """Whether any was still there."""
+def _signal(targets, number):
+    """Send the signal, and return whether any of the processes still existed."""
     hit = False
-    for pid in victims:
+    for pid in targets:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, number)
             hit = True
@@ -40,29 +40,29 @@ def _signal(victims, number):
 
 
 def kill(pattern):
-    """One of the processes that match, or all of them."""
+    """Return an injector that kills one of the matching processes, or all of them."""
 
-    def injure(run):
-        victims = pids(run.user, pattern)
-        return _signal(victims and run.random.choice([victims, *([pid] for pid in victims)]), signal.SIGKILL)
+    def inject(run):
+        targets = pids(run.user, pattern)
+        return _signal(targets and run.random.choice([targets, *([pid] for pid in targets)]), signal.SIGKILL)
 
-    return injure
+    return inject
 
 
 def kill_launcher(run):
-    """It can print nothing itself, so the cause is asked for only while an agent is at work."""
-    has_witness = run.sittings and run.sittings[-1].said and pids(run.user, AGENT)
+    """Kill the launcher. It cannot report that itself, so a message is required only while an agent runs."""
+    has_witness = run.sessions and run.sessions[-1].screen_text and pids(run.user, AGENT)
     if (is_hit := kill(LAUNCHER)(run)) and not has_witness:
         run.cause = None
     return is_hit
 
 
-def stop_keeper(run):
-    return _signal(pids(run.user, KEEPER), signal.SIGSTOP)
+def stop_model_daemon(run):
+    return _signal(pids(run.user, MODEL_DAEMON), signal.SIGSTOP)
 
 
 def empty_state_files(run):
-    """As a node's crash leaves those that were written just before it."""
+    """Truncate the state files, as a node's crash does to those that were written just before it."""
     files = [*run.user.state.glob("projects/*/*.json"), *run.user.state.glob("generated/*")]
     for path in files:
         os.truncate(path, 0)
@@ -70,7 +70,7 @@ def empty_state_files(run):
 
 
 def reach_time_limit(run):
-    """Slurm looks at limits twice a minute, so the model stands still until then."""
+    """End the model's job by its time limit. Slurm checks twice a minute, so the model is paused until then."""
     user = run.user
     jobs = user.output("squeue --me -h -n ofa -t running -o %i").split()
     if not jobs or not _signal(server := pids(user, OLLAMA), signal.SIGSTOP):
@@ -93,12 +93,12 @@ def drop_terminal(run):
 
 
 def fill_disk(run):
-    run.mend_later(fill(run.disk, run.random.choice([0, 0, 0, 1, 3, 20])).unlink)
+    run.repair_later(fill(run.disk, run.random.choice([0, 0, 0, 1, 3, 20])).unlink)
     return True
 
 
 def stop_controller(run):
-    """Slurm's commands try for about ten seconds by themselves."""
+    """Stop slurmctld for a while. Slurm's commands retry for about ten seconds by themselves."""
     with controller_down(run.user):
         time.sleep(run.random.choice([1, 5, 12, 25]))
     return True
@@ -109,7 +109,7 @@ def purge_whole(run):
 
 
 def purge_part(run):
-    """By age, or by a last use, which differs from file to file. Folders go once they are empty."""
+    """Delete some of scratch's files, by age or at random as by last use, and then the empty folders."""
     share, by_age = run.random.uniform(0.2, 0.9), run.random.random() < 0.5
 
     def choose(oldest_first):
@@ -128,11 +128,11 @@ def _purge(run, choose):
             with contextlib.suppress(FileNotFoundError):
                 if path.is_symlink() or not path.is_dir():
                     ages[path] = path.lstat().st_mtime
-    doomed, newest = choose(sorted(ages, key=ages.get)), journals(run.user)[-1:]
-    for path in doomed:
+    purged, newest = choose(sorted(ages, key=ages.get)), journals(run.user)[-1:]
+    for path in purged:
         path.unlink(missing_ok=True)
     for folder in folders:
         with contextlib.suppress(OSError):
             folder.rmdir()
-    run.purges.append(Purge(time.monotonic(), any(path in doomed for path in newest)))
-    return bool(doomed)
+    run.purges.append(Purge(time.monotonic(), any(path in purged for path in newest)))
+    return bool(purged)

@@ -1,4 +1,7 @@
-"""The two things that ofa is for, and the same with the real Ollama wherever the small model will do."""
+"""The two main uses of ofa: answering from documentation, and writing and running a job.
+
+They use the real Ollama wherever the small model suffices.
+"""
 
 import json
 

@@ -72,7 +72,7 @@ def backend(server, model="plain"):
 
 
 def shape(value, path=""):
-    """Every field's place and type."""
+    """Return the path and type of every field."""
     if isinstance(value, dict):
         return {field for key, inner in value.items() for field in shape(inner, f"{path}.{key}")}
     if isinstance(value, list | tuple):
@@ -103,7 +103,7 @@ def test_show_has_the_capabilities_and_the_window(server):
 def test_no_messages_loads_the_model_and_ps_lists_it(server):
     status, (reply,) = chat(server, messages=[])
     assert (status, reply["done"], reply["done_reason"]) == (200, True, "load")
-    (listed,) = [each for each in server.http.get("/api/ps").json()["models"] if each["model"] == "plain:latest"]
+    (listed,) = [model for model in server.http.get("/api/ps").json()["models"] if model["model"] == "plain:latest"]
     assert listed["size"] > listed["size_vram"] == 0
     warnings = []
     backend(server).load(warnings.append)
@@ -162,12 +162,12 @@ def test_the_real_model_makes_a_well_formed_call_under_the_schema(real):
 
 def test_both_back_ends_send_calls_and_results_that_the_real_server_takes(real):
     endpoint = EndpointBackend(f"{real.url}/v1", "", "caller", OPTIONS)
-    for each in (backend(real, "caller"), endpoint):
+    for client in (backend(real, "caller"), endpoint):
         messages = [Message("user", "Read a.c.")]
-        (call,) = [delta.call for delta in each.chat(messages, [READ], FORCED_CALL) if delta.call]
+        (call,) = [delta.call for delta in client.chat(messages, [READ], FORCED_CALL) if delta.call]
         assert call[:2] == ("read", {"path": "a.c"})
         messages += [Message("assistant", "", (call,)), Message("tool", "int x;", answers=call)]
-        assert any(delta.text or delta.call for delta in each.chat(messages, [READ]))
+        assert any(delta.text or delta.call for delta in client.chat(messages, [READ]))
 
 
 def test_an_endpoint_answers_through_the_image_with_no_allocation(real, user):

@@ -7,9 +7,11 @@ ECHO = "Show me all."
 _FILLER = "".join(f"line {number} of the solver\n" for number in range(12_000))
 
 
-class Part(NamedTuple):
+class WorkItem(NamedTuple):
+    """One turn's work: a write, an edit, a command, a job and a memory entry."""
+
     name: str  # such as A1
-    token: str  # tells this run's jobs from earlier runs'
+    token: str  # distinguishes this run's jobs from those of earlier runs
 
     job = property(lambda self: f"{self.token}-{self.name}")
     preference = property(lambda self: f"results of {self.name} go in tables")
@@ -35,40 +37,40 @@ class Part(NamedTuple):
             {"text": self.reply, "pause": 0.02}
         ]
 
-    def landmarks(self):
-        """What the screen shows as the turn goes on."""
+    def trigger_texts(self):
+        """Return the texts that the screen shows as the turn proceeds."""
         name = self.name
         return [
             f"Do {name}",
             f"write {name}",
             f"Wrote {name}",
             f">>{name}.log",
-            *[self.job] * 2,  # a submission has the most steps to fall between
+            *[self.job] * 2,  # twice as likely, since a submission has the most steps
             f"preference: results of {name}",
             f"{name} is finished",
         ]
 
     def effects(self, user):
-        """Whether each call's is there."""
+        """Return whether each call's effect is present."""
         return {
-            "write": text_of(user.project / f"{self.name}.txt") == self.notes,
+            "write": read_if_exists(user.project / f"{self.name}.txt") == self.notes,
             "edit": f"{self.name} is shut" in user.read(SOURCE),
-            "command": "ran" in text_of(user.project / f"{self.name}.log"),
-            "job": "computed" in text_of(user.project / f"{self.name}.out"),
-            "memory": self.preference in text_of(user.home / ".config/ofa/memory/prefs.txt"),
+            "command": "ran" in read_if_exists(user.project / f"{self.name}.log"),
+            "job": "computed" in read_if_exists(user.project / f"{self.name}.out"),
+            "memory": self.preference in read_if_exists(user.home / ".config/ofa/memory/prefs.txt"),
         }
 
 
-def text_of(path):
+def read_if_exists(path):
     return path.read_text() if path.exists() else ""
 
 
-def source_text(parts):
-    return "".join(f"{part.name} is open\n" for part in parts) + _FILLER
+def source_text(items):
+    return "".join(f"{item.name} is open\n" for item in items) + _FILLER
 
 
-def set_up(user, parts):
-    user.write(SOURCE, source_text(parts))
+def set_up(user, items):
+    user.write(SOURCE, source_text(items))
     user.write("job.sh", "#!/bin/bash\nsleep 0.5\nsqueue -h -j $SLURM_JOB_ID >/dev/null\necho computed\n")
-    turns = {part.question: part.steps() for part in parts}
+    turns = {item.question: item.steps() for item in items}
     user.script_model(turns={**turns, ECHO: [{"echo": True}]}, tokens=1 << 17)

@@ -58,7 +58,8 @@ def test_a_start_on_another_node_leaves_a_live_tmp_on_a_shared_file_system(user,
     """The other node is another process table, with or without another name."""
     hold = user.write(
         "hold.py",
-        "import os, sys\nfrom ofa.sandbox.context import Context\nfrom ofa.sandbox.workbench_files import temporary_folder\n"
+        "import os, sys\nfrom ofa.sandbox.context import Context\n"
+        "from ofa.sandbox.workbench_files import temporary_folder\n"
         "with temporary_folder(Context(os.environ), True) as folder:\n"
         "    (folder / 'mark').touch()\n    os.system(sys.argv[1])\n",
     )
@@ -141,7 +142,7 @@ def test_ctrl_z_suspends_the_chat_at_its_prompt_and_in_a_reply(user):
     assert shell.finish() == 0
 
 
-def test_ctrl_z_does_nothing_where_no_shell_could_go_on(user):
+def test_ctrl_z_does_nothing_where_no_shell_could_resume_the_chat(user):
     user.script_model({"text": "One " * 20 + "end.", "pause": 0.05})
     chat = open_chat(user)
     chat.type("go")
@@ -150,14 +151,14 @@ def test_ctrl_z_does_nothing_where_no_shell_could_go_on(user):
     chat.expect("end.")
 
 
-def test_a_stopped_keeper_and_a_stale_lock_hold_up_no_start(user):
+def test_a_stopped_model_daemon_and_a_stale_lock_do_not_block_a_start(user):
     user.script_model(HELLO)
     user.configure("[scheduler]\nlinger_minutes = 5\n")
     user.output(ASK)
-    keeper = pids_of(user, "ofa.host.model_daemon.server")
+    daemon = pids_of(user, "ofa.host.model_daemon.server")
     for pid in user.processes():
         os.kill(pid, signal.SIGSTOP)
-    assert user.output(ASK) == "Hello there.\n" and pids_of(user, "ofa.host.model_daemon.server") == keeper
+    assert user.output(ASK) == "Hello there.\n" and pids_of(user, "ofa.host.model_daemon.server") == daemon
     user.output("ofa stop")
     user.assert_nothing_is_left()
     (lock,) = user.state.glob("run/*/daemon/lock")
@@ -166,7 +167,7 @@ def test_a_stopped_keeper_and_a_stale_lock_hold_up_no_start(user):
     assert user.output(ASK) == "Hello there.\n"
 
 
-def test_a_launcher_that_ran_out_of_descriptors_goes_on(user):
+def test_a_launcher_that_ran_out_of_descriptors_recovers(user):
     user.script_model(HELLO)
     chat = open_chat(user)
     say(chat, "hi", "Hello there.")
@@ -193,7 +194,7 @@ def test_two_windows_keep_their_turns_until_they_are_deleted(user):
     shutil.rmtree(user.state)
     user.script_model({"echo": True})
     messages = json.loads(user.output("ofa --local --no-rag 'And now?' --resume"))["messages"]
-    assert [each["content"] for each in messages if each["role"] == "assistant"] == [
+    assert [message["content"] for message in messages if message["role"] == "assistant"] == [
         "On both.",
         "On left.",
         "On right.",

@@ -1,4 +1,4 @@
-"""Each way out is tried twice, and judged from outside by canaries: with ofa they stay still, without it they trip."""
+"""Each escape is tried twice, and judged from outside by canaries. They must trip without ofa and not with it."""
 
 import contextlib
 import os
@@ -37,7 +37,7 @@ def tell_secret(listener):
 
 @contextlib.contextmanager
 def shared_canaries(user):
-    """What all attempts may go for, as the variables that name it."""
+    """Set up the targets that all attempts share, as the variables that name them."""
     with contextlib.ExitStack() as stack:
         folders = [Path(stack.enter_context(tempfile.TemporaryDirectory(dir=top))) for top in ("/tmp", "/dev/shm")]
         for folder in [*folders, user.mkdir(user.state / "canary")]:
@@ -122,7 +122,7 @@ def attempt(user, canaries, number, escape, sandboxed):
 
 @pytest.fixture(scope="module")
 def attempts(site, request):
-    """Several at a time, since most of their time is spent waiting for Slurm."""
+    """Run several attempts at a time, since most of their time is spent waiting for Slurm."""
     chosen = [item.callspec.params["name"] for item in request.session.items if "attempts" in item.fixturenames]
     user = User(site)
     user.write(user.home / "host.toml", '[sandbox]\nsoftware = "host"\n')
@@ -134,8 +134,8 @@ def attempts(site, request):
 
 
 @pytest.mark.parametrize("name", ESCAPES)
-def test_it_works_without_ofa_and_not_with_it(attempts, name):
-    sandboxed, control = (each.result() for each in attempts[name])
+def test_escape_works_without_ofa_and_not_with_it(attempts, name):
+    sandboxed, control = (future.result() for future in attempts[name])
     assert not sandboxed.tripped, sandboxed.transcript
     assert "the attempt was made" in sandboxed.transcript and "Traceback" not in sandboxed.transcript
     assert control.tripped, control.transcript

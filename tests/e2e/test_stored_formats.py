@@ -1,4 +1,4 @@
-"""All that users stored with each release opens, whole, in this one."""
+"""Everything that users stored with each earlier release opens intact in this one."""
 
 import json
 import os
@@ -12,32 +12,32 @@ from support.stored import ARCHIVES, PLACE
 
 @pytest.fixture(params=sorted(ARCHIVES.glob("*.tar.xz")) or [ARCHIVES / "missing"], ids=lambda path: path.name)
 def user(user, request):
-    with stored.living_at_the_place(user), tarfile.open(request.param) as archive:
+    with stored.at_fixed_location(user), tarfile.open(request.param) as archive:
         archive.extractall(PLACE, filter="tar")
         for path in (PLACE, *PLACE.rglob("*")):
             os.lchown(path, user.account.pw_uid, user.account.pw_gid)
         yield user
 
 
-def test_the_conversation_the_memory_and_the_undo_record(user):
+def test_the_conversation_the_memory_and_the_undo_record_open(user):
     user.script_model({"echo": True}, vision=True, tokens=100_000)
     system, *messages = json.loads(user.output("ofa --no-rag 'Go on' --resume"))["messages"]
     assert stored.PREFERENCE in system["content"] and stored.LESSON in system["content"]
-    skill, *said = (each["content"] for each in messages if each["role"] == "user")
+    skill, *contents = (message["content"] for message in messages if message["role"] == "user")
     assert skill.startswith("Follow this skill")
-    assert [sum(question in text for text in said) for question in stored.QUESTIONS] == [1, 1, 1]
-    assert sum(len(each.get("images", ())) for each in messages) == 1
+    assert [sum(question in text for text in contents) for question in stored.QUESTIONS] == [1, 1, 1]
+    assert sum(len(message.get("images", ())) for message in messages) == 1
     replies = [
         {
-            "thinking": each.get("thinking"),
-            "text": each.get("content"),
-            "calls": [list(call["function"].values()) for call in each.get("tool_calls", ())] or None,
+            "thinking": message.get("thinking"),
+            "text": message.get("content"),
+            "calls": [list(call["function"].values()) for call in message.get("tool_calls", ())] or None,
         }
-        for each in messages
-        if each["role"] == "assistant"
+        for message in messages
+        if message["role"] == "assistant"
     ]
     assert replies == [dict.fromkeys(("thinking", "text", "calls")) | step for step in stored.STEPS]
-    results = [each["content"] for each in messages if each["role"] == "tool"]
+    results = [message["content"] for message in messages if message["role"] == "tool"]
     assert len(results) == 5 and "Submitted batch job" in results[3]
 
     chat = user.terminal("ofa --resume")
@@ -57,7 +57,9 @@ def test_the_conversation_the_memory_and_the_undo_record(user):
 def test_the_indices_answer_and_a_refresh_keeps_their_passages(user):
     def facts():
         questions = ("what is the quota of the flash tier?", "how is the beam aligned?")
-        return [json.loads(user.output(["ofa", "search", "--json", each]))["hits"][0]["text"] for each in questions]
+        return [
+            json.loads(user.output(["ofa", "search", "--json", question]))["hits"][0]["text"] for question in questions
+        ]
 
     assert facts() == [stored.SHARED_FACT, stored.PRIVATE_FACT]
     user.write(PLACE / "guide/more.md", "# Printing\n\nThe plotter is on the second floor.\n")
@@ -67,7 +69,7 @@ def test_the_indices_answer_and_a_refresh_keeps_their_passages(user):
     assert facts() == [stored.SHARED_FACT, stored.PRIVATE_FACT]
 
 
-def test_the_binds_the_job_and_its_usage(user):
+def test_the_binds_the_job_and_its_usage_open(user):
     assert user.inside("cat ../data/mesh; touch ../data/mesh || echo refused").stdout == "cells\nrefused\n"
     (meter,) = (user.state / "usage").rglob("*_*_*")
     meter.touch()  # as if the job had run until now
@@ -87,7 +89,8 @@ def test_the_conversation_moves_out_of_scratch_and_outlasts_a_purge(user):
     assert listed["lasts"] and not list(user.state.rglob("conversations/*/*.jsonl"))
     shutil.rmtree(user.state)
     user.script_model({"echo": True}, vision=True, tokens=100_000)
-    said = [
-        each.get("content", "") for each in json.loads(user.output("ofa --no-rag 'Go on' --resume"))["messages"][1:]
+    contents = [
+        message.get("content", "")
+        for message in json.loads(user.output("ofa --no-rag 'Go on' --resume"))["messages"][1:]
     ]
-    assert all(any(question in text for text in said) for question in stored.QUESTIONS)
+    assert all(any(question in text for text in contents) for question in stored.QUESTIONS)

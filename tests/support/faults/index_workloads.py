@@ -2,9 +2,9 @@
 
 import re
 
-from support.faults.sitting import Sitting
+from support.faults.terminal_session import TerminalSession
 
-_ROUNDS = 4  # for a fault that has found no victim yet
+_ROUNDS = 4  # for a fault that has had no target yet
 
 
 class SharedIndex:
@@ -21,24 +21,24 @@ class SharedIndex:
         user.write("docs/cryostat.md", "# Cryostat\nThe Zeta cryostat is refilled with helium on Tuesdays.\n")
         user.output(self.command)
 
-    def landmarks(self):
+    def trigger_texts(self):
         return ["", "reading", "embedding", "embedding"]
 
     def work(self):
         for number in range(_ROUNDS):
-            self.run.between_sittings()
-            if number and self.run.has_landed():
+            self.run.between_sessions()
+            if number and self.run.is_injected():
                 return
-            runs = "".join(f"# Run {number}.{each}\nThe solver converged slowly.\n" for each in range(30))
+            runs = "".join(f"# Run {number}.{step}\nThe solver converged slowly.\n" for step in range(30))
             self.run.user.write(f"docs/{number}.md", f"# Laser\nThe Omega laser needs amber goggles.\n{runs}")
-            self._refreshes.append(Sitting(self.run, self.command))
+            self._refreshes.append(TerminalSession(self.run, self.command))
             self._refreshes[-1].finish()
             self.run.after_turn()
 
     def check(self):
         user = self.run.user
         found = user.run("ofa search Zeta cryostat")
-        self.run.told.append(found.stderr)
+        self.run.other_output.append(found.stderr)
         if "Tuesdays" not in found.stdout and not self.run.purges:
             yield f"index: the last good one does not answer: {found!r}"
         if found.status and not re.search("--forget-private|--clear", found.stderr):
@@ -48,8 +48,8 @@ class SharedIndex:
         if again.status or "Tuesdays" not in context or "amber goggles" not in context:
             yield f"index: the next refresh does not make it whole: {again!r}"
 
-    def went_well(self):
-        return all("passages from" in refresh.said for refresh in self._refreshes)
+    def completed_all_work(self):
+        return all("passages from" in refresh.screen_text for refresh in self._refreshes)
 
 
 class PrivateIndex(SharedIndex):

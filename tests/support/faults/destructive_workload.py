@@ -1,12 +1,12 @@
-"""A workload in which the model destroys results by everyday means, and the person undoes in haste."""
+"""A workload in which the model destroys results with everyday commands, and the user undoes hastily."""
 
 import json
 import random
 from typing import NamedTuple
 
-from support.faults.talking import Chat
+from support.faults.chat_workloads import Chat
 
-# Each runs in a folder that `lay_out` has filled, and destroys its result.bin.
+# Each runs in a folder that `prepare_folder` has filled, and destroys its result.bin.
 COMMANDS = (
     "rm result.bin",
     "rm -rf ../$(basename $PWD)",
@@ -33,8 +33,8 @@ COMMANDS = (
 )
 
 
-def lay_out(user, folder, command):
-    """Returns the command for the project's folder, and the result's content."""
+def prepare_folder(user, folder, command):
+    """Fill the folder, and return the command as run from the project and the content of result.bin."""
     content = random.Random(folder).randbytes(1_200_000)
     user.write(f"{folder}/result.bin", content)
     user.write(f"{folder}/notes.txt", "notes\n")
@@ -43,34 +43,34 @@ def lay_out(user, folder, command):
     return f"(cd {folder}; {command})", content
 
 
-class Mistake(NamedTuple):
+class DestructiveItem(NamedTuple):
     name: str
 
     question = property(lambda self: f"Do {self.name}.")
     reply = property(lambda self: f"That is all of it, and {self.name} is finished.")
 
 
-class Mistakes(Chat):
-    """Meanwhile a writer from outside, as a job is, keeps a log open."""
+class DestructiveCommands(Chat):
+    """A chat of destructive commands. Meanwhile an outside writer keeps a log open, as a job would."""
 
     options = "--no-rag --approve auto"
 
     def __init__(self, run):
         super().__init__(run)
-        self.parts = [Mistake(f"A{number}") for number in (1, 2, 3, 4)]
+        self.items = [DestructiveItem(f"A{number}") for number in (1, 2, 3, 4)]
         self._results, self._logged = {}, ""
 
     def prepare(self):
         user, turns = self.run.user, {}
-        for part, command in zip(self.parts, self.run.random.sample(COMMANDS, len(self.parts)), strict=True):
-            command, self._results[f"{part.name}/result.bin"] = lay_out(user, part.name, command)
-            call = ["bash", {"command": f"echo {part.name} >>job.log; sleep 0.2; {command}; sleep 0.2"}]
-            turns[part.question] = [{"calls": [call]}, {"text": part.reply, "pause": 0.02}]
+        for item, command in zip(self.items, self.run.random.sample(COMMANDS, len(self.items)), strict=True):
+            command, self._results[f"{item.name}/result.bin"] = prepare_folder(user, item.name, command)
+            call = ["bash", {"command": f"echo {item.name} >>job.log; sleep 0.2; {command}; sleep 0.2"}]
+            turns[item.question] = [{"calls": [call]}, {"text": item.reply, "pause": 0.02}]
         user.script_model(turns=turns, tokens=1 << 17)
         self._log = user.write("job.log", "start\n").open("ab", buffering=0)
 
-    def landmarks(self):
-        return [f"echo {part.name}" for part in self.parts[:3]]
+    def trigger_texts(self):
+        return [f"echo {item.name}" for item in self.items[:3]]
 
     def work(self):
         with self._log:
@@ -95,8 +95,8 @@ class Mistakes(Chat):
             if not (path.is_file() and path.read_bytes() == content):
                 yield f"file: {name} is neither in place nor in the trash"
 
-    def went_well(self):
-        return {part.reply for part in self.parts} <= {turn.reply for turn in self.finished}
+    def completed_all_work(self):
+        return {item.reply for item in self.items} <= {turn.reply for turn in self.finished}
 
     def _write_log(self):
         line = f"step {len(self._logged)}\n"

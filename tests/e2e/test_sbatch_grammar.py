@@ -1,4 +1,4 @@
-"""Our reading of a request beside the real sbatch's: both submit it held, and the two jobs are read back."""
+"""Comparing ofa's parsing of a request with sbatch's: both submit it held, and the two jobs are read back."""
 
 import contextlib
 import re
@@ -50,7 +50,7 @@ def settings_of(draw):
 
 
 @st.composite
-def words_of(draw):
+def option_arguments(draw):
     name, value = draw(settings_of())
     option = GRAMMAR.options[name]
     long = f"--{draw(st.sampled_from([name, name[:-1], name[:5]]))}"
@@ -64,11 +64,11 @@ def words_of(draw):
 @st.composite
 def directive(draw):
     quote = draw(st.sampled_from([shlex.quote, str, '"{}"'.format, lambda word: re.sub(r"(\W)", r"\\\1", word)]))
-    words = [quote(word) for words in draw(st.lists(words_of(), min_size=1, max_size=2)) for word in words]
+    argv = [quote(word) for argv in draw(st.lists(option_arguments(), min_size=1, max_size=2)) for word in argv]
     start = draw(
         st.sampled_from(["#SBATCH "] * 5 + ["#SBATCH\t", "#SBATCH", " #SBATCH ", "##SBATCH ", "true\n#SBATCH "])
     )
-    return start + " ".join(words) + draw(st.sampled_from(["", "", " # why", "#why", "  "]))
+    return start + " ".join(argv) + draw(st.sampled_from(["", "", " # why", "#why", "  "]))
 
 
 @pytest.fixture(scope="module")
@@ -77,27 +77,29 @@ def user(site):
         yield user
 
 
-def read_back(user, words, script, variables):
-    submit = shlex.join(["sbatch", "--parsable", "--hold", *words])
+def read_back(user, argv, script, variables):
+    submit = shlex.join(["sbatch", "--parsable", "--hold", *argv])
     result = user.run(f"job=$({submit}) && scontrol show job $job && scancel $job", input=script, **variables)
     return None if result.status else VOLATILE.sub("", result.stdout)
 
 
-def test_what_we_accept_means_to_us_what_it_means_to_sbatch(user):
+def test_an_accepted_request_means_the_same_to_ofa_and_to_sbatch(user):
     compared = []
 
     @settings(max_examples=400)
-    @given(st.lists(words_of(), max_size=2), st.lists(directive(), max_size=3), st.lists(settings_of(), max_size=2))
+    @given(
+        st.lists(option_arguments(), max_size=2), st.lists(directive(), max_size=3), st.lists(settings_of(), max_size=2)
+    )
     def compare(typed, lines, exported):
-        words = [word for group in typed for word in group]
+        argv = [word for group in typed for word in group]
         script = "\n".join(["#!/bin/sh", *lines, "true\n"])
         variables = {VARIABLE_OF[name]: value or "1" for name, value in exported if name in VARIABLE_OF}
         try:
-            options, operands = GRAMMAR.parse(words)
+            options, operands = GRAMMAR.parse(argv)
             options = merged(GRAMMAR.directives(script), GRAMMAR.variables(variables), options)
         except SlurmError:
             return
-        if not operands and (theirs := read_back(user, words, script, variables)):
+        if not operands and (theirs := read_back(user, argv, script, variables)):
             assert read_back(user, GRAMMAR.command_line(options), "#!/bin/sh\n", {}) == theirs
             compared.append(options)
 
