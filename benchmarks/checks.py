@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from markdown_it import MarkdownIt
-from support.checking import DEBIAN_OPENFOAM, LocalShell, bench_for, errors, results_of
+from support.checking import DEBIAN_OPENFOAM, LocalShell, check_environment, errors, results_of
 from support.site import deployed_user
 
 from ofa.agent.workspace.shell import Finished
@@ -127,7 +127,7 @@ def cases(source, scratch, runs, faults):
     for packed in [path for path in top.rglob("*.gz") if not path.is_symlink()]:  # Debian packs the larger files
         packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
         packed.unlink()
-    bench = bench_for(top, LocalShell(WM_PROJECT_DIR=DEBIAN_OPENFOAM) if runs else None)
+    bench = check_environment(top, LocalShell(WM_PROJECT_DIR=DEBIAN_OPENFOAM) if runs else None)
     results = {path.parents[1]: [] for path in sorted(top.rglob("system/controlDict"))}
     results = {case: results_of(case, bench) for case in results}
     report_alarms(results, top)
@@ -170,7 +170,7 @@ def jobs(docs):
     ]
     with deployed_user() as user:
         user.use_host_software()
-        bench, score, rng = bench_for(user.project, Workbench(user)), Score(), random.Random(1)
+        bench, score, rng = check_environment(user.project, Workbench(user)), Score(), random.Random(1)
         for pattern, replacement in _FITTED.items():
             blocks = [re.sub(pattern, replacement, block) for block in blocks]
         paths = [user.write(f"job-{number}.sh", block) for number, block in enumerate(blocks)]

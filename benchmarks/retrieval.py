@@ -105,7 +105,7 @@ def source_code(folder, count):
         for path in sorted(top.rglob("*.py")):
             name = f"{top.parts[-3]}/{path.relative_to(top)}"
             try:
-                found = passages(read_document(path, None))
+                found = passages(read_document(path))
             except KnowledgeError:
                 continue
             texts += [embedding_text(passage.searched_text(f"{folder.name}/{name}")) for passage in found]

@@ -16,7 +16,7 @@ ON_THE_HOST = (
 )
 # This includes the libraries that ofa's modules import only when a function is called.
 IN_THE_IMAGE = (
-    *("ofa.knowledge", "onnxruntime", "tokenizers", "chromadb_rust_bindings", "rapidfuzz", "chromadb"),
+    *("ofa.knowledge", "onnxruntime", "tokenizers", "rapidfuzz", "chromadb"),
     *("ofa.app", "ofa.ui", "ofa.model", "ofa.agent", "httpcore", "ofa.checks", "ofa.serve"),
 )
 

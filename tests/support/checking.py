@@ -23,12 +23,16 @@ class LocalShell:
         return Finished(ran.returncode, "/", timed_out=False)
 
 
-def bench_for(folder, shell=None, approve="auto"):
+def check_environment(folder, shell=None, approve="auto"):
     return ProjectCheckEnvironment(Workspace({folder: False}, folder), shell, Approvals(approve, None))
 
 
-def results_of(path, bench):
-    return list((find_case_check(path, bench, check_names()) or find_file_check(path, bench, check_names())).run(bench))
+def results_of(path, environment):
+    return list(
+        (find_case_check(path, environment, check_names()) or find_file_check(path, environment, check_names())).run(
+            environment
+        )
+    )
 
 
 def errors(results):

@@ -19,7 +19,7 @@ _MAX_CELL_OUTPUT_CHARS = 1500
 
 def pdf_text(content: bytes, first_page: int) -> str:
     """Return the text of as many pages from `first_page` as fit in one result."""
-    from ofa.knowledge.ingest.pdf import PdfReader
+    from ofa.knowledge.ingest.readers.pdf import PdfReader
 
     notes: list[str] = []
     try:

@@ -1,89 +1,99 @@
-"""The nearest-neighbour index: Chroma, holding vectors only."""
+"""Nearest-neighbour search: exact for a small collection, and through Chroma's graph for a large one."""
 
 from __future__ import annotations
 
-import contextlib
+import logging
 import os
 import shutil
-import sqlite3
 import tempfile
+import weakref
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ofa.common.errors import suppress
+from ofa.knowledge.index import graph
 
-_BATCH = 5000
-_TEMPORARY = "ofa-index-"
-_CATALOGUE = "chroma.sqlite3"
+log = logging.getLogger(__name__)
 
-
-def write_dense(folder: Path, vectors: NDArray[np.float16], threads: int) -> None:
-    import chromadb
-
-    # With this threshold Chroma saves once, at the end, and leaves nothing for a reader to replay.
-    graph = {"space": "ip", "ef_search": 100, "sync_threshold": max(2, len(vectors)), "num_threads": threads}
-    # Chroma would take another server, or a collector of traces, from a .env file or from the environment.
-    defaults = {name: field.default for name, field in chromadb.config.Settings.model_fields.items()}
-    settings = chromadb.config.Settings(**defaults, _env_file=None)  # type: ignore[call-arg]
-    settings.anonymized_telemetry = False
-    with chromadb.PersistentClient(str(folder), settings) as client:  # type: ignore[attr-defined]
-        dense = client.create_collection("vectors", configuration={"hnsw": graph}, embedding_function=None)
-        for start in range(0, len(vectors), _BATCH):
-            batch = vectors[start : start + _BATCH].astype(np.float32)
-            dense.add(ids=[str(start + offset) for offset in range(len(batch))], embeddings=batch)
-        if len(vectors) == 1:  # the threshold cannot be lower than 2
-            dense.upsert(ids=["0"], embeddings=batch)
-    # Every reader copies the catalogue. Its row for each vector serves only filters and metadata.
-    with contextlib.closing(sqlite3.connect(folder / _CATALOGUE)) as catalogue:
-        catalogue.executescript("DELETE FROM embeddings; VACUUM")
-    for lengths in folder.glob("*/length.bin"):  # four bytes for each place, used only by another metric
-        _wipe_unused(lengths, len(vectors))
+# Up to this size an exact search takes about 10 ms at most, which is a hundredth of the time to import Chroma.
+MAX_EXACT_PASSAGES = 100_000
+_GRAPH_FOLDER = "chroma"
+_COPY_PREFIX = "ofa-index-"
+_SHARED_MEMORY = "/dev/shm"
 
 
-def _wipe_unused(lengths: Path, count: int) -> None:
-    """Chroma saves memory that it never set, which may hold whatever this process has read, for all to see."""
-    elements, places = lengths.with_name("data_level0.bin"), lengths.stat().st_size // 4
-    for path, used in ((lengths, 0), (elements, elements.stat().st_size // places * count)):
-        size = path.stat().st_size
-        os.truncate(path, used)
-        os.truncate(path, size)
+class ExactIndex:
+    """Compares the query with every vector."""
+
+    def __init__(self, vectors: NDArray[np.float16]) -> None:
+        self._vectors = vectors.astype(np.float32)  # NumPy multiplies half floats many times slower
+
+    def nearest(self, vector: NDArray[np.float32], count: int) -> list[int]:
+        """Return the numbers of the closest passages, the closest first."""
+        distances = -(self._vectors @ vector)
+        numbers = np.argpartition(distances, min(count, len(distances)) - 1)[:count]
+        return list(map(int, numbers[np.argsort(distances[numbers], kind="stable")]))
+
+
+class GraphIndex:
+    """Searches a published Chroma folder, which may be read-only."""
+
+    def __init__(self, folder: Path) -> None:
+        self._copy = _writable_copy(folder)
+        client = graph.open_client(Path(self._copy.name))
+        weakref.finalize(self, client.close)  # Chroma would keep the graph in memory until the process ends
+        self._collection = client.get_collection(graph.COLLECTION_NAME, embedding_function=None)
+
+    def nearest(self, vector: NDArray[np.float32], count: int) -> list[int]:
+        """Return the numbers of the closest passages, the closest first."""
+        found = self._collection.query(query_embeddings=[vector], n_results=count, include=[])
+        return list(map(int, found["ids"][0]))
+
+
+def needs_graph(passage_count: int) -> bool:
+    return passage_count > MAX_EXACT_PASSAGES
+
+
+def write_dense_index(index_folder: Path, vectors: NDArray[np.float16], threads: int) -> None:
+    """Add a graph to the folder if the collection is large. A small one needs only its vectors."""
+    if needs_graph(len(vectors)):
+        graph.build_graph(index_folder / _GRAPH_FOLDER, vectors, threads)
+
+
+def open_dense_index(index_folder: Path, vectors: NDArray[np.float16]) -> ExactIndex | GraphIndex:
+    """Open a large collection's graph. If Chroma cannot, exact search still answers, only more slowly."""
+    if needs_graph(len(vectors)):
+        try:
+            index = GraphIndex(index_folder / _GRAPH_FOLDER)
+            # The first query loads the graph, so a refresh may remove its files afterwards.
+            if index.nearest(vectors[0].astype(np.float32), 1):
+                return index
+            log.warning("Chroma's graph of %d passages is empty, so the search is exact", len(vectors))
+        except Exception:  # Chroma has no common base class for its errors
+            log.warning(
+                "Cannot open Chroma's graph of %d passages, so the search is exact", len(vectors), exc_info=True
+            )
+    return ExactIndex(vectors)
 
 
 def remove_stale_copies(top: Path) -> None:
-    """The temporary folders that killed readers left, of indices below `top` that are gone."""
-    for copy in Path(tempfile.gettempdir()).glob(f"{_TEMPORARY}*"):
-        with suppress(OSError):  # another user's
-            targets = [entry.readlink() for entry in copy.iterdir() if entry.is_symlink()]
-            if any(target.is_relative_to(top) and not target.exists() for target in targets):
-                shutil.rmtree(copy)
+    """Remove the temporary folders that killed readers left, if their index was below `top` and is gone."""
+    for parent in (tempfile.gettempdir(), _SHARED_MEMORY):
+        for copy in Path(parent).glob(f"{_COPY_PREFIX}*"):
+            with suppress(OSError):  # it is another user's
+                targets = [entry.readlink() for entry in copy.iterdir() if entry.is_symlink()]
+                if any(target.is_relative_to(top) and not target.exists() for target in targets):
+                    shutil.rmtree(copy)
 
 
-class DenseIndex:
-    """Through Chroma's engine alone, since its Python client takes longer to import than all the rest."""
-
-    def __init__(self, folder: Path) -> None:
-        import chromadb_rust_bindings as engine
-
-        # Chroma will not open a read-only folder, but it writes only to its catalogue.
-        self._writable = tempfile.TemporaryDirectory(prefix=_TEMPORARY)
-        for entry in folder.iterdir():
-            (os.symlink if entry.is_dir() else shutil.copyfile)(entry, Path(self._writable.name, entry.name))
-        address = f"{self._writable.name}/{_CATALOGUE}"
-        with contextlib.closing(sqlite3.connect(address)) as catalogue:
-            (self._id,) = catalogue.execute("SELECT id FROM collections").fetchone()
-        self._engine = engine.Bindings(
-            allow_reset=False,
-            sqlite_db_config=engine.SqliteDBConfig(
-                url=address, hash_type=engine.MigrationHash.MD5, migration_mode=engine.MigrationMode.Validate
-            ),
-            persist_path=self._writable.name,
-            hnsw_cache_size=64,
-        )
-
-    def nearest(self, vector: NDArray[np.float32], count: int) -> list[int]:
-        found = self._engine.query(
-            self._id, None, [vector], count, None, None, [], "default_tenant", "default_database"
-        )
-        return list(map(int, found.ids[0]))
+def _writable_copy(folder: Path) -> tempfile.TemporaryDirectory[str]:
+    """Copy the folder's files, and link to its large subfolders. Chroma will not open a read-only folder."""
+    entries = list(folder.absolute().iterdir())
+    size = sum(entry.stat().st_size for entry in entries)
+    has_room = shutil.disk_usage(tempfile.gettempdir()).free > 2 * size  # a container's /tmp has 64 MB by default
+    copy = tempfile.TemporaryDirectory(prefix=_COPY_PREFIX, dir=None if has_room else _SHARED_MEMORY)
+    for entry in entries:
+        (os.symlink if entry.is_dir() else shutil.copyfile)(entry, Path(copy.name, entry.name))
+    return copy

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ofa.common.errors import PURGED, KnowledgeError, tell
+from ofa.knowledge.index.versions import FORMAT
 
-FORMAT = 2
 _INVENTORY = "inventory.json"
 
 

@@ -6,14 +6,13 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
 from tqdm import tqdm
 
 from ofa.common.errors import KnowledgeError, tell
-from ofa.knowledge.index.dense import write_dense
+from ofa.knowledge.index.dense import write_dense_index
 from ofa.knowledge.index.embedder import Embedder
 from ofa.knowledge.index.embedding_text import embedding_text
 from ofa.knowledge.index.generations import discard_drafts, work_folder
@@ -22,8 +21,7 @@ from ofa.knowledge.index.survey import Survey
 from ofa.knowledge.index.vectors import VECTORS, KnownVectors, map_vectors
 from ofa.knowledge.ingest.chunking import passages
 from ofa.knowledge.ingest.document import MASKED, Part
-from ofa.knowledge.ingest.pdf import PdfReader
-from ofa.knowledge.ingest.readers import read_document
+from ofa.knowledge.ingest.readers import ReadOptions, read_document
 from ofa.knowledge.ingest.scan import File
 from ofa.knowledge.secrets.masking import mask_parts
 
@@ -44,7 +42,6 @@ class Indexer:
         self._survey = survey
         self._options = options = survey.options
         self._work = work_folder(survey.link)
-        self._pdf = PdfReader(options.ocr, self._work, options.vision)
         self._embedder = embedder = Embedder(options.embedder)
         self._stored = StoredFiles(survey.link) if survey.previous else None
         reusable = survey.previous and survey.previous.embedder == embedder.name and not options.force
@@ -60,15 +57,14 @@ class Indexer:
                 notes[file.name] = file.notes
         keys, new = self._keyed(store.searched_texts())
         if keys:
-            # These need only the interpreter, which embedding and Chroma leave free.
+            # Fitting the postings needs only the interpreter, which the embedder and Chroma leave free.
             with ThreadPoolExecutor(1) as meanwhile:
-                meanwhile.submit(import_module, "chromadb")
                 postings = meanwhile.submit(store.finish)
                 self._embed(new)
                 self._vectors.write(folder / VECTORS, keys)
                 vectors = map_vectors(folder / VECTORS, self._embedder.dimensions)["vector"]
                 store.add_sample(vectors)
-                write_dense(folder / "chroma", vectors, self._options.threads)
+                write_dense_index(folder, vectors, self._options.threads)
                 postings.result()
         return Built(folder, files, len(keys), len(new), notes)
 
@@ -95,13 +91,14 @@ class Indexer:
     def _read(self, file: File) -> tuple[list[Part], list[str]]:
         notes: list[str] = []
         try:
-            parts = read_document(Path(file.path), lambda content: self._pdf.read(content, file.pages, notes))
+            options = ReadOptions(file.pages, self._options.ocr, self._options.vision, self._work, notes)
+            parts = read_document(Path(file.path), options)
         except KnowledgeError as error:
             return [], [str(error)]
         if not notes and not any(part.text.strip() for part in parts) and file.size > _BLANK_BYTES:
             return [], ["it has no text. If it holds pictures of text, save it as a PDF"]
         masked = mask_parts(parts)
-        return masked, notes + [MASKED] * (masked != parts)
+        return masked, notes if masked == parts else [*notes, MASKED]
 
     def _keyed(self, texts: Iterable[str]) -> tuple[list[bytes], dict[bytes, str]]:
         """Each text's key, and what to embed for those that have no vector yet."""

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import logging
+import time
 from collections import defaultdict
 from collections.abc import Mapping
 
 from ofa.common.errors import PURGED, KnowledgeError, tell
-from ofa.knowledge.index.damage import explain, require_whole
-from ofa.knowledge.index.generations import FORMAT, Manifest, discard_drafts, publish, remove_collection, sweep
+from ofa.knowledge.index.generations import Manifest, discard_drafts, publish, remove_collection, sweep
+from ofa.knowledge.index.integrity import explain, require_whole
 from ofa.knowledge.index.survey import Survey
+from ofa.knowledge.index.versions import FORMAT
 from ofa.knowledge.ingest.document import MASKED
+
+log = logging.getLogger(__name__)
 
 _MAX_NAMES_SHOWN = 50
 
@@ -23,14 +28,17 @@ class Refresh(Survey):
             loss = f"{self.link} has lost files, as when {PURGED}"
             if self.options.incremental or self.scan.kept:
                 raise KnowledgeError(f"{loss}, and may hold more than its sources. Start afresh with {afresh}.")
+            log.warning("The index of %s has lost files, and is built again", self._log_name)
             tell(f"{loss}, so it is made again.")
         if self.previous and not self.is_needed:
             self._report(self.previous.notes)
+            log.info("The index of %s is unchanged: %s", self._log_name, self.previous.summary())
             tell(f"{name}: {self.previous.summary()}, unchanged.")
             return
         try:
             self._rebuild()
         except Exception as error:  # SQLite, NumPy and Chroma each report a lost file or a full disk in their own way
+            log.warning("The refresh of %s failed", self._log_name, exc_info=True)
             explanation = explain(error, self.link.parent, afresh)
             discard_drafts(self.link)
             if explanation is None:
@@ -40,7 +48,7 @@ class Refresh(Survey):
     def _rebuild(self) -> None:
         from ofa.knowledge.index.indexer import Indexer
 
-        name = self.link.name
+        name, started = self.link.name, time.monotonic()
         built = Indexer(self).build()
         self._report(built.notes)
         if built.passages:
@@ -54,6 +62,14 @@ class Refresh(Survey):
         else:
             sweep(self.link)
             raise KnowledgeError(f"The sources of {name} hold no text. Check their path and extensions.")
+        log.info(
+            "Refreshed %s in %.1f s: %d passages from %d files, %d embedded",
+            *(self._log_name, time.monotonic() - started, built.passages, built.files, built.embedded),
+        )
+
+    @property
+    def _log_name(self) -> str:
+        return "a private collection" if self.options.private else f"collection {self.link.name}"
 
     def preview(self) -> list[str]:
         """A line for each file that `run` would add, read again or remove."""

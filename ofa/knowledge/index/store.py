@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ofa.common.errors import KnowledgeError
-from ofa.knowledge.index.dense import DenseIndex
+from ofa.knowledge.index.dense import open_dense_index
 from ofa.knowledge.index.generations import read_manifest
 from ofa.knowledge.index.terms import postings, terms
 from ofa.knowledge.index.vectors import VECTORS, map_vectors
@@ -138,9 +138,9 @@ class Collection(StoredFiles):
         self.layout: NDArray[np.int32] = np.load(folder / _LAYOUT)
         self.sample: NDArray[np.float32] = np.load(folder / _SAMPLE).astype(np.float32)
         self.vectors: NDArray[np.float16] = map_vectors(folder / VECTORS, self.sample.shape[1])["vector"]
-        self.dense = DenseIndex(folder / "chroma")
-        if len(self.vectors) != self.size or not self.passages(self.dense.nearest(self.sample[0], 1)):
+        if len(self.vectors) != self.size or not self.passages([self.size - 1]):
             raise KnowledgeError("it is incomplete")
+        self.dense = open_dense_index(folder, self.vectors)
 
     def postings(self, wanted: Sequence[str]) -> Iterator[tuple[str, NDArray[np.int32], NDArray[np.float32]]]:
         for term, numbers, weights in self._rows("SELECT * FROM postings WHERE term", wanted):

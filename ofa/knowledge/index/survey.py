@@ -9,16 +9,12 @@ from typing import NamedTuple
 
 from ofa.common.errors import KnowledgeError, suppress
 from ofa.config.collections import Source
-from ofa.knowledge.index.damage import is_whole
 from ofa.knowledge.index.embedder import embedder_name
 from ofa.knowledge.index.generations import Manifest, read_manifest
+from ofa.knowledge.index.integrity import is_whole
+from ofa.knowledge.index.versions import INDEXING_VERSION, READING_VERSION
+from ofa.knowledge.ingest.readers import all_readers, document_suffix, reader_for
 from ofa.knowledge.ingest.scan import File, Scan
-
-_READERS = (
-    *("decoding", "document", "formulas", "office", "pdf", "pdf_text", "readers", "tables", "webpages"),
-    *("masking", "password_columns", "password_values", "passwords"),
-)
-_CUTTERS = ("chunking", "dense", "embedding_text", "markdown", "outline", "terms")
 
 
 class IndexOptions(NamedTuple):
@@ -30,12 +26,6 @@ class IndexOptions(NamedTuple):
     ocr: str = "auto"
     vision: Callable[[bytes], str | None] | None = None
     private: bool = False
-
-
-def _code_version(modules: Sequence[str]) -> str:
-    """So that a new image that reads or cuts differently does so, with no number to remember to raise."""
-    code = b"".join(next(Path(__file__).parents[1].glob(f"*/{module}.py")).read_bytes() for module in modules)
-    return hashlib.sha256(code).hexdigest()[:16]
 
 
 class Survey:
@@ -52,8 +42,9 @@ class Survey:
         self.has_lost_files = self.previous is not None and not is_whole(link)
         if self.has_lost_files:
             self.previous = None
-        self._reading = f"{_code_version(_READERS)} {options.ocr}"
-        state = [self.embedder, self._reading, _code_version(_CUTTERS), options.incremental, self.scan.kept]
+        self._reading = f"{READING_VERSION} {options.ocr}"
+        readers = sorted((reader.name, reader.version, reader.suffixes) for reader in all_readers())
+        state = [self.embedder, self._reading, readers, INDEXING_VERSION, options.incremental, self.scan.kept]
         self.signature = hashlib.sha256(ascii([state, self.scan.files]).encode()).hexdigest()
 
     @property
@@ -62,7 +53,8 @@ class Survey:
 
     def stamp(self, file: File) -> str:
         """Changes with the file, and with how it would be read."""
-        return f"{file.stamp} {self._reading}"
+        reader = reader_for(document_suffix(file.path))
+        return f"{file.stamp} {self._reading} {reader.name} {reader.version}"
 
     def keeps(self, name: str) -> bool:
         return self.options.incremental or self.scan.keeps(name)

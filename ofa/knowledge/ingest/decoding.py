@@ -5,8 +5,6 @@ from __future__ import annotations
 import codecs
 import re
 
-from bs4.dammit import EncodingDetector
-
 from ofa.common.errors import KnowledgeError
 
 _AS_WINDOWS = "ofa-windows-1252"
@@ -24,6 +22,8 @@ codecs.register_error(_AS_WINDOWS, _as_windows)
 
 def decode(content: bytes, declared: str | None = None, is_html: bool = False) -> str:
     """UTF-8, unless the file says otherwise. Each byte that is not UTF-8 is read alone, as Windows-1252."""
+    from bs4.dammit import EncodingDetector
+
     content, encoding = EncodingDetector.strip_byte_order_mark(content)
     in_page = EncodingDetector.find_declared_encoding(content, is_html=True) if is_html else None
     name = encoding or declared or (in_page if in_page and not in_page.startswith("utf") else "utf-8")

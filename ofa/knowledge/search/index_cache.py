@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +18,8 @@ from ofa.knowledge.search.collection_selector import Shelf
 
 if TYPE_CHECKING:
     from ofa.knowledge.index.store import Collection
+
+log = logging.getLogger(__name__)
 
 _QUERY_THREADS = 2
 
@@ -35,12 +39,17 @@ class IndexCache:
         """It stays open for as long as a library holds it."""
         from ofa.knowledge.index.store import Collection
 
+        if opened := self._open.get(shelf.folder):
+            return opened
+        started = time.perf_counter()
         try:
-            opened = self._open.get(shelf.folder) or Collection(shelf.folder, self._embedder_name)
-        except Exception as error:  # SQLite, NumPy and Chroma each report damage in their own way
+            opened = Collection(shelf.folder, self._embedder_name)
+        except Exception as error:  # SQLite and NumPy each report damage in their own way
             damage = f"it has lost files, as when {PURGED}" if isinstance(error, FileNotFoundError) else error
             raise KnowledgeError(
                 f"The index {shelf.folder} cannot be used: {damage}. Make it again with `{shelf.rebuild}`."
             ) from None
+        seconds = time.perf_counter() - started
+        log.debug("Opened %d passages (%s) in %.3f s", opened.size, type(opened.dense).__name__, seconds)
         self._open[shelf.folder] = opened
         return opened

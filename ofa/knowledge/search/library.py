@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import html
+import logging
 import re
+import time
 
 from ofa.common.errors import KnowledgeError
 from ofa.knowledge.index.store import Collection
@@ -14,6 +16,8 @@ from ofa.knowledge.search.index_cache import IndexCache
 from ofa.knowledge.search.packing import Result, pack
 from ofa.knowledge.search.query import understand
 from ofa.knowledge.search.ranking import Ranker
+
+log = logging.getLogger(__name__)
 
 _CHARS_A_CANDIDATE = 150
 _LEAST_CANDIDATES, _MOST_CANDIDATES = 40, 2000
@@ -62,15 +66,21 @@ class Library:
         raise KnowledgeError(f"No document is called {source}. Give a source as a search result names it.")
 
     def _search(self, text: str, budget: int, earlier: str) -> Result:
+        started = time.perf_counter()
         query = self._ranking and understand(text, earlier, self._ranking[0], self.embedder)
         if not self._ranking or not query:
             return Result("", [])
+        parsed = time.perf_counter()
         corpus, ranker = self._ranking
         count = min(max(_LEAST_CANDIDATES, budget // _CHARS_A_CANDIDATE), _MOST_CANDIDATES)
         shares = {collection: shelf.share for shelf, collection in self._open.items()}
         result = pack(ranker.rank(query, count), corpus, budget, shares)
         shelves = {collection: shelf for shelf, collection in self._open.items()}
         self._cited_from.update({hit.source: shelves[corpus.collection_of(hit.number)] for hit in result.hits})
+        log.debug(
+            "Searched %d passages: %.1f ms to parse and embed the query, %.1f ms to rank and pack %d hits",
+            *(corpus.size, (parsed - started) * 1000, (time.perf_counter() - parsed) * 1000, len(result.hits)),
+        )
         return result
 
     def _follow_disk(self) -> None:
@@ -80,6 +90,7 @@ class Library:
             except KnowledgeError:
                 if self._shelves.current() == shelves:  # or else a refresh took it away meanwhile
                     raise
+                log.debug("A refresh replaced an index while it was being opened", exc_info=True)
                 continue
             self._ranking, self._results = None, {}
             if shelves:

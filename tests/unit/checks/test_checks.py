@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.checking import CAVITY, LocalShell, bench_for, changed, errors, put, results_of
+from support.checking import CAVITY, LocalShell, changed, check_environment, errors, put, results_of
 
 from ofa.agent.tools.optional.circuit import CIRCUIT
 from ofa.checks.amrex import check_inputs
@@ -21,12 +21,15 @@ SHELL = LocalShell(PATH=f"{Path(sys.executable).parent}:/usr/bin:/bin")
 
 
 def found(folder, files, subject=".", shell=None):
-    results = results_of(put(folder, files) / subject, bench_for(folder, shell))
+    results = results_of(put(folder, files) / subject, check_environment(folder, shell))
     return [f"{each.path.relative_to(folder)}:{each.line}: {each.message}" for each in errors(results)]
 
 
 def states(folder, files, subject=".", **options):
-    return {each.check: each.state for each in results_of(put(folder, files) / subject, bench_for(folder, **options))}
+    return {
+        each.check: each.state
+        for each in results_of(put(folder, files) / subject, check_environment(folder, **options))
+    }
 
 
 def test_a_sound_case_passes_also_packed_or_saved_on_windows(tmp_path):
@@ -67,7 +70,7 @@ def test_what_allrun_makes_is_not_missed(tmp_path):
 def test_a_link_out_of_the_bound_folders_is_not_read(tmp_path):
     project = put(tmp_path / "project", {name: text for name, text in CAVITY.items() if name != "0/U"})
     (project / "0/U").symlink_to(put(tmp_path, {"secret": "password hunter2"}) / "secret")
-    results = results_of(project, bench_for(project))
+    results = results_of(project, check_environment(project))
     assert results[0].state == "not checked" and "password" not in str(results)
 
 
@@ -168,7 +171,7 @@ def test_amrex_inputs(tmp_path, old, new, expected):
     ],
 )
 def test_source_code(tmp_path, name, text, state, line):
-    [result] = results_of(put(tmp_path, {name: text}) / name, bench_for(tmp_path, SHELL))
+    [result] = results_of(put(tmp_path, {name: text}) / name, check_environment(tmp_path, SHELL))
     assert (result.state, [each.line for each in result.findings]) == (state, [line] if line else [])
 
 
@@ -236,7 +239,7 @@ IN_FOUR = {f"processor{rank}/0/U": "" for rank in range(4)}
 )
 def test_a_decomposition_that_does_not_add_up_is_pointed_out(tmp_path, settings, expected):
     put(tmp_path, {**CAVITY, **IN_FOUR, "system/decomposeParDict": settings})
-    results = results_of(tmp_path, bench_for(tmp_path))
+    results = results_of(tmp_path, check_environment(tmp_path))
     assert [each.message.split(",")[0] for result in results for each in result.findings] == expected
 
 
@@ -257,7 +260,7 @@ def test_a_decomposition_that_does_not_add_up_is_pointed_out(tmp_path, settings,
 )
 def test_a_job_is_held_to_its_cases_subdomains(tmp_path, request_, command, wrong):
     text = f"#!/bin/bash\n#SBATCH {request_}\n{command} icoFoam -parallel >log\n"
-    findings = wrong_rank_count(put(tmp_path, IN_FOUR) / "job.sh", text, bench_for(tmp_path))
+    findings = wrong_rank_count(put(tmp_path, IN_FOUR) / "job.sh", text, check_environment(tmp_path))
     expected = [(text.count("\n"), f"This starts {wrong} ranks")] if wrong else []
     assert [(each.line, each.message.split(",")[0]) for each in findings] == expected
 
@@ -282,7 +285,7 @@ def test_mpi_code_is_compiled_with_the_mpi_that_is_loaded(tmp_path):
 )
 def test_a_character_pasted_into_a_job_script_is_named(tmp_path, line, advice):
     script = put(tmp_path, {"job.sh": f"#!/bin/bash\n#SBATCH --time=1\n{line}\n"}) / "job.sh"
-    findings = next(check_job_script(script, bench_for(tmp_path, SHELL))).findings
+    findings = next(check_job_script(script, check_environment(tmp_path, SHELL))).findings
     assert [(each.line, advice in each.message) for each in findings] == [(3, True)] * bool(advice)
 
 

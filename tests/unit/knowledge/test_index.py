@@ -2,25 +2,36 @@
 
 import contextlib
 import json
+import logging
 import os
 import shutil
 import sqlite3
+import subprocess
+import sys
+import tarfile
 import tempfile
+import types
 import zlib
 
 import numpy as np
 import pytest
+from support.site import SOURCE, wait_for
+from support.stored import ARCHIVES, PRIVATE_FACT, SHARED_FACT
 
 from ofa.agent.prompt.passages import DocumentationSearch
 from ofa.agent.tools.docs import DocumentationTools
 from ofa.common.errors import KnowledgeError
 from ofa.config.collections import Source
-from ofa.knowledge.index import dense, indexer, survey
+from ofa.knowledge.index import dense, graph, indexer, survey
 from ofa.knowledge.index.embedder import embedder_name
-from ofa.knowledge.index.generations import remove_collection
+from ofa.knowledge.index.embedding_text import embedding_text
+from ofa.knowledge.index.generations import read_manifest, remove_collection
 from ofa.knowledge.index.refresh import Refresh
+from ofa.knowledge.index.store import Collection
 from ofa.knowledge.index.survey import IndexOptions
 from ofa.knowledge.index.terms import terms
+from ofa.knowledge.index.vectors import KnownVectors
+from ofa.knowledge.ingest import readers
 from ofa.knowledge.search import index_cache
 from ofa.knowledge.search import library as search
 from ofa.knowledge.search.collection_selector import CollectionSelector
@@ -68,7 +79,7 @@ class Site:
             (self.docs / f"{name}.md").write_text(text)
 
     def refresh(self, source=None, **options):
-        """How many passages it embedded."""
+        """Refresh the index, and return how many passages were embedded."""
         BagOfWords.embedded = []
         Refresh(self.link, [source or Source(self.docs)], IndexOptions(self.top, **options)).run()
         return len(BagOfWords.embedded)
@@ -92,6 +103,18 @@ def site(tmp_path, monkeypatch):
         queue="# Queue\nThe walltime is two days.\n# Memory\nThe default is 4 GB.", disk="Scratch is purged monthly."
     )
     return site
+
+
+@pytest.fixture
+def with_graph(monkeypatch):
+    """Treat every collection of two or more passages as large."""
+    monkeypatch.setattr(dense, "MAX_EXACT_PASSAGES", 1)
+
+
+@pytest.fixture(params=["exact", "graph"])
+def either_search(request):
+    if request.param == "graph":
+        request.getfixturevalue("with_graph")
 
 
 def test_a_refresh_notices_each_kind_of_change_and_embeds_only_new_text(site):
@@ -136,7 +159,7 @@ def test_an_interrupted_refresh_leaves_the_old_index_and_resumes(site):
     assert site.refresh() == 4 and "Fresh" in site.find("fresh fact")
 
 
-def test_an_open_library_follows_a_refresh_and_a_removal(site):
+def test_an_open_library_follows_a_refresh_and_a_removal(site, either_search):
     site.refresh()
     library = site.library()
     site.write(disk="Scratch is purged weekly.")
@@ -165,7 +188,7 @@ def test_another_embedder_another_format_and_damage_are_refused_by_name(site):
     assert site.refresh() == 4
 
 
-def test_an_index_copied_without_its_links_works_and_refreshes(site):
+def test_an_index_copied_without_its_links_works_and_refreshes(site, either_search):
     site.refresh()
     shutil.copytree(site.link, site.top / "copy")
     remove_collection(site.link)
@@ -228,7 +251,7 @@ def test_an_index_from_before_masking_gives_no_secret_away_and_a_refresh_reads_i
     site.write(nas=NAS, backup=key, hosts=table, gone=NAS.replace("NAS", "printer"))
     with monkeypatch.context() as old:
         old.setattr(indexer, "mask_parts", list)
-        old.setattr(survey, "_READERS", ())
+        old.setattr(survey, "READING_VERSION", 0)
         site.refresh()
     with contextlib.closing(sqlite3.connect(site.link / "passages.sqlite")) as database:
         database.execute("PRAGMA user_version = 0")
@@ -252,14 +275,15 @@ def test_an_exponent_is_found_as_it_is_typed_and_not_as_another_number(site):
     assert best == ["docs/fine.md", "docs/fine.md", "docs/coarse.md"]
 
 
-def test_neither_a_dot_env_file_nor_the_environment_configures_chroma(site, monkeypatch):
+def test_neither_a_dot_env_file_nor_the_environment_configures_chroma(site, with_graph, monkeypatch):
     monkeypatch.chdir(site.top)
     (site.top / ".env").write_text("CHROMA_PRODUCT_TELEMETRY_IMPL=planted.Client\n")
     monkeypatch.setenv("CHROMA_API_IMPL", "planted.Server")
     assert site.refresh() == 3
+    assert isinstance(Collection(site.link, "bag").dense, dense.GraphIndex)
 
 
-def test_the_copy_that_a_killed_reader_left_goes_with_its_index(site, monkeypatch):
+def test_the_copy_that_a_killed_reader_left_goes_with_its_index(site, with_graph, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(site.top))
     site.refresh()
     library = site.library()
@@ -292,8 +316,8 @@ def test_kept_results_last_until_the_index_changes(site):
     assert "six days" in library.search("walltime", 6000).context
 
 
-@pytest.mark.parametrize("passages", [1, 2, 150])
-def test_an_index_holds_no_stray_memory(site, passages):
+@pytest.mark.parametrize("passages", [2, 150])
+def test_a_graph_holds_no_stray_memory(site, with_graph, passages):
     site.write(queue="".join(f"# Part {n}\nRule {n} holds.\n" for n in range(passages - 1)))
     site.refresh()
     (lengths,) = site.link.glob("chroma/*/length.bin")
@@ -303,7 +327,7 @@ def test_an_index_holds_no_stray_memory(site, passages):
 
 
 @pytest.mark.parametrize("lost", ["layout.npy", "chroma/*/header.bin", "[iv]*"])
-def test_a_refresh_makes_an_index_again_that_has_lost_files(site, lost):
+def test_a_refresh_makes_an_index_again_that_has_lost_files(site, with_graph, lost):
     site.refresh()
     for path in site.link.glob(lost):
         path.unlink()
@@ -326,16 +350,135 @@ def test_an_index_without_an_inventory_is_kept(site):
 
 
 @pytest.mark.parametrize("cause", ["purged", "quota is full"])
-def test_a_draft_that_is_not_whole_never_replaces_the_index(site, monkeypatch, cause):
-    def write_dense(folder, *more):
+def test_a_new_index_that_is_not_whole_never_replaces_the_index(site, monkeypatch, cause):
+    def write_dense_index(folder, *more):
         if cause != "purged":
             raise RuntimeError("Error in compaction: No space left on device (os error 28)")
-        dense.write_dense(folder, *more)
-        (folder.parent / "layout.npy").unlink()
+        dense.write_dense_index(folder, *more)
+        wait_for(lambda: (folder / "layout.npy").exists(), "the postings")
+        (folder / "layout.npy").unlink()
 
     site.refresh()
     site.write(more="More.")
-    monkeypatch.setattr(indexer, "write_dense", write_dense)
+    monkeypatch.setattr(indexer, "write_dense_index", write_dense_index)
     with pytest.raises(KnowledgeError, match=cause):
         site.refresh()
     assert "two days" in site.find("walltime") and not list(site.link.parent.glob(".docs.work/v*"))
+
+
+@pytest.mark.parametrize("passages", [1, 2, 150])
+def test_a_small_index_has_no_chroma_files(site, passages):
+    site.write(queue="".join(f"# Part {n}\nRule {n} holds.\n" for n in range(passages - 1)))
+    site.refresh()
+    assert not (site.link / "chroma").exists() and "purged monthly" in site.find("when is scratch purged?")
+    program = (
+        "import sys, pathlib; from ofa.knowledge.index.store import Collection;"
+        "Collection(pathlib.Path(sys.argv[1]), 'bag'); assert not any('chroma' in name for name in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program, site.link], cwd=SOURCE, check=True)
+
+
+def test_the_graph_agrees_with_exact_search_and_reading_it_changes_no_file(tmp_path):
+    vectors = np.random.default_rng(0).standard_normal((5300, 8))  # one batch and part of another
+    vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float16)
+    graph.build_graph(tmp_path, vectors, 1)
+
+    def file_states():
+        return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in tmp_path.rglob("*") if path.is_file()}
+
+    before, approximate, exact = file_states(), dense.GraphIndex(tmp_path), dense.ExactIndex(vectors)
+    for number in (0, 2000, 4999, 5299):
+        query = vectors[number].astype(np.float32)
+        assert approximate.nearest(query, 5) == exact.nearest(query, 5) and exact.nearest(query, 1) == [number]
+    del approximate
+    assert file_states() == before
+
+
+def test_the_graphs_builder_gets_none_of_the_environment_and_reports_its_failure(tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_PRELOAD", "/a/secret")
+    (tmp_path / "file").touch()
+    with pytest.raises(RuntimeError, match=r"(?i)status 1: .*(exists|not a directory)"):
+        graph.build_graph(tmp_path / "file", np.eye(2, dtype=np.float16), 1)
+    environments, run = [], subprocess.run
+    monkeypatch.setattr(subprocess, "run", lambda *a, **k: environments.append(k["env"]) or run(*a, **k))
+    graph.build_graph(tmp_path / "graph", np.eye(2, dtype=np.float16), 1)
+    assert "secret" not in str(environments) and "HOME" not in environments[0]
+
+
+def test_a_graph_that_chroma_cannot_open_gives_way_to_exact_search(site, with_graph, logged):
+    site.refresh()
+    (site.link / "chroma/chroma.sqlite3").write_text("damaged")
+    assert "two days" in site.find("walltime") and "so the search is exact" in logged.text
+
+
+def test_a_graph_opens_when_the_temporary_folder_is_too_small(site, with_graph, monkeypatch):
+    site.refresh()
+    monkeypatch.setattr(dense, "_SHARED_MEMORY", str(site.top))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=0))
+    collection = Collection(site.link, "bag")
+    assert isinstance(collection.dense, dense.GraphIndex) and len(list(site.top.glob("ofa-index-*"))) == 1
+
+
+def test_a_raised_version_repeats_its_own_step_and_embeds_nothing(site, monkeypatch):
+    site.refresh()
+    read_names, read_document = [], indexer.read_document
+    monkeypatch.setattr(indexer, "read_document", lambda *a: read_names.append(a[0].name) or read_document(*a))
+    for constant, expected in (("INDEXING_VERSION", []), ("READING_VERSION", ["disk.md", "queue.md"])):
+        folder = site.link.resolve()
+        monkeypatch.setattr(survey, constant, getattr(survey, constant) + 1)
+        assert site.refresh() == 0 and site.link.resolve() != folder and read_names == expected
+
+
+@pytest.mark.parametrize("archive", sorted(ARCHIVES.glob("*.tar.xz")), ids=lambda path: path.name)
+def test_an_index_of_an_earlier_release_opens_and_its_vectors_are_reused(tmp_path, archive):
+    with tarfile.open(archive) as stored:
+        stored.extractall(tmp_path, filter="tar")
+    for name, fact in (("vectordb/guide", SHARED_FACT), ("scratch/.ofa/private/notes", PRIVATE_FACT)):
+        link = tmp_path / name
+        embedder = read_manifest(link).embedder
+        collection = Collection(link, embedder)
+        source, _, passage = collection.passages([0])[0]
+        assert passage.text == fact
+        known = KnownVectors(embedder, collection.sample.shape[1], tmp_path, link)
+        assert known.key(embedding_text(passage.searched_text(source))) in known
+        assert dense.GraphIndex(link / "chroma").nearest(collection.sample[0], 1) == [0]
+
+
+def test_a_new_reader_is_one_module_and_only_its_files_are_read_again(site, monkeypatch, request):
+    (site.docs / "laser.rot13").write_text("Gur ynfre vf nzore.")
+    site.refresh()
+    (site.top / "rot13.py").write_text(
+        "import codecs\n"
+        "from ofa.knowledge.ingest.document import Part\n"
+        "from ofa.knowledge.ingest.readers import Reader\n"
+        "READER = Reader('rot13', r'\\.rot13', lambda d: [Part(codecs.decode(d.content.decode(), 'rot13'), 'prose')])"
+    )
+    monkeypatch.setattr(readers, "__path__", [*readers.__path__, str(site.top)])
+    readers.all_readers.cache_clear()
+    request.addfinalizer(readers.all_readers.cache_clear)
+    assert Refresh(site.link, [Source(site.docs)], IndexOptions(site.top)).preview() == ["update  docs/laser.rot13"]
+    assert site.refresh() == 1 and "The laser is amber." in site.find("laser")
+
+
+def test_finding_the_readers_loads_no_library():
+    program = "import sys; from ofa.knowledge.ingest.readers import all_readers; all_readers(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=SOURCE, text=True).split()
+    assert not {"bs4", "lxml", "mammoth", "numpy", "openpyxl", "pptx", "pymupdf"} & set(loaded)
+
+
+@pytest.fixture
+def logged(caplog):
+    logging.getLogger("ofa").addHandler(caplog.handler)
+    with caplog.at_level(logging.DEBUG, "ofa"):
+        yield caplog
+
+
+def test_the_log_has_counts_and_times_but_no_text_and_no_private_name(site, logged):
+    site.refresh(private=True)
+    site.refresh(private=True)
+    site.find("walltime")
+    messages = "\n".join(logged.messages)
+    assert "s: 3 passages from 2 files, 3 embedded" in messages and "Searched 3 passages" in messages
+    assert not any(word in messages for word in ("docs", "walltime", "queue"))
+    site.refresh()
+    assert "Refreshed collection docs" in logged.text

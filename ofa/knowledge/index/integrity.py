@@ -15,12 +15,15 @@ _NEARLY_FULL_BYTES = 1 << 20
 
 
 def require_whole(folder: Path) -> None:
+    from ofa.knowledge.index.dense import GraphIndex, needs_graph
     from ofa.knowledge.index.store import Collection
 
     try:
-        Collection(folder, read_manifest(folder).embedder)
-    except Exception as error:  # SQLite, NumPy and Chroma each report a missing file in their own way
+        collection = Collection(folder, read_manifest(folder).embedder)
+    except Exception as error:  # SQLite and NumPy each report a missing file in their own way
         raise FileNotFoundError(str(error)) from None
+    if needs_graph(collection.size) and not isinstance(collection.dense, GraphIndex):
+        raise FileNotFoundError("Chroma's graph cannot be opened")
 
 
 def is_whole(folder: Path) -> bool:

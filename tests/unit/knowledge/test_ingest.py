@@ -1,4 +1,4 @@
-"""From a file to its passages."""
+"""Reading each format, and cutting its text into passages."""
 
 import gzip
 import io
@@ -15,11 +15,11 @@ from support.documents import docx, pdf, pptx, xlsx
 
 from ofa.common.errors import KnowledgeError
 from ofa.config.collections import ALL_PAGES
-from ofa.knowledge.index.embedding_text import gist
+from ofa.knowledge.index.embedding_text import embedding_text
 from ofa.knowledge.ingest import readers
 from ofa.knowledge.ingest.chunking import passages
 from ofa.knowledge.ingest.document import Part
-from ofa.knowledge.ingest.pdf import PdfReader, is_garbled
+from ofa.knowledge.ingest.readers.pdf import is_garbled
 
 GUIDE = "# Café\n\nThe naïve queue, at 20 °C.\n\n## Limits\n\nTwo days.\n"
 NOTEBOOK = {
@@ -79,10 +79,8 @@ UNREADABLE = {
 def read(tmp_path):
     def read(name, content, pages=ALL_PAGES, notes=None, ocr="off", vision=None):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        reader = PdfReader(ocr, tmp_path, vision)
-        parts = readers.read_document(
-            tmp_path / name, lambda pdf: reader.read(pdf, pages, [] if notes is None else notes)
-        )
+        options = readers.ReadOptions(pages, ocr, vision, tmp_path, [] if notes is None else notes)
+        parts = readers.read_document(tmp_path / name, options)
         return list(passages(parts))
 
     return read
@@ -147,10 +145,12 @@ def test_an_introduction_goes_with_what_follows_it(read, introduction):
     assert [passage.text for passage in found] == [before, f"{introduction}\n\n{after}"]
 
 
-def test_the_embedder_reads_a_bounded_gist_without_noise():
+def test_the_embedder_reads_a_bounded_text_without_noise():
     text = "Use `gdb4hpc`, at https://a.example/x on x3104c0s1b0n0: go go go go."
-    assert gist(f"jobs jobs: Jobs > Debug\n{text}") == "jobs Debug: Use gdb4hpc at on go go"
-    assert gist("a: B\n" + " ".join(f"the w{n}" for n in range(200))).split()[2:] == [f"w{n}" for n in range(46)]
+    assert embedding_text(f"jobs jobs: Jobs > Debug\n{text}") == "jobs Debug: Use gdb4hpc at on go go"
+    assert embedding_text("a: B\n" + " ".join(f"the w{n}" for n in range(200))).split()[2:] == [
+        f"w{n}" for n in range(46)
+    ]
 
 
 def test_a_heading_with_nothing_under_it_is_not_lost(read):

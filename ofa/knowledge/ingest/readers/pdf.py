@@ -5,23 +5,22 @@ from __future__ import annotations
 import hashlib
 import re
 import unicodedata
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ofa.common.atomic_write import atomic_write
 from ofa.common.errors import KnowledgeError
 from ofa.knowledge.ingest.document import Part
 from ofa.knowledge.ingest.pdf_text import page_text
-from ofa.knowledge.secrets.masking import mask_secrets
+from ofa.knowledge.ingest.readers import MAX_FILE_BYTES, Document, Reader, VisionModel
 
-VisionModel = Callable[[bytes], str | None]  # a PNG as Markdown; None if no model can read it
 _TESSDATA = "/usr/share/tesseract-ocr/5/tessdata"
 _VISION_PIXELS, _TESSERACT_PIXELS = 1600, 3300  # along the longer side
 _STAMP_CHARS = 200  # a scan often has this much real text: a page number, or a library's stamp
 
 
 class PdfReader:
-    def __init__(self, ocr: str, work: Path, vision: VisionModel | None = None) -> None:
+    def __init__(self, ocr: str, work: Path | None, vision: VisionModel | None = None) -> None:
         self._ocr = ocr
         self._work = work
         self._vision = vision
@@ -73,11 +72,14 @@ class PdfReader:
 
     def _seen(self, vision: VisionModel, image: Any) -> str | None:
         """Kept until the index is published, so that a killed run does not ask again."""
+        from ofa.knowledge.secrets.masking import mask_secrets
+
         png = image.tobytes("png")
+        if self._work is None:
+            return vision(png)
         saved = self._work / f"{hashlib.sha256(png).hexdigest()}.md"
         if not saved.exists() and (markdown := vision(png)):
-            saved.with_suffix(".new").write_text(mask_secrets(markdown), "utf-8", "replace")
-            saved.with_suffix(".new").replace(saved)
+            atomic_write(saved, mask_secrets(markdown).encode(errors="replace"), mode=0o666)
         return saved.read_text("utf-8") if saved.exists() else None
 
 
@@ -102,3 +104,13 @@ def is_garbled(text: str) -> bool:
     long_words = re.findall(r"[A-Za-z]{4,}", text)
     unspeakable = sum(not re.search("[aeiouy]", word, re.IGNORECASE) for word in long_words)
     return undefined > len(signs) / 10 or unspeakable > max(10, len(long_words) / 4)
+
+
+def read(document: Document) -> list[Part]:
+    options = document.options
+    reader = PdfReader(options.ocr, options.work_folder, options.vision)
+    return reader.read(document.content, options.pages, options.notes)
+
+
+# A full disk or a failing vision model must stop the refresh, and not count as a bad file.
+READER = Reader("pdf", r"\.pdf", read, max_bytes=MAX_FILE_BYTES, handles_errors=True)
