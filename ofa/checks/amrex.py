@@ -18,11 +18,13 @@ _MARBLES_BOUNDARIES = {0, 1, 2, 3, 5, 6, 7, 8}
 
 
 class Definition(NamedTuple):
+    """The values of one parameter, and the line that sets them."""
+
     line: int
     values: list[str]
 
     def numbers(self) -> list[float]:
-        """Empty if any is an expression, which AMReX works out itself."""
+        """Return the values as numbers, or none if any is an expression, which AMReX works out itself."""
         try:
             return [float(value) for value in self.values]
         except ValueError:
@@ -30,9 +32,11 @@ class Definition(NamedTuple):
 
 
 def is_inputs_file(path: Path, text: str) -> bool:
-    named_so = re.search(r"^inputs?\b|^inputs_|\.(inp|inputs)$", path.name)
+    has_inputs_name = re.search(r"^inputs?\b|^inputs_|\.(inp|inputs)$", path.name)
     is_other = path.suffix in (".py", ".md", ".rst", ".sh", ".cpp")
-    return bool(named_so and not is_other and re.search(r"(?m)^\s*((amr|amrex|geometry|lbm)\.\w+|n_cell)\s*=", text))
+    return bool(
+        has_inputs_name and not is_other and re.search(r"(?m)^\s*((amr|amrex|geometry|lbm)\.\w+|n_cell)\s*=", text)
+    )
 
 
 def check_inputs(path: Path, environment: CheckEnvironment) -> Iterator[Result]:
@@ -41,38 +45,41 @@ def check_inputs(path: Path, environment: CheckEnvironment) -> Iterator[Result]:
 
 def _findings(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
     text = _NAMELIST.sub(lambda match: "\n" * match[0].count("\n"), read_text(path, environment))
-    table: dict[str, Definition] = {}
-    for line, words in _statements(text):
-        names = [index - 1 for index, word in enumerate(words) if word == "="]
-        if '"' in words:
+    definitions: dict[str, Definition] = {}
+    for line, tokens in _statements(text):
+        names = [index - 1 for index, token in enumerate(tokens) if token == "="]
+        if '"' in tokens:
             yield Finding(path, line, "A quote is not closed.")
         elif names[:1] != [0]:
             yield Finding(path, line, "Write name = value. To go on over a line's end, end that line with \\.")
         else:
-            for start, end in zip(names, [*names[1:], len(words)], strict=True):
-                table[words[start]] = Definition(line, words[start + 2 : end])
+            for start, end in zip(names, [*names[1:], len(tokens)], strict=True):
+                definitions[tokens[start]] = Definition(line, tokens[start + 2 : end])
                 if end <= start + 2:
-                    yield Finding(path, line, f"{words[start]} has no value.")
+                    yield Finding(path, line, f"{tokens[start]} has no value.")
     if not re.search(r"(?m)^\s*#\s*if\b", text):  # or else definitions for several dimensions are mixed
-        for name, problem in _disagreements(table):
-            yield Finding(path, table[name].line, f"{name} {problem}")
+        for name, problem in _inconsistencies(definitions):
+            yield Finding(path, definitions[name].line, f"{name} {problem}")
 
 
 def _statements(text: str) -> Iterator[tuple[int, list[str]]]:
-    line, start, words = 1, 1, list[str]()
+    """Yield each statement's first line number and its tokens."""
+    line, start, tokens = 1, 1, list[str]()
     for token in _TOKEN.findall(f"{text}\n\n"):
-        if token == "\n" and words:
-            yield start, words
-            words = []
+        if token == "\n" and tokens:
+            yield start, tokens
+            tokens = []
         elif token[0] != "#" and token not in ("\n", "\\\n"):
-            start = start if words else line
-            words.append(token)
+            start = start if tokens else line
+            tokens.append(token)
         line += token.count("\n")
 
 
-def _disagreements(table: dict[str, Definition]) -> Iterator[tuple[str, str]]:
+def _inconsistencies(definitions: dict[str, Definition]) -> Iterator[tuple[str, str]]:
+    """Yield the name of each parameter that conflicts with another, and what is wrong with it."""
+
     def numbers(name: str) -> list[float]:
-        return table[name].numbers() if name in table else []
+        return definitions[name].numbers() if name in definitions else []
 
     for name in _WHOLE_NUMBERS:
         if not all(number.is_integer() for number in numbers(name)):

@@ -27,6 +27,8 @@ _ORDERS = {
 
 
 class CircuitError(OfaError):
+    """A circuit or a matrix cannot be read."""
+
     def __init__(self, message: str, line: int = 0) -> None:
         super().__init__(message)
         self.line = line
@@ -43,7 +45,10 @@ def check_qasm(path: Path, environment: CheckEnvironment) -> Iterator[Result]:
 
 
 def describe_circuit(first: str, second: str, order: QubitOrder) -> str:
-    """Each is OpenQASM 2, or a matrix with a row on each line."""
+    """Report the first's matrix and unitarity, and whether it is equivalent to the second if that is given.
+
+    Each is OpenQASM 2, or a matrix with a row on each line.
+    """
     import numpy as np
 
     operator = _operator(first, order)
@@ -53,7 +58,7 @@ def describe_circuit(first: str, second: str, order: QubitOrder) -> str:
     lines = [f"Qubit order: {_ORDERS[order]}.", f"Unitary: {verdict} (largest entry of U†U - I: {deviation:.1e})."]
     if operator.num_qubits <= _MAX_SHOWN_QUBITS:
         lines += ["Matrix, in which column j is the image of basis state j:"]
-        lines += ["  ".join(map(_number, row)) for row in operator.data]
+        lines += ["  ".join(map(_format_complex, row)) for row in operator.data]
     if second:
         lines.append(_comparison(operator, _operator(second, order)))
     return "\n".join(lines)
@@ -102,8 +107,8 @@ def _circuit(source: str) -> QuantumCircuit:
     except qasm2.QASM2ParseError as error:
         if "include search path" in error.message:  # none is given, so that Qiskit opens no file
             raise CannotCheckError("It includes a file other than qelib1.inc.") from None
-        place = re.match(r"<input>:(\d+),\d+: (.*)", error.message)
-        raise CircuitError(place[2] if place else error.message, int(place[1]) if place else 0) from None
+        location = re.match(r"<input>:(\d+),\d+: (.*)", error.message)
+        raise CircuitError(location[2] if location else error.message, int(location[1]) if location else 0) from None
 
 
 def _matrix(source: str) -> list[list[complex]]:
@@ -117,7 +122,7 @@ def _matrix(source: str) -> list[list[complex]]:
     return matrix
 
 
-def _number(value: complex) -> str:
+def _format_complex(value: complex) -> str:
     real, imaginary = round(value.real, 4) + 0, round(value.imag, 4) + 0
     return f"{real:g}{imaginary:+g}j" if real and imaginary else f"{imaginary:g}j" if imaginary else f"{real:g}"
 

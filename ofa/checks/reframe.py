@@ -1,4 +1,4 @@
-"""ReFrame tests, by ReFrame itself."""
+"""Checks ReFrame tests by having ReFrame load and list them."""
 
 from __future__ import annotations
 
@@ -19,23 +19,23 @@ def is_reframe_test(path: Path, text: str) -> bool:
 
 
 def check_reframe_test(path: Path, environment: CheckEnvironment) -> Iterator[Result]:
-    yield collect_findings("reframe --list", path, _listing(path, environment))
+    yield collect_findings("reframe --list", path, _list_tests(path, environment))
 
 
-def _listing(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
+def _list_tests(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
     command = f"PYTHONDONTWRITEBYTECODE=1 reframe --nocolor --checkpath {shlex.quote(str(path))} --list"
-    ran = run_if_installed("reframe", command, environment, f"load {path} with ReFrame")
-    for complaint in _COMPLAINT.findall(ran.output):
+    finished = run_if_installed("reframe", command, environment, f"load {path} with ReFrame")
+    for complaint in _COMPLAINT.findall(finished.output):
         if "failed to load configuration" in complaint:
             raise CannotCheckError(complaint)
-        place = re.search(rf"{re.escape(path.name)}:(\d+)", complaint)
+        location = re.search(rf"{re.escape(path.name)}:(\d+)", complaint)
         message = complaint.partition(": ")[2].replace("(rerun with '-v' for more information)", "")
-        yield Finding(path, int(place[1]) if place else 0, " ".join(message.split()))
-    if _COMPLAINT.search(ran.output):
+        yield Finding(path, int(location[1]) if location else 0, " ".join(message.split()))
+    if _COMPLAINT.search(finished.output):
         return
-    if ran.status:
-        raise CannotCheckError(ran.output.strip()[-400:])
-    if "Found 0 check(s)" in ran.output:
+    if finished.status:
+        raise CannotCheckError(finished.output.strip()[-400:])
+    if "Found 0 check(s)" in finished.output:
         advice = "It loads, but lists no test for this system. See valid_systems and valid_prog_environs."
         yield Finding(path, 0, advice, is_error=False)
 

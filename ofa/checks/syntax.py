@@ -1,4 +1,4 @@
-"""Whether source code is well formed, by its own compiler."""
+"""Checks that source code is well formed, with its own compiler."""
 
 from __future__ import annotations
 
@@ -31,18 +31,19 @@ def is_source_code(path: Path, text: str) -> bool:
 
 def check_syntax(path: Path, environment: CheckEnvironment) -> Iterator[Result]:
     if path.suffix == ".py":
-        yield collect_findings("Python syntax", path, _python(path, environment))
+        yield collect_findings("Python syntax", path, _python_errors(path, environment))
     elif path.suffix in _COMPILERS:
-        yield collect_findings("syntax", path, _compiled(path, environment))
+        yield collect_findings("syntax", path, _compiler_errors(path, environment))
     else:
-        yield collect_findings("shell syntax", path, shell_syntax(path, environment))
+        yield collect_findings("shell syntax", path, check_shell_syntax(path, environment))
 
 
 def is_bash(script: str) -> bool:
+    """Return whether a script is for bash, which it is unless its first line names another interpreter."""
     return not _OTHER_INTERPRETER.match(script)
 
 
-def shell_syntax(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
+def check_shell_syntax(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
     if not is_bash(read_text(path, environment)):
         raise CannotCheckError("It is not a bash script.")
     content = environment.read(path) or b""
@@ -52,15 +53,15 @@ def shell_syntax(path: Path, environment: CheckEnvironment) -> Iterator[Finding]
     if b"\r\n" in content:
         yield Finding(path, 1, "The lines end as on Windows, which bash and sbatch reject. Run dos2unix on it.")
         return
-    ran = environment.run(f"LC_ALL=C bash -O extglob -n <{shlex.quote(str(path))}")
-    complaints = re.findall(r"^bash: line (\d+): (?!`)(.*)", ran.output, re.MULTILINE)
+    finished = environment.run(f"LC_ALL=C bash -O extglob -n <{shlex.quote(str(path))}")
+    complaints = re.findall(r"^bash: line (\d+): (?!`)(.*)", finished.output, re.MULTILINE)
     for line, message in complaints[:1]:
-        yield Finding(path, int(line), message, is_error=bool(ran.status))
-    if ran.status and not complaints:
-        yield Finding(path, 0, ran.output.strip())
+        yield Finding(path, int(line), message, is_error=bool(finished.status))
+    if finished.status and not complaints:
+        yield Finding(path, 0, finished.output.strip())
 
 
-def _python(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
+def _python_errors(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(environment.read(path) or b"", path.name, "exec", dont_inherit=True)
@@ -70,7 +71,7 @@ def _python(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
         raise CannotCheckError("It is nested too deeply.") from None
 
 
-def _compiled(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
+def _compiler_errors(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
     compiler, _, dialect = _COMPILERS[path.suffix].partition(" ")
     if (
         _USES_MPI.search(read_text(path, environment))
@@ -78,17 +79,17 @@ def _compiled(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
     ):
         compiler = _MPI_WRAPPERS[compiler]
     folders = (path.parent, path.parent / "include", path.parent.parent / "include")
-    words = ["-fsyntax-only", "-fopenmp", "-w", "-fmax-errors=10", *(f"-I{folder}" for folder in folders), str(path)]
-    ran = run_if_installed(
-        compiler, f"LC_ALL=C {compiler} {dialect} -fno-diagnostics-show-caret {shlex.join(words)}", environment
+    flags = ["-fsyntax-only", "-fopenmp", "-w", "-fmax-errors=10", *(f"-I{folder}" for folder in folders), str(path)]
+    finished = run_if_installed(
+        compiler, f"LC_ALL=C {compiler} {dialect} -fno-diagnostics-show-caret {shlex.join(flags)}", environment
     )
-    errors = _DIAGNOSTIC.findall(ran.output)
+    errors = _DIAGNOSTIC.findall(finished.output)
     for name, line, message in errors:
         if _NEEDS_THE_BUILD.search(message):
             raise CannotCheckError(f"It needs its build's flags: {message}.")
         yield Finding(Path(name), int(line), message)
-    if ran.status and not errors:
-        raise CannotCheckError(ran.output.strip())
+    if finished.status and not errors:
+        raise CannotCheckError(finished.output.strip())
 
 
 # It comes last, since job scripts and ReFrame tests are source code too.

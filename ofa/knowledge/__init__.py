@@ -1,1 +1,1 @@
-"""Reading, indexing and searching documents."""
+"""Reading, indexing and searching documents. Runs in the agent's container."""

@@ -33,12 +33,12 @@ def write(path, content):
     return {"calls": [["write", {"path": path, "content": content}]]}
 
 
-def objects(ran):
-    return [json.loads(line) for line in ran.stdout.splitlines()]
+def json_objects(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
 
 
-def verdicts(ran):
-    return [(each["check"], each["state"]) for each in objects(ran) if "check" in each]
+def verdicts(result):
+    return [(each["check"], each["state"]) for each in json_objects(result) if "check" in each]
 
 
 def test_job_scripts(site_user):
@@ -52,14 +52,14 @@ def test_job_scripts(site_user):
         "syntax": (JOB + "fi\n", 6),
     }
     write_all(site_user, "jobs", {name: text for name, (text, _) in scripts.items()})
-    ran = site_user.run("ofa check --json jobs/*")
-    found = {each["path"]: each["line"] for result in objects(ran) for each in result["findings"]}
+    result = site_user.run("ofa check --json jobs/*")
+    found = {each["path"]: each["line"] for check in json_objects(result) for each in check["findings"]}
     assert found == {f"jobs/{name}": line for name, (_, line) in scripts.items() if line}
-    assert [each["state"] for each in objects(ran) if each["subject"] == "jobs/sound"] == ["passed"] * 4
-    assert ran.status == 1 and site_user.queue() == []
+    assert [each["state"] for each in json_objects(result) if each["subject"] == "jobs/sound"] == ["passed"] * 4
+    assert result.status == 1 and site_user.queue() == []
 
 
-def test_what_cannot_be_checked_is_said_so(user):
+def test_what_cannot_be_checked_is_reported_as_not_checked(user):
     user.write("job.sh", JOB + "cat /data/input\n")
     user.write("notes.txt", "words")
     write_all(user, "case", CAVITY)
@@ -68,30 +68,30 @@ def test_what_cannot_be_checked_is_said_so(user):
     assert "not checked: modules, job.sh: The sandbox has no module" in told
     assert "passed: patches, case" in told and "The sandbox has no blockMesh" in told
     for path, cause in {"absent": "There is no", "notes.txt": "No check fits", "/etc": "outside the bound"}.items():
-        ran = user.run(f"ofa check {path}")
-        assert ran.status == 1 and cause in ran.stderr
+        result = user.run(f"ofa check {path}")
+        assert result.status == 1 and cause in result.stderr
 
 
 def test_a_case_takes_one_step_on_a_copy(site_user):
     write_all(site_user, "sound", CAVITY)
     write_all(site_user, "broken", UNSOLVABLE)
-    ran = site_user.run("ofa check sound broken")
-    assert "passed: blockMesh, sound\npassed: checkMesh, sound\npassed: one step of icoFoam, sound\n" in ran.stdout
-    assert "broken/system/fvSolution:4: Unknown symmetric matrix solver type Magic" in ran.stdout
-    assert ran.status == 1 and files_below(site_user.project / "sound") == CAVITY
+    result = site_user.run("ofa check sound broken")
+    assert "passed: blockMesh, sound\npassed: checkMesh, sound\npassed: one step of icoFoam, sound\n" in result.stdout
+    assert "broken/system/fvSolution:4: Unknown symmetric matrix solver type Magic" in result.stdout
+    assert result.status == 1 and files_below(site_user.project / "sound") == CAVITY
 
 
 def test_the_model_gets_the_findings_and_the_user_the_verdicts(user):
     mend = {"calls": [["edit", {"path": "a.c", "old": "0}", "new": "0;}"}]], "expect": "a.c:2: expected ';'"}
     user.script_model(write("a.c", "int main(void) {\nreturn 0}\n"), mend, {"text": "Done."})
-    ran = user.run("ofa --no-rag --approve auto --json go")
-    assert ran.status == 0 and verdicts(ran) == [("syntax", "failed"), ("syntax", "passed")]
+    result = user.run("ofa --no-rag --approve auto --json go")
+    assert result.status == 0 and verdicts(result) == [("syntax", "failed"), ("syntax", "passed")]
 
     user.script_model(write("b.py", "def f(:\n"), {"text": "Done."}, {"text": "It stays.", "expect": "Mend this"})
-    ran = user.run("ofa --no-rag --approve auto go")
-    assert ran.status == 1 and "It stays." in ran.stdout and "failed: Python syntax, b.py" in ran.stderr
-    ran = user.run("rm b.py; ofa --no-rag --approve auto --no-checks --json go")
-    assert ran.status == 0 and verdicts(ran) == []
+    result = user.run("ofa --no-rag --approve auto go")
+    assert result.status == 1 and "It stays." in result.stdout and "failed: Python syntax, b.py" in result.stderr
+    result = user.run("rm b.py; ofa --no-rag --approve auto --no-checks --json go")
+    assert result.status == 0 and verdicts(result) == []
 
 
 def test_a_case_is_planned_written_repaired_and_saved(site_user):
@@ -104,12 +104,12 @@ def test_a_case_is_planned_written_repaired_and_saved(site_user):
         {"text": blocks({"system/fvSolution": CAVITY["system/fvSolution"]}), "expect": "system/fvSolution:4: Unknown"},
     )
     task = "ofa --openfoam --no-rag --approve auto --json --save runs/one 'a lid-driven flow'"
-    ran = site_user.run(task, FOAM_TUTORIALS=site_user.project / "tutorials")
-    assert ran.status == 0 and verdicts(ran)[-1] == ("one step of icoFoam", "passed"), ran
+    result = site_user.run(task, FOAM_TUTORIALS=site_user.project / "tutorials")
+    assert result.status == 0 and verdicts(result)[-1] == ("one step of icoFoam", "passed"), result
     assert files_below(site_user.project / "runs") == {f"one/{name}": text for name, text in CAVITY.items()}
     for folder, cause in {"runs/one": "replaces nothing", "../out": "outside the bound"}.items():
-        ran = site_user.run(f"ofa --openfoam --save {folder} again")
-        assert ran.status == 1 and cause in ran.stderr
+        result = site_user.run(f"ofa --openfoam --save {folder} again")
+        assert result.status == 1 and cause in result.stderr
 
 
 def test_a_fast_case_in_a_chat_asks_before_it_runs_and_is_saved_on_request(site_user):
@@ -134,8 +134,12 @@ def test_a_fast_case_in_a_chat_asks_before_it_runs_and_is_saved_on_request(site_
 def test_an_empty_collection_is_pointed_out_and_the_circuit_tool_works(user):
     call = ["circuit", {"circuit": "qreg q[1]; h q[0]; z q[0]; h q[0];", "compare_to": "0 1\n1 0"}]
     user.script_model({"calls": [call]}, {"text": "Equal.", "expect": "global phase: yes"})
-    ran = user.run("ofa --quantum-computing 'Is HZH X?'")
-    assert ran.status == 0 and "Equal." in ran.stdout and "`ofa index --collection quantum_computing`" in ran.stderr
+    result = user.run("ofa --quantum-computing 'Is HZH X?'")
+    assert (
+        result.status == 0
+        and "Equal." in result.stdout
+        and "`ofa index --collection quantum_computing`" in result.stderr
+    )
 
 
 def test_a_site_adds_a_mode_whose_case_starts_from_an_indexed_tutorial(user):
@@ -150,11 +154,11 @@ def test_a_site_adds_a_mode_whose_case_starts_from_an_indexed_tutorial(user):
     assert "our flows\n    The collection flows is empty" in listed and "\nreframe " in listed
     user.output("ofa index --collection flows")
     user.script_model({"text": blocks(CAVITY), "expect": '<doc source="tutorials/lidDrivenCavity/system/fvSchemes">'})
-    ran = user.run("ofa --mode flows --fast --save new 'a cavity with a lid'")
-    assert ran.status == 0 and "is empty" not in ran.stderr and files_below(user.project / "new") == CAVITY
+    result = user.run("ofa --mode flows --fast --save new 'a cavity with a lid'")
+    assert result.status == 0 and "is empty" not in result.stderr and files_below(user.project / "new") == CAVITY
 
 
 def test_a_shipped_collection_is_fetched_from_its_pinned_source(user):
     user.write(user.home / ".gitconfig", f'[url "{user.home}/mirror/"]\ninsteadOf = https://github.com/\n')
-    ran = user.run("ofa index --dry-run --collection marbles_src")
-    assert "Cannot fetch" in ran.stderr and f"{user.home}/mirror/NREL/marbles.git" in ran.stderr
+    result = user.run("ofa index --dry-run --collection marbles_src")
+    assert "Cannot fetch" in result.stderr and f"{user.home}/mirror/NREL/marbles.git" in result.stderr

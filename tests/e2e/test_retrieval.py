@@ -27,7 +27,7 @@ def admin(user):
     return user
 
 
-def told(user, command, **options):
+def stderr_of(user, command, **options):
     result = user.run(command, **options)
     assert result.status == 0, result
     return result.stderr
@@ -80,13 +80,13 @@ def test_index_with_its_flags(admin):
     admin.write("c.toml", f'{SOURCE_TABLE}{papers}url = "https://lab.example"\n{SOURCE_TABLE.replace("docs", "gone")}')
     assert "add     docs/cryostat.md" in admin.output("ofa index --config c.toml --dry-run")
     assert not (admin.home / "index").exists()
-    first = told(admin, "ofa index --config c.toml")
+    first = stderr_of(admin, "ofa index --config c.toml")
     assert (
         "3 embedded now" in first
         and "docs/broken.docx: it is not a readable" in first
         and "gone: it is missing" in first
     )
-    assert "unchanged" in told(admin, "ofa index --config c.toml --collection lab")
+    assert "unchanged" in stderr_of(admin, "ofa index --config c.toml --collection lab")
     listing = admin.output("ofa index --config c.toml --list")
     assert "lab: 3 passages from 3 files" in listing and "in the image" in listing
     assert "--fast\nSkips the cryostat check." in admin.output("ofa search --collection lab 'zap --fast'")
@@ -95,8 +95,8 @@ def test_index_with_its_flags(admin):
     assert "walrus" not in admin.output("ofa search preface about walruses")
     (admin.project / "docs/zap.1").unlink()
     assert "remove  docs/zap.1" in admin.output("ofa index --config c.toml --dry-run")
-    assert "3 passages from 3 files, 3 embedded" in told(admin, "ofa index --config c.toml --incremental --force")
-    assert "2 passages" in told(admin, "ofa index --config c.toml --incremental --clear")
+    assert "3 passages from 3 files, 3 embedded" in stderr_of(admin, "ofa index --config c.toml --incremental --force")
+    assert "2 passages" in stderr_of(admin, "ofa index --config c.toml --incremental --clear")
 
 
 def test_a_terminal_shows_progress(admin):
@@ -121,7 +121,7 @@ def test_the_image_alone_indexes_and_keeps_private_data(admin):
     admin.write("notes/laser.md", "The Omega laser needs amber goggles.")
     admin.environment["PATH"] += f":{admin.site.apptainer.parent}"
     ofa = f"apptainer run {admin.site.prefix}/ofa.sif"
-    told(admin, f"{ofa} index --config c.toml && {ofa} --add-private notes")
+    stderr_of(admin, f"{ofa} index --config c.toml && {ofa} --add-private notes")
     context = admin.output(f"{ofa} search Zeta cryostat and Omega laser")
     assert "Tuesdays" in context and 'source="private:notes/laser.md' in context
 
@@ -131,15 +131,15 @@ def test_a_git_source_follows_its_rev_and_survives_an_outage(admin):
     admin.output(f"cd docs && git init -qb main && {commit} && git tag v1 && sed -i s/Tues/Fri/ *.md && {commit}")
     for rev, day in (("v1", "Tuesdays"), ("main", "Fridays")):
         admin.write("c.toml", f'[[collections.lab.sources]]\ngit = "file://{admin.project}/docs"\nrev = "{rev}"')
-        told(admin, "ofa index --config c.toml")
+        stderr_of(admin, "ofa index --config c.toml")
         assert day in admin.output("ofa search Zeta cryostat")
     admin.output("mv docs away; rm -rf ~/scratch")
-    assert "Cannot fetch main" in told(admin, "ofa index --config c.toml")
+    assert "Cannot fetch main" in stderr_of(admin, "ofa index --config c.toml")
     assert "Fridays" in admin.output("ofa search Zeta cryostat")
 
 
 def test_kill_9_leaves_the_last_index_and_the_next_run_resumes(admin):
-    told(admin, "ofa index --config c.toml")
+    stderr_of(admin, "ofa index --config c.toml")
     admin.write("docs/runs.md", "".join(f"# Run {n}\n{'The solver converged slowly. ' * 12}\n" for n in range(500)))
     running = admin.start("exec ofa index --config c.toml")
     wait_for(
@@ -149,14 +149,14 @@ def test_kill_9_leaves_the_last_index_and_the_next_run_resumes(admin):
         subprocess.run(["kill", "-9", str(pid)], check=False)
     running.finish()
     assert "Tuesdays" in admin.output("ofa search Zeta cryostat")
-    embedded = int(told(admin, "ofa index --config c.toml").split("files, ")[1].split()[0])
+    embedded = int(stderr_of(admin, "ofa index --config c.toml").split("files, ")[1].split()[0])
     assert 0 < embedded < 450
 
 
 def test_another_user_searches_a_read_only_index_and_keeps_no_copy(admin, other_user):
     shared = admin.mkdir(admin.site.top / "shared-index")
     try:
-        told(admin, "umask 077; ofa index --config c.toml", OFA_VECTORDB=shared)
+        stderr_of(admin, "umask 077; ofa index --config c.toml", OFA_VECTORDB=shared)
         searches = [other_user.start("ofa search Zeta cryostat", OFA_VECTORDB=shared) for _ in range(3)]
         assert all("Tuesdays" in search.finish().stdout for search in searches)
         assert [path.name for path in other_user.home.rglob("*") if path.is_file()] == ["site.toml"]
@@ -164,9 +164,40 @@ def test_another_user_searches_a_read_only_index_and_keeps_no_copy(admin, other_
         shutil.rmtree(shared)
 
 
+def test_another_user_searches_a_large_collections_read_only_graph(admin, other_user):
+    """The limit for exact search is lowered, so that two passages count as a large collection."""
+    shared = admin.mkdir(admin.site.top / "shared-graph")
+    admin.write("docs/laser.md", "The Omega laser needs amber goggles.")
+    lower_limit = (
+        "from pathlib import Path; from ofa.knowledge.index import dense; dense.MAX_EXACT_PASSAGES = 1;"
+        "link, embedder = Path('/mnt/lab'), Path('/ofa/embedder');"
+    )
+    build = (
+        "from ofa.config.collections import Source; from ofa.knowledge.index import refresh, survey;"
+        "refresh.Refresh(link, [Source(Path('/srv'))], survey.IndexOptions(embedder)).run()"
+    )
+    search = (
+        "from ofa.knowledge.index import embedder as e, store; model = e.Embedder(embedder);"
+        "lab = store.Collection(link, model.name); (number,) = lab.dense.nearest(model.query('eye protection'), 1);"
+        "import shutil; print(type(lab.dense).__name__, lab.passages([number])[number].source,"
+        "shutil.disk_usage('/dev/shm').free > 128 << 20)"
+    )
+
+    def in_image(user, binds, program):
+        apptainer = [admin.site.apptainer, "exec", "--containall", "-B", binds, admin.site.prefix / "ofa.sif"]
+        user.environment["PATH"] += f":{admin.site.apptainer.parent}"
+        return user.output([*map(str, apptainer), "/ofa/python/bin/python3", "-Ic", lower_limit + program])
+
+    try:
+        in_image(admin, f"{shared}:/mnt,{admin.project}/docs:/srv", build)
+        assert in_image(other_user, f"{shared}:/mnt:ro", search) == "GraphIndex srv/laser.md True\n"
+    finally:
+        shutil.rmtree(shared)
+
+
 def test_a_job_array_does_the_embedding(admin):
     admin.write("docs/other.md", "The laser is aligned daily.")
-    output = told(admin, "ofa index --config c.toml --slurm 2")
+    output = stderr_of(admin, "ofa index --config c.toml --slurm 2")
     assert output.count("lab: 1 passages embedded.") == 2 and "2 files, 0 embedded now" in output
     assert "Tuesdays" in admin.output("ofa search Zeta cryostat")
 
@@ -175,9 +206,9 @@ def test_private_data_from_adding_to_forgetting(user):
     user.write("a/notes/cryostat.md", FACT)
     user.write("a/notes/.env", "TOKEN=1")
     user.write("b/notes/Règles 1.docx", docx("Laser", "The Omega laser needs amber goggles."))
-    assert "Left out private:notes/.env: it may hold a key" in told(user, "ofa --add-private a/notes")
-    told(user, "ofa --add-private b/notes")
-    assert "unchanged" in told(user, "ofa --add-private b/notes/")
+    assert "Left out private:notes/.env: it may hold a key" in stderr_of(user, "ofa --add-private a/notes")
+    stderr_of(user, "ofa --add-private b/notes")
+    assert "unchanged" in stderr_of(user, "ofa --add-private b/notes/")
     assert "already holds" in user.run("ofa --add-private b/notes --private-name notes").stderr
     assert user.output("ofa --list-private").split()[::7] == ["notes:", "notes-2:"]
     store = user.state / "private"
@@ -191,9 +222,9 @@ def test_private_data_from_adding_to_forgetting(user):
         return any(word in path.read_bytes() for path in store.rglob("*") if path.is_file())
 
     assert holds(b"Tuesdays")
-    told(user, "ofa --forget-private notes")
+    stderr_of(user, "ofa --forget-private notes")
     assert not holds(b"Tuesdays") and "amber goggles" in user.output("ofa search Omega laser")
-    told(user, "ofa --forget-private all")
+    stderr_of(user, "ofa --forget-private all")
     assert [path.name for path in store.iterdir()] == [".lock"]
 
 
@@ -208,13 +239,13 @@ def test_a_private_index_in_the_project_is_refused(user, command):
 
 def test_tesseract_reads_a_scan_when_the_model_does_not_see(user):
     user.write("scans/a.pdf", pdf("A typed page.", "The Zeta cryostat is refilled on Tuesdays.", scanned=[2]))
-    assert "page 2: its text layer is missing" in told(user, "ofa --add-private scans --private-ocr off")
-    output = told(user, "ofa --add-private scans")
+    assert "page 2: its text layer is missing" in stderr_of(user, "ofa --add-private scans --private-ocr off")
+    output = stderr_of(user, "ofa --add-private scans")
     assert "does not see images" in output and "page 2: read by Tesseract" in output
     assert 'page 2">\nThe Zeta cryostat is refilled on Tuesdays.' in user.output(
         "ofa search --budget 140 Zeta cryostat"
     )
-    forced = told(user, "ofa --add-private scans --private-ocr force", OLLAMA_MODELS=user.home / "none")
+    forced = stderr_of(user, "ofa --add-private scans --private-ocr force", OLLAMA_MODELS=user.home / "none")
     assert "page 1, 2: read by Tesseract" in forced
     user.assert_nothing_is_left()
 
@@ -228,7 +259,7 @@ def test_a_vision_model_reads_a_scan(user):
         )
         user.write(seeing / name, text.replace('["completion", ', '["completion", "vision", '), mode=0o755)
     user.write("scans/a.pdf", pdf("Heat", scanned=[1]))
-    assert "page 1: read by the vision model" in told(
+    assert "page 1: read by the vision model" in stderr_of(
         user, "ofa --add-private scans", OFA_APPTAINER=seeing / "apptainer"
     )
     assert "$Q = k A$" in user.output("ofa search cryostat heat load")
@@ -271,7 +302,7 @@ def test_the_model_gets_exponents_and_no_password_and_forgetting_leaves_no_copy(
     user.write(notes / "nas.md", "# Okapi NAS\nThe Okapi NAS is in room Q417. Its password is Zebra-77!x.\n")
     user.write(notes / "mesh.pdf", typeset("The Okapi mesh has 10<sup>6</sup> cells."))
     user.write(notes / "talk.pptx", pptx("Okapi flow", ("The tolerance is 10", 0), ("-8", 30000)))
-    assert "Masked what looks like a secret in private:notes/nas.md" in told(user, f"ofa --add-private {notes}")
+    assert "Masked what looks like a secret in private:notes/nas.md" in stderr_of(user, f"ofa --add-private {notes}")
     question = "where is the Okapi NAS, and what are the Okapi mesh and flow?"
     user.script_model({"echo": True})
     sent = str(json.JSONDecoder().raw_decode(user.output(["ofa", "--hpc", question]))[0])
@@ -284,7 +315,7 @@ def test_the_model_gets_exponents_and_no_password_and_forgetting_leaves_no_copy(
     chat.type(question)
     chat.expect("In room Q417.")
     chat.expect("ofa>", count=2)
-    assert "gone from 2 of your conversations" in told(user, "ofa --forget-private notes")
+    assert "gone from 2 of your conversations" in stderr_of(user, "ofa --forget-private notes")
     chat.type("thanks")
     chat.expect("has lost its passages")
     chat.expect("Next.")
@@ -296,12 +327,12 @@ def test_the_model_gets_exponents_and_no_password_and_forgetting_leaves_no_copy(
     assert question in user.conversation_files()[-1].read_text()
 
 
-def test_a_person_is_told_that_private_passages_go_to_the_endpoint(user):
+def test_the_user_is_told_that_private_passages_go_to_the_endpoint(user):
     user.write("notes/cryostat.md", FACT)
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         endpoint = {"OFA_ENDPOINT": f"http://127.0.0.1:{unheard.getsockname()[1]}/v1", "OFA_MODEL": "any"}
         notice = f"Passages of your private notes go to {endpoint['OFA_ENDPOINT']}"
-        assert notice in told(user, "ofa --add-private notes", **endpoint)
+        assert notice in stderr_of(user, "ofa --add-private notes", **endpoint)
         assert notice in user.run("ofa hello", **endpoint).stderr
         assert "Passages" not in user.run("ofa --no-rag hello", **endpoint).stderr

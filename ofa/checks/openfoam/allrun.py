@@ -1,4 +1,4 @@
-"""What a case's Allrun does before the solver starts. A check cannot hold the case to what comes later."""
+"""Finds what a case's Allrun does before the solver starts, so that files it will create do not count as missing."""
 
 from __future__ import annotations
 
@@ -27,26 +27,29 @@ _SCRIPT_DEPTH = 2
 
 
 def preparations(folder: Path, solver: str, environment: CheckEnvironment) -> list[str]:
-    """Besides a plain blockMesh."""
+    """Return the steps that prepare the case, other than a plain blockMesh."""
     if scripts := [name for name in _SCRIPTS if name in environment.list_folder(folder)]:
         steps = (step for name in scripts for step in _steps(folder / name, environment, _SCRIPT_DEPTH))
         return list(dict.fromkeys(takewhile(lambda step: step != solver and not _SOLVER.fullmatch(step), steps)))
     return [  # one of several cases that a script above them puts together
-        f"{above.name}/Allrun"
-        for above in folder.parents[:2]
-        if "Allrun" in environment.list_folder(above) and folder.name in read_text(above / "Allrun", environment)
+        f"{parent.name}/Allrun"
+        for parent in folder.parents[:2]
+        if "Allrun" in environment.list_folder(parent) and folder.name in read_text(parent / "Allrun", environment)
     ]
 
 
 def keeps_patches(step: str) -> bool:
+    """Return whether a step is known to leave the mesh's patches as they are."""
     return bool(_KEEPS_PATCHES.fullmatch(step))
 
 
 def may_write_inputs(step: str) -> bool:
+    """Return whether a step may write fields or dictionaries, and not only the mesh."""
     return not (keeps_patches(step) or _WRITES_ONLY_THE_MESH.fullmatch(step)) or step.startswith(("dsmc", "md"))
 
 
-def may_make(step: str, name: str) -> bool:
+def may_create(step: str, name: str) -> bool:
+    """Return whether a step may create the named file of the case."""
     command, _, operands = step.partition(" ")
     if command not in _FILE_COMMANDS:
         return may_write_inputs(step) and not (name.startswith("system/") and command.endswith(("Foam", "/Allrun")))
@@ -62,8 +65,9 @@ def _steps(script: Path, environment: CheckEnvironment, depth: int) -> Iterator[
         if step.startswith("./") and depth and step[2:] in environment.list_folder(script.parent):
             yield from list(_steps(script.parent / step, environment, depth - 1)) or [step]
         elif step == "blockMesh":
-            yield from [f"{step} {rest}"] * rest.startswith("-")
+            if rest.startswith("-"):
+                yield f"{step} {rest}"
         elif not any(
-            each.fullmatch(f"{step} {rest}") for each in (_CHANGES_NOTHING, _RESTORES_FIELDS, _COPIES_A_SURFACE)
+            pattern.fullmatch(f"{step} {rest}") for pattern in (_CHANGES_NOTHING, _RESTORES_FIELDS, _COPIES_A_SURFACE)
         ):
             yield f"{step} {rest}" if step in _FILE_COMMANDS else step

@@ -1,4 +1,4 @@
-"""A case's files, parsed."""
+"""Reads and parses the files of an OpenFOAM case."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ from ofa.checks.openfoam.allrun import keeps_patches, preparations
 from ofa.checks.openfoam.dictionary import Dictionary, FoamSyntaxError, parse
 from ofa.checks.results import CannotCheckError, Finding
 
-PARTS = ("system", "constant", "0", "0.orig")
+INPUT_FOLDERS = ("system", "constant", "0", "0.orig")
 _HEADER = re.compile(r"(?m)^\s*FoamFile\b")
 _TEMPLATES = (".m4", ".template", ".tmpl", ".org", ".bak", ".old")
 _BLOCK_MESHES = ("system/blockMeshDict", "constant/polyMesh/blockMeshDict")
 _MAX_FILES = 500
 
 
-def case_of(path: Path, environment: CheckEnvironment) -> Path | None:
-    """The case that the path is, or is one of the inputs of."""
+def find_case(path: Path, environment: CheckEnvironment) -> Path | None:
+    """Return the case that the path is, or is one of the inputs of."""
     for folder in [path, *path.parents[:4]]:
         inside = path.relative_to(folder).parts
-        if (not inside or inside[0] in PARTS) and "polyMesh" not in inside:
+        if (not inside or inside[0] in INPUT_FOLDERS) and "polyMesh" not in inside:
             system = {name.removesuffix(".gz") for name in environment.list_folder(folder / "system")}
             if system & {"controlDict", "fvSchemes", "fvSolution", "blockMeshDict"}:
                 return folder
@@ -33,6 +33,7 @@ def case_of(path: Path, environment: CheckEnvironment) -> Path | None:
 
 
 def read_dictionary(path: Path, environment: CheckEnvironment) -> str:
+    """Return a dictionary's text, unpacked if it is gzipped."""
     content = environment.read(path) or b""
     if path.suffix == ".gz":
         try:
@@ -45,22 +46,26 @@ def read_dictionary(path: Path, environment: CheckEnvironment) -> str:
 
 
 class Case:
+    """A case's input files, parsed."""
+
     def __init__(self, folder: Path, environment: CheckEnvironment) -> None:
         self.folder = folder
-        self.top = environment.list_folder(folder)
+        self.top_names = environment.list_folder(folder)
         self.paths: dict[str, Path] = {}  # by the name that OpenFOAM asks for, such as 0/U for 0.orig/U.gz
         self.texts: dict[str, str] = {}
         self.dictionaries: dict[str, Dictionary] = {}
         self.syntax_errors: list[Finding] = []
         self.unread: list[str] = []
-        for part in PARTS:
+        for part in INPUT_FOLDERS:
             for path in _files(folder / part, environment):
-                name = re.sub(r"^0\.orig/|(\.orig)?(\.gz)?$", lambda m: "0/" * m[0].endswith("/"), self._name(path))
+                name = re.sub(
+                    r"^0\.orig/|(\.orig)?(\.gz)?$", lambda m: "0/" if m[0].endswith("/") else "", self._name(path)
+                )
                 if name not in self.paths and len(self.paths) < _MAX_FILES:
                     self.paths[name] = path
                     self._read(name, environment)
         self.control = self.dictionaries.get("system/controlDict", Dictionary(is_partial=True))
-        self.blocks = next(filter(None, map(self.dictionaries.get, _BLOCK_MESHES)), None)
+        self.block_mesh = next(filter(None, map(self.dictionaries.get, _BLOCK_MESHES)), None)
         self.solver = self.control["solver"].word or self.control["application"].word
         self.preparations = preparations(folder, self.solver, environment)
 
@@ -70,10 +75,11 @@ class Case:
 
     @property
     def remeshing(self) -> list[str]:
-        """The steps after which the patches may no longer be the block mesh's."""
+        """Return the steps after which the patches may no longer be the block mesh's."""
         return [step for step in self.preparations if not keeps_patches(step)]
 
     def fields(self) -> Iterator[tuple[Path, Dictionary]]:
+        """Yield the path and dictionary of each initial field."""
         for name, dictionary in self.dictionaries.items():
             kind = dictionary["FoamFile"].body["class"].word
             if re.fullmatch("0/[^/]+", name) and re.fullmatch(r"(vol|surface|point)\w+Field", kind):
@@ -92,7 +98,7 @@ class Case:
                 self.dictionaries[name] = parse(text)
         except FoamSyntaxError as error:
             self.syntax_errors.append(Finding(path, error.line, str(error)))
-        except CannotCheckError:
+        except CannotCheckError:  # `check_case` names these files
             self.unread.append(name)
 
 

@@ -19,7 +19,7 @@ _COMMON = """advective alphatJayatillekeWallFunction alphatWallFunction calculat
 _NAMES = _COMMON.split()
 
 
-def meant_condition(name: str) -> str:
-    """Empty unless the name is a common one, misspelt."""
-    near = (each for each in _NAMES if OSA.distance(name.lower(), each.lower()) <= 1)
+def intended_condition(name: str) -> str:
+    """Return the common condition that the name is a misspelling of, or an empty string."""
+    near = (known for known in _NAMES if OSA.distance(name.lower(), known.lower()) <= 1)
     return "" if name in _NAMES else next(near, "")

@@ -23,39 +23,49 @@ _MAX_DEPTH = 60
 
 
 class FoamSyntaxError(ValueError):
+    """A dictionary is malformed at a known line."""
+
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
         self.line = line
 
 
 class Token(NamedTuple):
+    """A word, number, string or bracket, with its position."""
+
     text: str  # empty at the end of the file
     line: int
     indent: int | None  # None unless it is the first on its line
 
 
 class Entry(NamedTuple):
+    """A key with its values."""
+
     key: str
     line: int
     values: list[Value]
 
     @property
     def word(self) -> str:
-        """The value, where it is one plain word or number."""
+        """Return the value if it is one plain word or number, and otherwise an empty string."""
         first = self.values[0] if len(self.values) == 1 else None
         return first.text.strip('"') if isinstance(first, Token) and first.text[0] not in "$#" else ""
 
     @property
     def body(self) -> Dictionary:
+        """Return the value that is a dictionary. If there is none, return an empty one that may hold anything."""
         return next((value for value in self.values if isinstance(value, Dictionary)), Dictionary(is_partial=True))
 
     @property
     def items(self) -> list[Value]:
+        """Return the value that is a list, or an empty list."""
         return next((value for value in self.values if isinstance(value, list)), [])
 
 
 @dataclass
 class Dictionary:
+    """A parsed dictionary. Looking up a missing key gives an empty entry."""
+
     entries: dict[str, Entry] = field(default_factory=dict)
     directives: list[Entry] = field(default_factory=list)
     is_partial: bool = False  # an include or a macro may bring more entries
@@ -64,9 +74,11 @@ class Dictionary:
         return self.entries.get(key) or Entry(key, 0, [])
 
     def lacks(self, key: str) -> bool:
+        """Return whether the key is certainly missing, with no include or macro that could supply it."""
         return key not in self.entries and not self.is_partial
 
     def nested(self) -> Iterator[Dictionary]:
+        """Yield this dictionary and all that are inside it."""
         yield self
         for entry in self.entries.values():
             for value in entry.values:
@@ -78,6 +90,7 @@ type Value = Token | Dictionary | list[Value]
 
 
 def parse(text: str) -> Dictionary:
+    """Parse a file's text. Raise FoamSyntaxError if it is malformed."""
     return _Parser(text).dictionary(None, 0)
 
 
@@ -96,7 +109,7 @@ def _tokens(text: str) -> Iterator[Token]:
 
 
 def _whole_word(text: str) -> str:
-    """div(phi,U) is one word, but the bracket that closes a list is not part of its last."""
+    """Trim a word at an unmatched bracket. div(phi,U) is one word, but a list's closing bracket is not in it."""
     opened = []
     for index, character in enumerate(text):
         if character in "([":

@@ -1,4 +1,4 @@
-"""Whether the fields' boundary conditions cover the mesh's patches."""
+"""Checks that the fields' boundary conditions cover the mesh's patches."""
 
 from __future__ import annotations
 
@@ -20,69 +20,78 @@ _CONSTRAINT_DEFAULTS = "caseDicts/setConstraintTypes"
 
 
 class Patch(NamedTuple):
+    """A mesh patch's type, and the groups that it belongs to."""
+
     kind: str
     groups: list[str]
 
 
-def patches_agree(case: Case) -> Iterator[Finding]:
-    yield from _misspelt(case)
+def check_patches(case: Case) -> Iterator[Finding]:
+    yield from _misspelt_patches(case)
     if case.has_regions:
         raise CannotCheckError("The case has several regions.")
     patches = _mesh_patches(case)
     if patches is None or case.remeshing:
-        yield from _fields_agree(case)
-        maker = f"{case.remeshing[0]} may change the patches" if case.remeshing else "No mesh lists the patches"
-        raise CannotCheckError(f"{maker}, so the fields were compared only with each other.")
+        yield from _compare_fields(case)
+        cause = f"{case.remeshing[0]} may change the patches" if case.remeshing else "No mesh lists the patches"
+        raise CannotCheckError(f"{cause}, so the fields were compared only with each other.")
     for path, field in case.fields():
-        yield from _covers(path, field["boundaryField"], patches)
+        yield from _check_coverage(path, field["boundaryField"], patches)
 
 
 def _mesh_patches(case: Case) -> dict[str, Patch] | None:
-    blocks = case.blocks
+    """Return the mesh's patches by name, or None if they cannot be known without running something."""
+    block_mesh = case.block_mesh
     # A mesh that is there may be older than its blockMeshDict, or may have been made from it by further tools.
     if built := case.dictionaries.get("constant/polyMesh/boundary"):
-        patches = _named(built[""].items)
-        planned = _named(blocks["boundary"].items) if blocks else None
-        return patches if not blocks or (patches and planned and patches.keys() >= planned.keys()) else None
-    if not blocks or any(re.match("system/(snappyHexMesh|createPatch|createBaffles)Dict", n) for n in case.paths):
+        patches = _patches_by_name(built[""].items)
+        planned = _patches_by_name(block_mesh["boundary"].items) if block_mesh else None
+        return patches if not block_mesh or (patches and planned and patches.keys() >= planned.keys()) else None
+    if not block_mesh or any(re.match("system/(snappyHexMesh|createPatch|createBaffles)Dict", n) for n in case.paths):
         return None
-    if "patches" in blocks.entries:  # the older form: type, name, faces
-        words = [item.text for item in blocks["patches"].items if isinstance(item, Token)]
+    if "patches" in block_mesh.entries:  # the older form: type, name, faces
+        words = [item.text for item in block_mesh["patches"].items if isinstance(item, Token)]
         return {name: Patch(kind, [kind]) for kind, name in zip(words[::2], words[1::2], strict=False)}
-    return _named(blocks["boundary"].items) if blocks["boundary"].items else None
+    return _patches_by_name(block_mesh["boundary"].items) if block_mesh["boundary"].items else None
 
 
-def _named(items: list[Value]) -> dict[str, Patch] | None:
+def _patches_by_name(items: list[Value]) -> dict[str, Patch] | None:
     patches = {}
     for name, body in itertools.pairwise(items):
         if isinstance(name, Token) and name.text[0] in "$#":
             return None
         if isinstance(name, Token) and isinstance(body, Dictionary):
             listed = body["inGroups"]
-            groups = [each.text for each in listed.items or listed.values if isinstance(each, Token)]
+            groups = [item.text for item in listed.items or listed.values if isinstance(item, Token)]
             patches[name.text] = Patch(body["type"].word, [*groups, body["type"].word])
     return patches
 
 
-def _covers(path: Path, boundary: Entry, patches: dict[str, Patch]) -> Iterator[Finding]:
+def _check_coverage(path: Path, boundary: Entry, patches: dict[str, Patch]) -> Iterator[Finding]:
     conditions = boundary.body
     known = {*patches, *(group for patch in patches.values() for group in patch.groups)}
-    strangers = {key: entry for key, entry in conditions.entries.items() if key not in known and key[:1] != '"'}
+    unknown_entries = {key: entry for key, entry in conditions.entries.items() if key not in known and key[:1] != '"'}
     for name, patch in patches.items():
         if own := conditions.entries.get(name):
             kind = own.body["type"].word
-            if kind and _clash(kind, patch.kind) and own.body.lacks("patchType"):
+            if kind and _conflicts(kind, patch.kind) and own.body.lacks("patchType"):
                 yield Finding(path, own.body["type"].line, f"{name} is {kind} here but {patch.kind} in the mesh.")
         elif not _is_covered(name, patch, conditions):
-            meant = [entry for key, entry in strangers.items() if key not in _CONSTRAINTS and key != "defaultFaces"]
-            if meant:
-                advice = did_you_mean(meant[0].key, patches)
-                yield Finding(path, meant[0].line, f"{name} has no entry, and the mesh has no {meant[0].key}. {advice}")
+            candidates_for_typo = [
+                entry for key, entry in unknown_entries.items() if key not in _CONSTRAINTS and key != "defaultFaces"
+            ]
+            if candidates_for_typo:
+                advice = did_you_mean(candidates_for_typo[0].key, patches)
+                yield Finding(
+                    path,
+                    candidates_for_typo[0].line,
+                    f"{name} has no entry, and the mesh has no {candidates_for_typo[0].key}. {advice}",
+                )
             else:
                 yield Finding(path, boundary.line, f"The mesh's patch {name} has no entry in boundaryField.")
 
 
-def _clash(condition: str, patch: str) -> bool:
+def _conflicts(condition: str, patch: str) -> bool:
     if patch in ("patch", "wall"):
         return condition in _CONSTRAINTS
     # Other conditions derive from the cyclic ones, as fan and fixedJump do.
@@ -94,7 +103,7 @@ def _is_covered(name: str, patch: Patch, conditions: Dictionary) -> bool:
         return True
     if conditions.directives and patch.kind not in ("patch", "wall", "mappedWall", "mappedPatch"):
         return True
-    return any(_matches(key, each) for key in conditions.entries for each in (name, *patch.groups))
+    return any(_matches(key, alias) for key in conditions.entries for alias in (name, *patch.groups))
 
 
 def _may_hold_anything(conditions: Dictionary) -> bool:
@@ -111,12 +120,12 @@ def _matches(key: str, name: str) -> bool:
         return True
 
 
-def _misspelt(case: Case) -> Iterator[Finding]:
-    """Where a wildcard stands in for the patch that was meant, OpenFOAM itself says nothing."""
+def _misspelt_patches(case: Case) -> Iterator[Finding]:
+    """Find misspelt patch names. OpenFOAM says nothing where a wildcard covers the patch that was meant."""
     words = {name: _words([text]) for name, text in case.texts.items()}
     for path, field in case.fields():
         own = field["boundaryField"].body.entries
-        elsewhere = set().union(*(each for name, each in words.items() if case.paths[name] != path))
+        elsewhere = set().union(*(file_words for name, file_words in words.items() if case.paths[name] != path))
         named = {key for _, other in case.fields() for key in other["boundaryField"].body.entries}
         candidates = {*named, *(_mesh_patches(case) or ())} - own.keys()
         for key in sorted(key for key in own.keys() - elsewhere if key.isidentifier() and key != "wall"):
@@ -125,12 +134,12 @@ def _misspelt(case: Case) -> Iterator[Finding]:
                 yield Finding(path, own[key].line, f"No other file names a patch {key}. Did you mean {near[0]}?")
 
 
-def _fields_agree(case: Case) -> Iterator[Finding]:
-    """A patch that all other fields name is surely in the mesh, but a group of it may stand in."""
+def _compare_fields(case: Case) -> Iterator[Finding]:
+    """Find a patch that all other fields name and this one lacks, unless one of its groups may cover it."""
     boundaries = {path: field["boundaryField"] for path, field in case.fields()}
     for path, boundary in boundaries.items():
         conditions = boundary.body
-        others = [other.body for each, other in boundaries.items() if each != path]
+        others = [other.body for other_path, other in boundaries.items() if other_path != path]
         if not others or _may_hold_anything(conditions):
             continue
         words = _words(text for name, text in case.texts.items() if case.paths[name] != path)
@@ -142,8 +151,8 @@ def _fields_agree(case: Case) -> Iterator[Finding]:
             is_shared = is_plain and all(name in other.entries for other in others)
             if is_shared and not any(_matches(key, name) for key in conditions.entries):
                 line = conditions[own[0]].line if own else boundary.line
-                is_real = bool(own) or name in _words(text for n, text in case.texts.items() if n[0] != "0")
-                yield Finding(path, line, f"Every other field has an entry for {name}, but not this one.", is_real)
+                is_error = bool(own) or name in _words(text for n, text in case.texts.items() if n[0] != "0")
+                yield Finding(path, line, f"Every other field has an entry for {name}, but not this one.", is_error)
 
 
 def _words(texts: Iterable[str]) -> set[str]:

@@ -1,4 +1,4 @@
-"""The files and entries that a case cannot start without."""
+"""Checks for the files and entries that a case cannot start without."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ofa.checks.openfoam.allrun import may_make
+from ofa.checks.openfoam.allrun import may_create
 from ofa.checks.openfoam.case import Case
-from ofa.checks.openfoam.conditions import meant_condition
+from ofa.checks.openfoam.conditions import intended_condition
 from ofa.checks.openfoam.dictionary import Dictionary, Token, Value
 from ofa.checks.results import CannotCheckError, Finding
 
@@ -46,53 +46,53 @@ _BY_TURBULENCE_MODEL = {
 _COMPONENTS = {"Scalar": 1, "Vector": 3, "SymmTensor": 6, "Tensor": 9}
 
 
-def required(case: Case) -> Iterator[Finding]:
+def check_required(case: Case) -> Iterator[Finding]:
     for path, field in case.fields():
-        yield from _field(path, field)
+        yield from _check_field(path, field)
     for name in ("system/controlDict", "system/fvSchemes", "system/fvSolution"):
         if name in case.dictionaries and case.dictionaries[name].lacks("FoamFile"):
             yield Finding(case.paths[name], 1, "The FoamFile header is missing.")
-    for key in filter(case.control.lacks, ["deltaT"]):
-        yield Finding(case.paths["system/controlDict"], 1, f"The entry {key} is missing.")
-    doubt = ""
+    if case.control.lacks("deltaT"):
+        yield Finding(case.paths["system/controlDict"], 1, "The entry deltaT is missing.")
+    uncertainty = ""
     for name, finding in (*_missing_files(case), *_missing_includes(case)):
-        if makers := [step for step in case.preparations if may_make(step, name)]:
-            doubt = f"{name} is not there, but `{makers[0]}` may make it."
+        if creators := [step for step in case.preparations if may_create(step, name)]:
+            uncertainty = f"{name} is not there, but `{creators[0]}` may make it."
         else:
             yield finding
-    if doubt:
-        raise CannotCheckError(doubt)
+    if uncertainty:
+        raise CannotCheckError(uncertainty)
 
 
 def _missing_files(case: Case) -> Iterator[tuple[str, Finding]]:
     wanted = {"system/controlDict": "Every case"}
-    is_solved = any(name.startswith("0/") for name in case.paths) and not case.has_regions
+    has_fields = any(name.startswith("0/") for name in case.paths) and not case.has_regions
     # Meshing tools read the two as well, so hardly a case has one alone.
     has_one = bool(case.paths.keys() & {"system/fvSchemes", "system/fvSolution"}) and not case.has_regions
-    if is_solved or has_one or case.solver.endswith(("Fluid", "VoF")):
+    if has_fields or has_one or case.solver.endswith(("Fluid", "VoF")):
         wanted |= dict.fromkeys(("system/fvSchemes", "system/fvSolution"), "The solver")
-    if not case.has_regions and not (case.remeshing and not is_solved):
-        wanted |= dict.fromkeys(_looked_up(_BY_SOLVER, case.solver), case.solver)
-    if _looked_up(_BY_SOLVER, case.solver) and is_solved:
+    if not case.has_regions and not (case.remeshing and not has_fields):
+        wanted |= dict.fromkeys(_files_for(_BY_SOLVER, case.solver), case.solver)
+    if _files_for(_BY_SOLVER, case.solver) and has_fields:
         for name in _TURBULENCE.split("|"):
             settings = case.dictionaries.get(name, Dictionary())
             kind = settings["simulationType"].word
             model = settings[kind].body["model"].word or settings[kind].body[f"{kind}Model"].word
-            wanted |= dict.fromkeys(_looked_up(_BY_TURBULENCE_MODEL, model), model)
-    for names, user in wanted.items():
+            wanted |= dict.fromkeys(_files_for(_BY_TURBULENCE_MODEL, model), model)
+    for names, needed_by in wanted.items():
         first, *others = names.split("|")
         if not case.paths.keys() & {first, *others}:
             also = "".join(f" The Foundation's versions call it {other}." for other in others)
-            yield first, Finding(case.folder / first, 0, f"{user} needs this file, and it is missing.{also}")
+            yield first, Finding(case.folder / first, 0, f"{needed_by} needs this file, and it is missing.{also}")
 
 
-def _looked_up(table: dict[str, tuple[str, ...]], name: str) -> tuple[str, ...]:
+def _files_for(table: dict[str, tuple[str, ...]], name: str) -> tuple[str, ...]:
     return next((files for pattern, files in table.items() if re.fullmatch(pattern, name)), ())
 
 
 def _missing_includes(case: Case) -> Iterator[tuple[str, Finding]]:
     for name, dictionary in case.dictionaries.items():
-        for directive in (each for nested in dictionary.nested() for each in nested.directives):
+        for directive in (found for nested in dictionary.nested() for found in nested.directives):
             is_local = directive.key == "#include" and re.fullmatch(r"\w[\w./-]*", directive.word)
             if is_local and ".." not in directive.word:
                 target = str(Path(name).parent / directive.word)
@@ -100,7 +100,7 @@ def _missing_includes(case: Case) -> Iterator[tuple[str, Finding]]:
                     yield target, Finding(case.paths[name], directive.line, f"There is no {target} to include.")
 
 
-def _field(path: Path, field: Dictionary) -> Iterator[Finding]:
+def _check_field(path: Path, field: Dictionary) -> Iterator[Finding]:
     for key in filter(field.lacks, ("dimensions", "internalField", "boundaryField")):
         yield Finding(path, 1, f"The entry {key} is missing.")
     powers = field["dimensions"].items
@@ -117,9 +117,9 @@ def _field(path: Path, field: Dictionary) -> Iterator[Finding]:
     for patch in patches:
         if patch.body.lacks("type"):
             yield Finding(path, patch.line, f"{patch.key} has no type.")
-        elif meant := meant_condition(patch.body["type"].word):
+        elif intended := intended_condition(patch.body["type"].word):
             written = patch.body["type"]
-            yield Finding(path, written.line, f"There is no condition {written.word}. Did you mean {meant}?")
+            yield Finding(path, written.line, f"There is no condition {written.word}. Did you mean {intended}?")
         elif patch.body["type"].word == "fixedValue" and patch.body.lacks("value"):
             yield Finding(path, patch.line, f"{patch.key} is fixedValue, and has no value.")
 

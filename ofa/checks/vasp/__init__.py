@@ -1,4 +1,7 @@
-"""Each input by itself, and then whether they agree."""
+"""Checks each VASP input by itself, and then whether they agree. Runs in the agent's container.
+
+pymatgen is too large for the image, so it is asked only where the site has it.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from pathlib import Path
 from ofa.checks.environment import CheckEnvironment, read_text
 from ofa.checks.registry import CaseRule, CheckDefinition
 from ofa.checks.results import CannotCheckError, Finding, Result, collect_findings
-from ofa.checks.vasp.incar import check_incar, settings
+from ofa.checks.vasp.incar import check_incar, read_settings
 from ofa.checks.vasp.structure import LayoutError, Structure, read_kpoints, read_poscar
 from ofa.checks.vasp.tags import ONE_PER_SPECIES
 from ofa.common.errors import suppress
@@ -45,8 +48,8 @@ def check_calculation(folder: Path, environment: CheckEnvironment) -> Iterator[R
     for name in INPUTS:
         if name in present:
             yield from check_input(folder / name, environment)
-    yield collect_findings("INCAR, POSCAR and KPOINTS agree", folder, _agreement(folder, environment))
-    yield collect_findings("order of species", folder, _species(folder, environment))
+    yield collect_findings("INCAR, POSCAR and KPOINTS agree", folder, _check_agreement(folder, environment))
+    yield collect_findings("order of species", folder, _check_species(folder, environment))
 
 
 def _structure(folder: Path, environment: CheckEnvironment) -> Structure:
@@ -56,18 +59,18 @@ def _structure(folder: Path, environment: CheckEnvironment) -> Structure:
         raise CannotCheckError("There is no sound POSCAR.") from None
 
 
-def _agreement(folder: Path, environment: CheckEnvironment) -> Iterator[Finding]:
+def _check_agreement(folder: Path, environment: CheckEnvironment) -> Iterator[Finding]:
     path = folder / "INCAR"
     if "INCAR" not in environment.list_folder(folder):
         raise CannotCheckError("There is no INCAR.")
-    incar = {setting.tag: setting for setting in reversed(list(settings(path, environment)))}
+    incar = {setting.tag: setting for setting in reversed(list(read_settings(path, environment)))}
     structure = _structure(folder, environment)
 
     def is_on(tag: str) -> bool:
         return tag in incar and incar[tag].is_true
 
-    atoms, kinds = sum(structure.counts), len(structure.counts)
-    wanted = dict.fromkeys(ONE_PER_SPECIES, (kinds, f"one for each of POSCAR's {kinds} species"))
+    atoms, species_count = sum(structure.counts), len(structure.counts)
+    wanted = dict.fromkeys(ONE_PER_SPECIES, (species_count, f"one for each of POSCAR's {species_count} species"))
     per_atom = 3 if is_on("LSORBIT") or is_on("LNONCOLLINEAR") else 1
     wanted["MAGMOM"] = (per_atom * atoms, f"{per_atom} for each of POSCAR's {atoms} atoms")
     for tag, (length, meaning) in wanted.items():
@@ -82,7 +85,7 @@ def _agreement(folder: Path, environment: CheckEnvironment) -> Iterator[Finding]
                 yield Finding(path, smearing.line, "Tetrahedra need a mesh, and KPOINTS has lines. Set ISMEAR = 0.")
 
 
-def _species(folder: Path, environment: CheckEnvironment) -> Iterator[Finding]:
+def _check_species(folder: Path, environment: CheckEnvironment) -> Iterator[Finding]:
     structure = _structure(folder, environment)
     if "POTCAR" not in environment.list_folder(folder):
         raise CannotCheckError("There is no POTCAR.")

@@ -1,4 +1,4 @@
-"""INCAR: tags and their types."""
+"""Checks the tags of an INCAR, and the types of their values."""
 
 from __future__ import annotations
 
@@ -12,16 +12,18 @@ from rapidfuzz.distance import OSA
 
 from ofa.checks.environment import CheckEnvironment, read_text
 from ofa.checks.results import CannotCheckError, Finding
-from ofa.checks.vasp.tags import CHOICES, EVERYDAY, TYPES
+from ofa.checks.vasp.tags import CHOICES, COMMON_TAGS, TYPES
 from ofa.common.errors import suppress
 
 REAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?"
 _FORMS = {"logical": r"\.?[TtFf]\S*", "integer": r"[-+]?\d+", "real": REAL, "list": rf"(\d+\*)?{REAL}"}
 _WANTED = {"logical": ".TRUE. or .FALSE.", "integer": "a whole number", "real": "a number", "list": "numbers"}
-_PYMATGENS_TAGS = "python3 -c 'from pymatgen.io.vasp import Incar; print(*Incar.INCAR_PARAMS)'"
+_LIST_TAGS_COMMAND = "python3 -c 'from pymatgen.io.vasp import Incar; print(*Incar.INCAR_PARAMS)'"
 
 
 class Setting(NamedTuple):
+    """One tag's assignment."""
+
     tag: str
     line: int
     words: list[str]  # VASP reads as many as it needs, so a remark may follow
@@ -32,7 +34,7 @@ class Setting(NamedTuple):
 
     @property
     def length(self) -> int:
-        """Of a list, in which 4*0.6 is four values."""
+        """Return the number of values in a list, in which 4*0.6 counts as four."""
         length = 0
         for word in self.words:
             if not (match := re.fullmatch(rf"((?:\d{{1,9}}\*)*){REAL}", word)):
@@ -41,7 +43,7 @@ class Setting(NamedTuple):
         return length
 
 
-def settings(path: Path, environment: CheckEnvironment) -> Iterator[Setting]:
+def read_settings(path: Path, environment: CheckEnvironment) -> Iterator[Setting]:
     text = re.sub(r'=\s*"[^"]*"', lambda match: '= ""' + "\n" * match[0].count("\n"), read_text(path, environment))
     joined, start = "", 1
     for number, line in enumerate(text.split("\n"), 1):
@@ -59,7 +61,7 @@ def settings(path: Path, environment: CheckEnvironment) -> Iterator[Setting]:
 
 def check_incar(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
     first: dict[str, Setting] = {}
-    for setting in settings(path, environment):
+    for setting in read_settings(path, environment):
         tag, line, words = setting
         kind = TYPES.get(tag, "text")
         if first.setdefault(tag, setting).words != words:
@@ -71,18 +73,18 @@ def check_incar(path: Path, environment: CheckEnvironment) -> Iterator[Finding]:
         elif tag in CHOICES and words[0].lstrip("+") not in map(str, CHOICES[tag]):
             yield Finding(path, line, f"{tag} is one of {CHOICES[tag]}, not {words[0]}.")
     unknown = [setting for tag, setting in first.items() if tag not in TYPES and "/" not in tag]
-    known_to_the_site = _pymatgens_tags(environment) if unknown else []
+    pymatgen_tags = _ask_pymatgen(environment) if unknown else []
     for tag, line, _ in unknown:
-        if tag not in known_to_the_site:
-            near = [known for known in EVERYDAY if OSA.distance(tag, known) == 1]
+        if tag not in pymatgen_tags:
+            near = [known for known in COMMON_TAGS if OSA.distance(tag, known) == 1]
             if near:
                 yield Finding(path, line, f"VASP passes over an unknown tag such as {tag}. Did you mean {near[0]}?")
             else:
                 yield Finding(path, line, f"{tag} is not among the tags that ofa knows. Look it up.", False)
 
 
-def _pymatgens_tags(environment: CheckEnvironment) -> list[str]:
+def _ask_pymatgen(environment: CheckEnvironment) -> list[str]:
     with suppress(CannotCheckError):
-        ran = environment.run(_PYMATGENS_TAGS)
-        return [] if ran.status else ran.output.split()
+        finished = environment.run(_LIST_TAGS_COMMAND)
+        return [] if finished.status else finished.output.split()
     return []

@@ -10,12 +10,16 @@ from ofa.checks.vasp.incar import REAL
 
 
 class LayoutError(ValueError):
+    """A line does not hold what its position calls for."""
+
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
         self.line = line
 
 
 class Structure(NamedTuple):
+    """A POSCAR's species, and the number of atoms of each."""
+
     species: list[str]  # empty in the form of VASP 4
     counts: list[int]
 
@@ -23,13 +27,14 @@ class Structure(NamedTuple):
 class _Lines:
     def __init__(self, text: str) -> None:
         self._lines = text.rstrip().split("\n")
-        self.number = 1  # of the last one taken; the first is a comment
+        self.number = 1  # the last line that was taken; line 1 is a comment
 
     def peek(self) -> list[str]:
         line = self._lines[self.number] if self.number < len(self._lines) else ""
         return re.split("[#!]", line)[0].replace(",", " ").split()
 
     def initial(self) -> str:
+        """Return the next line's first letter, which is all that VASP reads of a keyword."""
         return "".join(self.peek())[:1].upper()
 
     def words(self) -> list[str]:
@@ -78,7 +83,7 @@ def read_poscar(text: str) -> Structure:
 
 
 def read_kpoints(text: str) -> str:
-    """Its kind: mesh, line or list."""
+    """Check a KPOINTS file, and return its kind: "mesh", "line" or "list"."""
     lines = _Lines(text)
     count = lines.numbers(1, "the number of points, or 0 for a mesh")[0]
     style = lines.initial()

@@ -18,13 +18,16 @@ if TYPE_CHECKING:
 
 
 def embedder_name(folder: Path) -> str:
+    """Return the name of the exported model, without loading it."""
     return str(json.loads((folder / "embedder.json").read_text())["name"])
 
 
 class Embedder:
-    def __init__(self, folder: Path, threads_a_text: int = 1) -> None:
+    """Turns queries and passages into unit vectors."""
+
+    def __init__(self, folder: Path, threads_per_text: int = 1) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # on by default, and read when the library loads
-        import numpy  # noqa: F401 (onnxruntime starts it from the middle, which fails if another thread is at it)
+        import numpy  # noqa: F401 (onnxruntime imports a submodule first, which races with other threads)
         import onnxruntime
         from tokenizers import Tokenizer
 
@@ -35,8 +38,8 @@ class Embedder:
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(self._description["max_tokens"])
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads_a_text
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # or they spin between texts
+        options.intra_op_num_threads = threads_per_text
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads would spin
         self._session = onnxruntime.InferenceSession(
             folder / "model.onnx",
             options,
@@ -45,10 +48,11 @@ class Embedder:
         )
 
     def query(self, text: str) -> Vector:
+        """Embed a search query."""
         return self._embed(self._description["query_prefix"] + text)
 
     def passages(self, texts: Iterable[str], threads: int) -> Iterator[Vector]:
-        """One text a run: nothing is padded, and int8 scaling cannot depend on a batch's other texts."""
+        """Embed each text by itself, so that nothing is padded and int8 scaling cannot depend on other texts."""
         running: deque[Future[Vector]] = deque()
         with ThreadPoolExecutor(threads) as pool:
             for text in texts:
@@ -57,11 +61,12 @@ class Embedder:
                     yield running.popleft().result()
             yield from (future.result() for future in running)
 
-    def everydayness(self, query: Vector) -> float:
-        """About 1 for small talk and trivia, and -1 for a question about work."""
+    def small_talk_score(self, query: Vector) -> float:
+        """Return about 1 for small talk and trivia, and about -1 for a question about work."""
         return float(query @ self._description["everyday_direction"] - self._description["everyday_offset"])
 
     def knows_word(self, word: str) -> bool:
+        """Return whether the whole word is one token of the model's vocabulary."""
         return self._tokenizer.token_to_id(word) is not None
 
     def _embed(self, text: str) -> Vector:

@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 COLLECTION_NAME = "vectors"
 _BATCH_SIZE = 5000  # Chroma accepts at most 5461
-_ZERO_NEW_MEMORY = "glibc.malloc.perturb=255:glibc.malloc.tcache_count=0"
+# This makes glibc overwrite each block when it is allocated and when it is freed. Its per-thread cache would not.
+_ERASE_MEMORY = "glibc.malloc.perturb=255:glibc.malloc.tcache_count=0"
 
 
 def open_client(folder: Path) -> Any:
@@ -34,7 +35,7 @@ def open_client(folder: Path) -> Any:
 def build_graph(folder: Path, vectors: NDArray[np.float16], threads: int) -> None:
     """Write the graph of two or more vectors into a new folder. Each vector's id is its row number."""
     environment = {
-        "GLIBC_TUNABLES": _ZERO_NEW_MEMORY,
+        "GLIBC_TUNABLES": _ERASE_MEMORY,
         "OPENBLAS_NUM_THREADS": "1",
         "RAYON_NUM_THREADS": str(threads),
         "TOKIO_WORKER_THREADS": str(threads),

@@ -1,4 +1,4 @@
-"""Bringing a collection up to date, and reporting what was done."""
+"""Brings a collection's index up to date, and reports what was done."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from ofa.common.errors import PURGED, KnowledgeError, tell
-from ofa.knowledge.index.generations import Manifest, discard_drafts, publish, remove_collection, sweep
-from ofa.knowledge.index.integrity import explain, require_whole
+from ofa.knowledge.index.generations import Manifest, discard_unpublished, publish, remove_collection, remove_old_files
+from ofa.knowledge.index.integrity import explain_write_failure, require_intact
 from ofa.knowledge.index.survey import Survey
 from ofa.knowledge.index.versions import FORMAT
 from ofa.knowledge.ingest.document import MASKED
@@ -20,14 +20,17 @@ _MAX_NAMES_SHOWN = 50
 
 
 class Refresh(Survey):
+    """One collection's refresh."""
+
     def run(self) -> None:
-        name, afresh = self.link.name, "--forget-private" if self.options.private else "--clear"
+        """Build and publish a new index, unless the last one is still current."""
+        name, reset_flag = self.link.name, "--forget-private" if self.options.private else "--clear"
         for notice in self.scan.notices:
             tell(notice)
         if self.has_lost_files:
             loss = f"{self.link} has lost files, as when {PURGED}"
             if self.options.incremental or self.scan.kept:
-                raise KnowledgeError(f"{loss}, and may hold more than its sources. Start afresh with {afresh}.")
+                raise KnowledgeError(f"{loss}, and may hold more than its sources. Start afresh with {reset_flag}.")
             log.warning("The index of %s has lost files, and is built again", self._log_name)
             tell(f"{loss}, so it is made again.")
         if self.previous and not self.is_needed:
@@ -39,8 +42,8 @@ class Refresh(Survey):
             self._rebuild()
         except Exception as error:  # SQLite, NumPy and Chroma each report a lost file or a full disk in their own way
             log.warning("The refresh of %s failed", self._log_name, exc_info=True)
-            explanation = explain(error, self.link.parent, afresh)
-            discard_drafts(self.link)
+            explanation = explain_write_failure(error, self.link.parent, reset_flag)
+            discard_unpublished(self.link)
             if explanation is None:
                 raise
             raise KnowledgeError(f"{name} is not refreshed: {explanation}") from None
@@ -54,13 +57,13 @@ class Refresh(Survey):
         if built.passages:
             counts = (built.files, built.passages, built.notes)
             manifest = Manifest(FORMAT, self.embedder, self.signature, self.origins, *counts)
-            publish(self.link, built.folder, manifest, require_whole)
+            publish(self.link, built.folder, manifest, require_intact)
             tell(f"{name}: {manifest.summary()}, {built.embedded} embedded now.")
         elif self.previous or (self.options.clear and self.link.exists()):
             remove_collection(self.link)
             tell(f"{name}: its sources hold no text any more, so it is removed.")
         else:
-            sweep(self.link)
+            remove_old_files(self.link)
             raise KnowledgeError(f"The sources of {name} hold no text. Check their path and extensions.")
         log.info(
             "Refreshed %s in %.1f s: %d passages from %d files, %d embedded",
@@ -72,7 +75,7 @@ class Refresh(Survey):
         return "a private collection" if self.options.private else f"collection {self.link.name}"
 
     def preview(self) -> list[str]:
-        """A line for each file that `run` would add, read again or remove."""
+        """Return a line for each file that `run` would add, read again or remove."""
         from ofa.knowledge.index.store import StoredFiles
 
         for notice in self.scan.notices:
@@ -86,6 +89,7 @@ class Refresh(Survey):
         return lines
 
     def _report(self, notes: Mapping[str, list[str]]) -> None:
+        """Tell the user which files were left out or masked, and which pages needed OCR."""
         left_out = defaultdict(list, self.scan.left_out)
         for name, lines in notes.items():
             for line in lines:

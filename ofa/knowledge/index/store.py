@@ -1,8 +1,9 @@
-"""A collection's files: SQLite for text and postings, plain arrays for what every query needs."""
+"""A collection's files: SQLite for the text and postings, and plain arrays for what every query needs."""
 
 from __future__ import annotations
 
 import json
+import math
 import sqlite3
 import zlib
 from array import array
@@ -20,7 +21,7 @@ from ofa.knowledge.index.generations import read_manifest
 from ofa.knowledge.index.terms import postings, terms
 from ofa.knowledge.index.vectors import VECTORS, map_vectors
 from ofa.knowledge.ingest.document import Part, Passage
-from ofa.knowledge.secrets.masking import mask_as_in, mask_parts
+from ofa.knowledge.secrets.masking import mask_parts, masker_for
 
 _DATABASE, _LAYOUT, _SAMPLE = "passages.sqlite", "layout.npy", "sample.npy"
 _SAMPLE_SIZE = 256
@@ -39,6 +40,8 @@ FROM passages JOIN files ON file = files.number"""
 
 
 class StoredFile(NamedTuple):
+    """A document's text as the index holds it."""
+
     name: str
     url: str
     stamp: str
@@ -47,12 +50,16 @@ class StoredFile(NamedTuple):
 
 
 class StoredPassage(NamedTuple):
+    """A passage with the name and URL of its document."""
+
     source: str
     url: str
     passage: Passage
 
 
 class StoreWriter:
+    """Writes a new index's database and arrays."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._database = sqlite3.connect(folder / _DATABASE, check_same_thread=False)
@@ -61,15 +68,15 @@ class StoreWriter:
         self._files = self._sections = 0
 
     def add(self, file: StoredFile, passages: Iterable[Passage]) -> bool:
-        """Whether it had any."""
-        run, before, heading = self._database.execute, len(self._layout), None
+        """Store a file and its passages, and return whether it had any passage."""
+        execute, before, heading = self._database.execute, len(self._layout), None
         content = zlib.compress(json.dumps(file.parts).encode(), 1)
-        run("INSERT INTO files VALUES (?,?,?,?)", (self._files, file.name, file.url, file.stamp))
-        run("INSERT INTO contents VALUES (?,?,?)", (self._files, content, json.dumps(file.notes)))
+        execute("INSERT INTO files VALUES (?,?,?,?)", (self._files, file.name, file.url, file.stamp))
+        execute("INSERT INTO contents VALUES (?,?,?)", (self._files, content, json.dumps(file.notes)))
         for passage in passages:
             self._sections += passage.heading != heading or not heading
             heading = passage.heading
-            run("INSERT INTO passages VALUES (?,?,?,?,?,?,?,?,?)", (len(self._layout) // 3, self._files, *passage))
+            execute("INSERT INTO passages VALUES (?,?,?,?,?,?,?,?,?)", (len(self._layout) // 3, self._files, *passage))
             self._layout.extend((self._files, self._sections, len(passage.text)))
         self._files += 1
         return len(self._layout) > before
@@ -79,6 +86,7 @@ class StoreWriter:
             yield Passage(*fields).searched_text(name)
 
     def finish(self) -> None:
+        """Write the BM25 postings, the words for correcting typos, and the layout."""
         counts = Counter[str]()
         fitted = postings(terms(text, counts) for text in self.searched_texts())
         rows = ((term, numbers.tobytes(), weights.tobytes()) for term, numbers, weights in fitted)
@@ -94,21 +102,23 @@ class StoreWriter:
         np.save(self._folder / _LAYOUT, np.frombuffer(self._layout, np.int32).reshape(-1, 3))
 
     def add_sample(self, vectors: NDArray[np.float16]) -> None:
-        np.save(self._folder / _SAMPLE, vectors[:: -(-len(vectors) // _SAMPLE_SIZE)])
+        """Store evenly spaced vectors, from which ranking learns what a typical score is."""
+        np.save(self._folder / _SAMPLE, vectors[:: math.ceil(len(vectors) / _SAMPLE_SIZE)])
 
 
 class StoredFiles:
-    """The text of each file, so that neither a refresh nor the model needs to open the file itself."""
+    """The stored text of each file, so that neither a refresh nor the model needs to open the file itself."""
 
     def __init__(self, folder: Path) -> None:
-        address = f"{(folder.resolve() / _DATABASE).as_uri()}?immutable=1"
-        self._database = sqlite3.connect(address, uri=True, check_same_thread=False)
+        uri = f"{(folder.resolve() / _DATABASE).as_uri()}?immutable=1"
+        self._database = sqlite3.connect(uri, uri=True, check_same_thread=False)
         self._is_masked = self._database.execute("PRAGMA user_version").fetchone()[0] >= _MASKED_VERSION
 
     def close(self) -> None:
         self._database.close()
 
     def stamps(self) -> dict[str, str]:
+        """Return the stamp of each stored file, by its name."""
         return dict(self._database.execute("SELECT name, stamp FROM files ORDER BY number"))
 
     def __contains__(self, name: str) -> bool:
@@ -126,7 +136,7 @@ class StoredFiles:
 
 
 class Collection(StoredFiles):
-    """Everything is opened here, so that a refresh may remove the folder afterwards."""
+    """A searchable index. It opens all of its files at once, so a refresh may remove the folder afterwards."""
 
     def __init__(self, folder: Path, embedder: str) -> None:
         manifest = read_manifest(folder)
@@ -143,6 +153,7 @@ class Collection(StoredFiles):
         self.dense = open_dense_index(folder, self.vectors)
 
     def postings(self, wanted: Sequence[str]) -> Iterator[tuple[str, NDArray[np.int32], NDArray[np.float32]]]:
+        """Yield each term that occurs, with the numbers of its passages and its weight in each."""
         for term, numbers, weights in self._rows("SELECT * FROM postings WHERE term", wanted):
             yield term, np.frombuffer(numbers, np.int32), np.frombuffer(weights, np.float32)
 
@@ -157,12 +168,12 @@ class Collection(StoredFiles):
         if self._is_masked:
             return passage
         if name not in self._masks:
-            self._masks[name] = mask_as_in("\n".join(part.text for part in self._as_stored(name).parts))
+            self._masks[name] = masker_for("\n".join(part.text for part in self._as_stored(name).parts))
         mask = self._masks[name]
         return passage._replace(heading=mask(passage.heading), text=mask(passage.text), lead=mask(passage.lead))
 
     def spellings(self, word: str) -> list[str]:
-        """The words that start like it and are about as long, the commonest of each length first."""
+        """Return the words with the same first letter and about the same length, the commonest of each first."""
         query = "SELECT words FROM spellings WHERE initial = ? AND length BETWEEN ? AND ? ORDER BY length DESC"
         rows = self._database.execute(query, (word[0], len(word) - 1, len(word) + 1))
         return " ".join(group for (group,) in rows).split()

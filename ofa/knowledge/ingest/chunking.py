@@ -1,4 +1,4 @@
-"""Cutting text into passages: at headings and definitions, then between blocks, then between lines."""
+"""Cuts text into passages: at headings and definitions, then between blocks, then between lines."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _CODE_CHARS = 600
 _TABLE_CHARS = 800
 _MAX_HEADER_CHARS = 1200
 _SHORT_CHARS = 120
-_LISTING = ("```", "~~~")
+_CODE_FENCES = ("```", "~~~")
 _INTRODUCTION = re.compile(r".*:\**$|(!!!|\?\?\?)\+? ")
 
 _PIPE_HEADER = re.compile(r"(?:[^|\n]*\n){0,2}((?:[^|\n]*\|){2}.*)\n")  # perhaps under a caption
@@ -25,12 +25,16 @@ _LAST_BREAKS = (re.compile(r"(?s).*(?:[.:;!?}|]\n|\n(?=\n|\s*[-*] ))"), re.compi
 
 
 def passages(parts: Sequence[Part]) -> Iterator[Passage]:
-    """Lines are counted through all parts, as in their texts joined by line ends."""
+    """Cut a document into passages. Line numbers run through all parts, as if they were joined by newlines."""
     offset = 0
     for part in parts:
         target = _CODE_CHARS if part.syntax == "code" else _PROSE_CHARS
-        pieces = (piece for block in _blocks(part) for piece in _cut(block, target))
-        for passage in _table(part.text) if part.syntax == "table" else _joined(_introduced(pieces, target), target):
+        pieces = (piece for block in _blocks(part) for piece in _split_block(block, target))
+        for passage in (
+            _table_passages(part.text)
+            if part.syntax == "table"
+            else _merge_short(_attach_introductions(pieces, target), target)
+        ):
             yield passage._replace(
                 first_line=passage.first_line + offset, last_line=passage.last_line + offset, page=part.page
             )
@@ -38,6 +42,8 @@ def passages(parts: Sequence[Part]) -> Iterator[Passage]:
 
 
 def _blocks(part: Part) -> Iterator[Passage]:
+    """Yield each paragraph or listing with its headings."""
+
     def kind(line: Line) -> tuple[tuple[str, ...], bool] | None:
         return (line.titles, line.verbatim) if line.text or line.verbatim else None
 
@@ -55,8 +61,8 @@ def _blocks(part: Part) -> Iterator[Passage]:
             yield Passage(heading, text, lines[0].number, lines[-1].number)
 
 
-def _table(text: str) -> Iterator[Passage]:
-    """Whole rows, each passage led by their header. What stands above the first header is its title."""
+def _table_passages(text: str) -> Iterator[Passage]:
+    """Yield passages of whole rows, each led by the header. Text above the first header is the title."""
     lines = text.split("\n")
     rows = csv_rows(lines)
     starts = {header.start: header for header in find_headers([row.cells for row in rows])}
@@ -72,15 +78,18 @@ def _table(text: str) -> Iterator[Passage]:
             piece = piece._replace(lead="")
         is_first = index == min(starts, default=0)
         if current and (is_first or index not in starts) and len(current.text) + len(piece.text) < _TABLE_CHARS:
-            current = _together(current, piece)
+            current = _concatenate(current, piece)
             continue
-        yield from _cut(current, _CODE_CHARS) if current else ()
+        if current:
+            yield from _split_block(current, _CODE_CHARS)
         current = piece
-    yield from _cut(current, _CODE_CHARS) if current else ()
+    if current:
+        yield from _split_block(current, _CODE_CHARS)
 
 
-def _cut(block: Passage, target: int) -> Iterator[Passage]:
-    is_listing = block.text.startswith(_LISTING)
+def _split_block(block: Passage, target: int) -> Iterator[Passage]:
+    """Split a block that is much longer than `target` characters at its best breaks."""
+    is_listing = block.text.startswith(_CODE_FENCES)
     target = _CODE_CHARS if is_listing else target
     text, start, line = block.text, 0, block.first_line
     header = found[1][:_MAX_HEADER_CHARS] if not is_listing and (found := _PIPE_HEADER.match(text)) else ""
@@ -106,15 +115,17 @@ def _break_after(text: str, earliest: int, latest: int) -> int:
     return text.rfind(" ", earliest, latest) + 1 or latest
 
 
-def _introduced(pieces: Iterable[Passage], target: int) -> Iterator[Passage]:
-    """An introduction, such as "Run this:" or a note's title, goes with what follows it."""
+def _attach_introductions(pieces: Iterable[Passage], target: int) -> Iterator[Passage]:
+    """Join an introduction, such as "Run this:" or a note's title, to what follows it."""
     current: Passage | None = None
     for piece in pieces:
         if current and current.heading == piece.heading:
             last_line = current.text.rpartition("\n")[2]
-            if _INTRODUCTION.match(last_line) or (piece.text.startswith(_LISTING) and last_line not in _LISTING):
+            if _INTRODUCTION.match(last_line) or (
+                piece.text.startswith(_CODE_FENCES) and last_line not in _CODE_FENCES
+            ):
                 if len(current.text) + len(piece.text) + 2 <= max(2 * target, _CODE_CHARS + _SHORT_CHARS):
-                    current = _together(current, piece)
+                    current = _concatenate(current, piece)
                     continue
                 current = current._replace(unfinished=True)
         if current:
@@ -124,13 +135,14 @@ def _introduced(pieces: Iterable[Passage], target: int) -> Iterator[Passage]:
         yield current
 
 
-def _joined(pieces: Iterable[Passage], target: int) -> Iterator[Passage]:
+def _merge_short(pieces: Iterable[Passage], target: int) -> Iterator[Passage]:
+    """Join neighbours under the same heading while they fit in `target` characters."""
     current: Passage | None = None
     for piece in pieces:
         if current and current.heading == piece.heading:
-            is_scrap = min(len(current.text), len(piece.text)) < _SHORT_CHARS and not piece.unfinished
-            if len(current.text) + len(piece.text) + 2 <= (target * 3 // 2 if is_scrap else target):
-                current = _together(current, piece)
+            is_short = min(len(current.text), len(piece.text)) < _SHORT_CHARS and not piece.unfinished
+            if len(current.text) + len(piece.text) + 2 <= (target * 3 // 2 if is_short else target):
+                current = _concatenate(current, piece)
                 continue
         if current:
             yield current
@@ -139,6 +151,6 @@ def _joined(pieces: Iterable[Passage], target: int) -> Iterator[Passage]:
         yield current
 
 
-def _together(first: Passage, second: Passage) -> Passage:
+def _concatenate(first: Passage, second: Passage) -> Passage:
     gap = "\n" * min(2, second.first_line - first.last_line) or " "
     return first._replace(text=first.text + gap + second.text, last_line=second.last_line, unfinished=second.unfinished)

@@ -1,4 +1,4 @@
-"""Bytes as text."""
+"""Decodes a file's bytes, whatever its encoding."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ codecs.register_error(_AS_WINDOWS, _as_windows)
 
 
 def decode(content: bytes, declared: str | None = None, is_html: bool = False) -> str:
-    """UTF-8, unless the file says otherwise. Each byte that is not UTF-8 is read alone, as Windows-1252."""
+    """Decode as UTF-8 unless the file says otherwise. Each invalid byte is read by itself as Windows-1252."""
     from bs4.dammit import EncodingDetector
 
     content, encoding = EncodingDetector.strip_byte_order_mark(content)

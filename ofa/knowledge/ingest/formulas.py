@@ -1,4 +1,4 @@
-"""Exponents, subscripts and equations as plain text that means the same."""
+"""Writes exponents, subscripts and equations as plain text that means the same."""
 
 from __future__ import annotations
 
@@ -13,17 +13,18 @@ _RAISED = str.maketrans(_PLAIN, "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻⁻⁼�
 _LOWERED = str.maketrans(_PLAIN, "₀₁₂₃₄₅₆₇₈₉₊₋₋₋₋₌₍₎")
 _EXPONENT = re.compile("[⁺⁻]?[⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _TYPED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-", "⁺")
-_SAME_ON_THE_LINE = re.compile(r"st|nd|rd|th|[®™©°*†‡\u2032\u2033,]*|\[.*]")
+_NOT_AN_EXPONENT = re.compile(r"st|nd|rd|th|[®™©°*†‡\u2032\u2033,]*|\[.*]")
 _SYMBOL_FONT = re.compile("[\uf020-\uf0ff]")
 _ONE_TERM = re.compile(r"[\w.]*|\([^()]*\)")
 
 
 def superscript(text: str) -> str:
-    """10⁻⁶ where Unicode has the digits, and e^{-x} otherwise."""
-    return text if _SAME_ON_THE_LINE.fullmatch(text.strip()) else _script(text, _RAISED, "^")
+    """Write an exponent as in 10⁻⁶ where Unicode has the digits, and as in e^{-x} otherwise."""
+    return text if _NOT_AN_EXPONENT.fullmatch(text.strip()) else _script(text, _RAISED, "^")
 
 
 def subscript(text: str) -> str:
+    """Write a subscript as in H₂ where Unicode has the digits, and as in k_{B} otherwise."""
     return _script(text, _LOWERED, "_")
 
 
@@ -33,12 +34,12 @@ def _script(text: str, digits: dict[int, int], mark: str) -> str:
 
 
 def with_carets(text: str) -> str:
-    """10⁻⁶ as people type it, 10^-6. Unicode's own plain form would be 10-6."""
+    """Write 10⁻⁶ as people type it, 10^-6. Unicode's own normal form would be 10-6."""
     return _EXPONENT.sub(lambda found: f"^{found[0].translate(_TYPED)}", text)
 
 
 def from_symbol_font(text: str) -> str:
-    """Office keeps the Symbol font's minus, ± and Greek letters as private characters."""
+    """Restore the Symbol font's minus, ± and Greek letters, which Office keeps as private characters."""
     if not _SYMBOL_FONT.search(text):
         return text
     from mammoth.docx.dingbats import dingbats
@@ -47,19 +48,21 @@ def from_symbol_font(text: str) -> str:
 
 
 def local_name(element: Element) -> str:
+    """Return an XML element's tag without its namespace."""
     return str(element.tag).rpartition("}")[2].rpartition(":")[2]
 
 
-def _term(text: str) -> str:
+def _parenthesised(text: str) -> str:
     return text if _ONE_TERM.fullmatch(text) else f"({text})"
 
 
-def _fraction(above: str, below: str) -> str:
-    return f"({_term(above)}/{below if len(below) == 1 or below.isdigit() else f'({below})'})"
+def _fraction(numerator: str, denominator: str) -> str:
+    is_simple = len(denominator) == 1 or denominator.isdigit()
+    return f"({_parenthesised(numerator)}/{denominator if is_simple else f'({denominator})'})"
 
 
 def _root(radicand: str, degree: str) -> str:
-    return f"({radicand})^{{1/{_term(degree)}}}" if degree else f"√({radicand})"
+    return f"({radicand})^{{1/{_parenthesised(degree)}}}" if degree else f"√({radicand})"
 
 
 def mathml_as_text(element: Element) -> str:
@@ -97,7 +100,7 @@ def _script_pairs(scripts: list[str]) -> str:
 
 
 def office_math_as_text(element: Element) -> str:
-    """Of an equation in Word or PowerPoint."""
+    """Write an equation from Word or PowerPoint as one line of text."""
     name = local_name(element)
     if name == "t":
         return element.text or ""
@@ -112,7 +115,7 @@ def office_math_as_text(element: Element) -> str:
     base, scripts = part("e", ""), subscript(part("sub", "")) + superscript(part("sup", ""))
     match name:
         case "sSup" | "sSub" | "sSubSup":
-            return (base if "/" not in base else _term(base)) + scripts
+            return (base if "/" not in base else _parenthesised(base)) + scripts
         case "sPre":
             return scripts + base
         case "nary":
@@ -130,7 +133,7 @@ def office_math_as_text(element: Element) -> str:
         case "limLow" | "limUpp":
             return base + (subscript if name == "limLow" else superscript)(part("lim", ""))
         case "acc" | "bar":
-            return _term(base) + settings.get("chr", "\u0302" if name == "acc" else "\u0305")
+            return _parenthesised(base) + settings.get("chr", "\u0302" if name == "acc" else "\u0305")
         case "m" | "eqArr":
             return "; ".join(parts)
         case "mr":

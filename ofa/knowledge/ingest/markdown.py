@@ -21,9 +21,9 @@ from ofa.knowledge.ingest.formulas import subscript, superscript
 _TAB_LEVEL = 10
 _CONTAINER = re.compile(r'===[+!]* +"(.+)"|(?:!!!|\?\?\?)\+? +\w.*')  # MkDocs' tabs and notes
 _RAW_HTML = re.compile(r"<(?:!--|(?:script|style|pre)\b)", re.IGNORECASE)
-_UNSEEN = re.compile(r"<!--.*?-->|<(script|style)\b.*?</\1>", re.DOTALL | re.IGNORECASE)
+_INVISIBLE_HTML = re.compile(r"<!--.*?-->|<(script|style)\b.*?</\1>", re.DOTALL | re.IGNORECASE)
 _MAY_HAVE_MARKUP = re.compile(r"[<&]|][(\[]|}`")
-_ADDRESS = re.compile(r"^[a-z]+:|^\.{0,2}/\w|^\.\.|#[\w-]|\w\.[a-z]{2,5}(?:[#?]|$)|\w/$|[a-z]{2}/[a-z]{2}")
+_URL = re.compile(r"^[a-z]+:|^\.{0,2}/\w|^\.\.|#[\w-]|\w\.[a-z]{2,5}(?:[#?]|$)|\w/$|[a-z]{2}/[a-z]{2}")
 _ATTRIBUTES = re.compile(r"\{ ?(?:[:.#]|[\w-]+=)[^{}\n]*}")
 _TAG = re.compile(r"<(/?)(a|b|br|center|div|em|figure|figcaption|font|i|img|p|span|strong|su[bp])(?=[\s/>])", re.I)
 _ONLY_TAGS = re.compile(r"(?:\s*<[^<>]+>)+\s*")
@@ -32,21 +32,23 @@ _MAX_CLEANED_CHARS = 100_000  # a longer paragraph is data
 
 
 class Layout(NamedTuple):
-    lines: list[str]  # those of a heading are blank
+    """A Markdown text's cleaned lines, its headings, and the indices of the lines inside listings."""
+
+    lines: list[str]  # a heading's lines are blank
     titles: dict[int, Title]  # by the line's index
     listings: set[int]
 
 
-class _Piece(NamedTuple):
+class _InlineSpan(NamedTuple):
     kind: str
     start: int
     end: int
-    label_end: int = 0  # of a link or an image
-    address: str = ""
+    label_end: int = 0  # only for a link or an image
+    url: str = ""
 
 
 def layout(lines: list[str], is_source: bool) -> Layout:
-    """Text that was converted to Markdown has only headings and listings. All else in it is meant as it stands."""
+    """Find the headings and listings. Only source text is cleaned, since converted text has no other markup."""
     found = Layout(lines, _front_matter(lines) if is_source else {}, set())
     definitions: dict[str, Any] = {}
     tokens = (_SOURCE if is_source else _CONVERTED).parse("\n".join(lines), definitions)
@@ -56,24 +58,24 @@ def layout(lines: list[str], is_source: bool) -> Layout:
             found.listings.update(range(first, end))
         elif token.type == "heading_open":
             text = " ".join(tokens[index + 1].content.split())
-            text = _cleaned(re.sub(r" \{ ?[:#.].*}$", "", text), definitions) if is_source else text
+            text = _strip_markup(re.sub(r" \{ ?[:#.].*}$", "", text), definitions) if is_source else text
             found.titles[first] = Title(int(token.tag[1]), text.strip())
             lines[first:end] = [""] * (end - first)
         elif token.type == "tab":
             found.titles[first], lines[first] = Title(_TAB_LEVEL, token.content, end), ""
         elif token.type == "html_block":
-            lines[first:end] = _UNSEEN.sub(lambda unseen: _line_ends(unseen[0]), "\n".join(lines[first:end])).split(
-                "\n"
-            )
+            lines[first:end] = _INVISIBLE_HTML.sub(
+                lambda invisible: _newlines_of(invisible[0]), "\n".join(lines[first:end])
+            ).split("\n")
         elif token.type == "paragraph_open" and is_source:
             lines[first:end] = _paragraph(lines[first:end], definitions)
-        elif token.type == "definition" and _ADDRESS.search(token.meta["url"]) and token.meta["label"][0] != "^":
+        elif token.type == "definition" and _URL.search(token.meta["url"]) and token.meta["label"][0] != "^":
             lines[first:end] = [""] * (end - first)
     return found._replace(lines=[line.rstrip() for line in lines])
 
 
 def _front_matter(lines: list[str]) -> dict[int, Title]:
-    """Its title becomes the outermost heading, and its other fields stay as text."""
+    """Make the front matter's title the outermost heading, and keep its other fields as text."""
     if lines[0] != "---" or "---" not in lines[1:50] or not re.match(r"[\w-]+:", lines[1]):
         return {}
     end, titles = lines.index("---", 1), {}
@@ -87,7 +89,7 @@ def _front_matter(lines: list[str]) -> dict[int, Title]:
 def _paragraph(lines: list[str], definitions: dict[str, Any]) -> list[str]:
     if len(lines) == 1 and re.fullmatch(r"\([\w -]+\)=", lines[0]):  # MyST's name for the heading below
         return [""]
-    cleaned = _cleaned("\n".join(lines), definitions).split("\n")
+    cleaned = _strip_markup("\n".join(lines), definitions).split("\n")
     is_table = any(map(_TABLE_RULE.fullmatch, lines[1:4]))
     return list(map(_without_padding, cleaned)) if is_table else cleaned
 
@@ -98,47 +100,48 @@ def _without_padding(row: str) -> str:
     return re.sub(r"(?<=\S) {2,}(?=\|)|(?<=\|) {2,}", " ", row)
 
 
-def _cleaned(text: str, definitions: dict[str, Any]) -> str:
+def _strip_markup(text: str, definitions: dict[str, Any]) -> str:
     if len(text) > _MAX_CLEANED_CHARS or not _MAY_HAVE_MARKUP.search(text):
         return text
-    pieces: list[_Piece] = []
-    _SOURCE.inline.parse(text, _SOURCE, {**definitions, "source": text, "pieces": pieces}, [])
+    spans: list[_InlineSpan] = []
+    _SOURCE.inline.parse(text, _SOURCE, {**definitions, "source": text, "spans": spans}, [])
     kept, done = [], 0
-    for start, end, replacement in sorted(_edits(text, pieces)):
+    for start, end, replacement in sorted(_edits(text, spans)):
         if start >= done:
-            kept += [text[done:start], replacement, _line_ends(text[start:end])[replacement.count("\n") :]]
+            kept += [text[done:start], replacement, _newlines_of(text[start:end])[replacement.count("\n") :]]
             done = end
     return "".join([*kept, text[done:]])
 
 
-def _line_ends(text: str) -> str:
+def _newlines_of(text: str) -> str:
     return "\n" * text.count("\n")
 
 
-def _edits(text: str, pieces: list[_Piece]) -> Iterator[tuple[int, int, str]]:
-    for piece in pieces:
-        start, end = piece.start, piece.end
+def _edits(text: str, spans: list[_InlineSpan]) -> Iterator[tuple[int, int, str]]:
+    """Yield the start, the end and the replacement of each piece of markup to remove."""
+    for span in spans:
+        start, end = span.start, span.end
         source = text[start:end]
-        if piece.kind in ("link", "image"):
-            is_an_index = piece.kind == "link" and re.match(r"[A-Za-z0-9_\])]", text[start - 1 : start])
-            is_clearly_one = piece.address.startswith("http") and text[piece.label_end + 1 : end].startswith("(")
-            if end > piece.label_end + 1 and (is_clearly_one or (_ADDRESS.search(piece.address) and not is_an_index)):
+        if span.kind in ("link", "image"):
+            is_an_index = span.kind == "link" and re.match(r"[A-Za-z0-9_\])]", text[start - 1 : start])
+            is_clearly_a_link = span.url.startswith("http") and text[span.label_end + 1 : end].startswith("(")
+            if end > span.label_end + 1 and (is_clearly_a_link or (_URL.search(span.url) and not is_an_index)):
                 attributes = _ATTRIBUTES.match(text, end)
                 yield start, text.index("[", start) + 1, ""
-                yield piece.label_end, attributes.end() if attributes else end, ""
-        elif piece.kind == "entity":
+                yield span.label_end, attributes.end() if attributes else end, ""
+        elif span.kind == "entity":
             yield start, end, html.unescape(source).replace("\xa0", " ").replace("\n", " ")
-        elif piece.kind == "backticks" and text.endswith(("{ref}", "{doc}"), 0, start):
+        elif span.kind == "backticks" and text.endswith(("{ref}", "{doc}"), 0, start):
             yield start - len("{ref}"), end, source.strip("`").partition("<")[0].rstrip()
-        elif piece.kind == "html_inline" and source.startswith("<!--"):
+        elif span.kind == "html_inline" and source.startswith("<!--"):
             yield start, end, ""
-        elif piece.kind == "html_inline" and (tag := _TAG.match(source)):
-            yield from _tag_edit(text, piece, tag[2].lower(), is_closing=bool(tag[1]))
+        elif span.kind == "html_inline" and (tag := _TAG.match(source)):
+            yield from _tag_edit(text, span, tag[2].lower(), is_closing=bool(tag[1]))
 
 
-def _tag_edit(text: str, piece: _Piece, name: str, is_closing: bool) -> Iterator[tuple[int, int, str]]:
-    """A tag goes only if it is clearly one: a<b and c>d is valid HTML too."""
-    start, end = piece.start, piece.end
+def _tag_edit(text: str, span: _InlineSpan, name: str, is_closing: bool) -> Iterator[tuple[int, int, str]]:
+    """Remove a tag only if it clearly is one, since a<b and c>d is valid HTML too."""
+    start, end = span.start, span.end
     source, closing = text[start:end], text.find(f"</{name}>", end, end + 2000)
     if name in ("sup", "sub"):
         if not is_closing and closing > 0 and "<" not in (script := html.unescape(text[end:closing])):
@@ -152,19 +155,19 @@ def _tag_edit(text: str, piece: _Piece, name: str, is_closing: bool) -> Iterator
 
 
 def _recording(kind: str, rule: Callable[[StateInline, bool], bool]) -> Callable[[StateInline, bool], bool]:
-    """markdown-it's tokens do not say where in a paragraph they are."""
+    """Wrap an inline rule so that it records where it matched, which markdown-it's tokens do not say."""
 
     def recorded(state: StateInline, silent: bool) -> bool:
         start, count = state.pos, len(state.tokens)
         if not rule(state, silent):
             return False
         if not silent and state.src is state.env["source"]:  # an image's label is parsed as a text of its own
-            piece = _Piece(kind, start, state.pos)
+            span = _InlineSpan(kind, start, state.pos)
             if kind in ("link", "image"):
                 label_end = state.md.helpers.parseLinkLabel(state, state.src.index("[", start))
                 attributes = next(token.attrs for token in state.tokens[count:] if token.attrs)
-                piece = piece._replace(label_end=label_end, address=str(attributes.get("href", attributes.get("src"))))
-            state.env["pieces"].append(piece)
+                span = span._replace(label_end=label_end, url=str(attributes.get("href", attributes.get("src"))))
+            state.env["spans"].append(span)
         return True
 
     return recorded
@@ -175,7 +178,7 @@ def _line(state: StateBlock, number: int) -> str:
 
 
 def _container(state: StateBlock, first: int, last: int, silent: bool) -> bool:
-    """What is indented under a tab or a note is Markdown, not code."""
+    """Parse what is indented under a tab or a note as Markdown, and not as code."""
     found = _CONTAINER.fullmatch(_line(state, first))
     if not found or silent:
         return bool(found)
@@ -195,16 +198,16 @@ def _container(state: StateBlock, first: int, last: int, silent: bool) -> bool:
 
 
 def _raw_html(state: StateBlock, first: int, last: int, silent: bool) -> bool:
-    """Only what holds no Markdown. Site generators do read the Markdown inside a <div>."""
+    """Treat as raw HTML only what holds no Markdown. Site generators do read the Markdown inside a <div>."""
     return bool(_RAW_HTML.match(_line(state, first))) and rules_block.html_block(state, first, last, silent)
 
 
 def _source_parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"inline_definitions": True})
     parser.core.ruler.enableOnly(["block"])
-    ends: Any = {"alt": ["paragraph", "reference", "blockquote"]}
-    parser.block.ruler.before("fence", "container", _container, ends)
-    parser.block.ruler.at("html_block", _raw_html, ends)
+    interrupts: Any = {"alt": ["paragraph", "reference", "blockquote"]}
+    parser.block.ruler.before("fence", "container", _container, interrupts)
+    parser.block.ruler.at("html_block", _raw_html, interrupts)
     parser.disable(["emphasis", "newline"])
     rules = {"backticks": rules_inline.backtick}
     for kind in ("backticks", "link", "image", "html_inline", "entity"):

@@ -25,13 +25,14 @@ def check_archive(content: bytes) -> None:
 
 
 def parse_xml(content: bytes) -> Any:
+    """Parse one member of an Office file, without resolving entities."""
     from lxml import etree
 
     return etree.fromstring(content, etree.XMLParser(resolve_entities=False, huge_tree=True))
 
 
 def join_runs(runs: Iterable[tuple[str | None, str]]) -> str:
-    """Each run is its alignment and its text. Neighbours that are raised alike are one exponent."""
+    """Join runs, each an alignment and a text. Neighbours that are raised alike become one exponent."""
     groups = groupby(runs, lambda run: run[0] or "")
     return from_symbol_font(
         "".join(SCRIPT_WRITERS.get(kind, str)("".join(run[1] for run in group)) for kind, group in groups)
@@ -39,4 +40,5 @@ def join_runs(runs: Iterable[tuple[str | None, str]]) -> str:
 
 
 def table_row(cells: Iterable[str]) -> str:
+    """Write cells as a row of a Markdown table."""
     return f"| {' | '.join(' '.join(cell.split()).replace('|', r'\|') for cell in cells)} |"

@@ -1,4 +1,4 @@
-"""The headings over each line: a document's sections, or a program's classes and functions."""
+"""Finds the headings above each line: a document's sections, or a program's classes and functions."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ _STAYS_INSIDE = re.compile(r"\s*([{}():#]|end\b|contains\b|(public|private|prote
 
 
 class Line(NamedTuple):
+    """A line of text with the titles that it is under."""
+
     number: int
     text: str
     titles: tuple[str, ...]
@@ -37,49 +39,51 @@ class Line(NamedTuple):
 
 
 def outline(text: str, syntax: Syntax) -> Iterator[Line]:
-    """A line that is only a title comes out blank, unless nothing else would show it."""
+    """Yield each line with its titles. A title's own line comes out blank, unless nothing else would show it."""
     lines = [line.rstrip() for line in text.split("\n")]
     if syntax == "code":
-        return _program(lines)
+        return _outline_code(lines)
     if syntax in ("markdown", "converted"):
-        return _document(*layout(lines, is_source=syntax == "markdown"))
-    return _document(lines, _titles(lines, syntax) if syntax in ("latex", "rst") else {})
+        return _outline_document(*layout(lines, is_source=syntax == "markdown"))
+    return _outline_document(lines, _find_titles(lines, syntax) if syntax in ("latex", "rst") else {})
 
 
 def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def _document(lines: list[str], found: Mapping[int, Title], listings: Container[int] = ()) -> Iterator[Line]:
-    over: list[Title] = []
-    bare: tuple[int, Line] | None = None  # a title with no text under it yet
+def _outline_document(lines: list[str], found: Mapping[int, Title], listings: Container[int] = ()) -> Iterator[Line]:
+    open_titles: list[Title] = []
+    empty_section: tuple[int, Line] | None = None  # a title with no text under it yet
     names: tuple[str, ...] = ()
     for index, line in enumerate(lines):
         title = found.get(index)
-        if title or any(each.end == index for each in over):
-            over = [each for each in over if each.end != index and not (title and each.level >= title.level)]
-            over += filter(None, [title])
-            names = tuple(dict.fromkeys(each.text[:_MAX_TITLE_CHARS] for each in over if each.text))
+        if title or any(outer.end == index for outer in open_titles):
+            open_titles = [
+                outer for outer in open_titles if outer.end != index and not (title and outer.level >= title.level)
+            ]
+            open_titles += filter(None, [title])
+            names = tuple(dict.fromkeys(outer.text[:_MAX_TITLE_CHARS] for outer in open_titles if outer.text))
         if title:
-            if bare and bare[0] >= title.level:
-                yield bare[1]
+            if empty_section and empty_section[0] >= title.level:
+                yield empty_section[1]
             line = title.text if len(title.text) > _MAX_TITLE_CHARS else line
-            bare = None if line else (title.level, Line(index + 1, title.text, names[:-1]))
+            empty_section = None if line else (title.level, Line(index + 1, title.text, names[:-1]))
         elif line:
-            bare = None
+            empty_section = None
         yield Line(index + 1, line, names, index in listings)
-    if bare:
-        yield bare[1]
+    if empty_section:
+        yield empty_section[1]
 
 
-def _titles(lines: list[str], syntax: Syntax) -> dict[int, Title]:
+def _find_titles(lines: list[str], syntax: Syntax) -> dict[int, Title]:
     underlines: list[str] = []
     short = (index for index in range(len(lines)) if len(lines[index]) <= _MAX_OUTLINED_CHARS)
-    return {index: title for index in short if (title := _title(lines, index, syntax, underlines))}
+    return {index: title for index in short if (title := _take_title(lines, index, syntax, underlines))}
 
 
-def _title(lines: list[str], index: int, syntax: Syntax, underlines: list[str]) -> Title | None:
-    """The title at this line of LaTeX or reST. Its markup is then taken out of `lines`."""
+def _take_title(lines: list[str], index: int, syntax: Syntax, underlines: list[str]) -> Title | None:
+    """Return the title at this line of LaTeX or reST, and remove its markup from `lines`."""
     line = lines[index]
     if syntax == "latex":
         if found := _LATEX_TITLE.match(line):
@@ -98,8 +102,8 @@ def _title(lines: list[str], index: int, syntax: Syntax, underlines: list[str]) 
     return Title(underlines.index(style) + 1, line.strip())
 
 
-def _program(lines: Sequence[str]) -> Iterator[Line]:
-    """By indentation, which serves every language that people indent."""
+def _outline_code(lines: Sequence[str]) -> Iterator[Line]:
+    """Find the definitions' scopes by indentation, which works for every language that people indent."""
     scopes: dict[int, str] = {}
     titles: list[tuple[str, ...]] = []
     for index, line in enumerate(lines):
@@ -117,6 +121,7 @@ def _program(lines: Sequence[str]) -> Iterator[Line]:
 
 
 def _introduces(above: str, definition: str) -> bool:
+    """Return whether a line belongs to the definition below it, as a comment, decorator or return type."""
     aligned = 0 <= _indent(above) - _indent(definition) <= 1
     is_return_type = _RETURN_TYPE.fullmatch(above) and re.match(r"[\w:<>~]+ *\(", definition)
     return aligned and bool(is_return_type or _PREAMBLE.match(above))

@@ -26,17 +26,18 @@ class _Span(NamedTuple):
 
 
 def page_text(page: Any) -> str:
+    """Return a page's text, with its exponents and subscripts, and with hyphenated words joined."""
     layer = page.get_textpage(flags=0)
     blocks = layer.extractDICT()["blocks"]
-    if any(_has_two_baselines(line, span) for each in blocks for line in each["lines"] for span in line["spans"]):
+    if any(_has_two_baselines(line, span) for block in blocks for line in block["lines"] for span in line["spans"]):
         blocks = layer.extractRAWDICT()["blocks"]  # with each character's place, which takes several times as long
     found = filter(None, ([*_spans(block)] for block in blocks))
-    text = "\n\n".join(filter(None, (_block(spans).strip() for spans in _rejoined(found))))
+    text = "\n\n".join(filter(None, (_block_text(spans).strip() for spans in _rejoined(found))))
     return re.sub(r"(?<=[a-z]{2})-\n(?=[a-z]{2})", "", text).encode(errors="replace").decode()
 
 
 def _has_two_baselines(line: Any, span: Any) -> bool:
-    """MuPDF ends a span where the font changes, but not where the text only rises."""
+    """Detect raised text inside a span. MuPDF ends a span where the font changes, but not where text rises."""
     left, top, right, bottom = span["bbox"]
     height = bottom - top if abs(line["dir"][0]) > abs(line["dir"][1]) else right - left
     return bool(height > span["size"] * (max(1, span["ascender"] - span["descender"]) + 0.1))
@@ -59,7 +60,7 @@ def _spans(block: Any) -> Iterator[_Span]:
 
 
 def _rejoined(blocks: Iterator[list[_Span]]) -> Iterator[list[_Span]]:
-    """MuPDF may start a new block at an exponent."""
+    """Join the blocks that MuPDF has split at an exponent."""
     current: list[_Span] = []
     for spans in blocks:
         if current and not _follows(current, spans[0]):
@@ -70,27 +71,27 @@ def _rejoined(blocks: Iterator[list[_Span]]) -> Iterator[list[_Span]]:
 
 
 def _follows(spans: list[_Span], span: _Span) -> bool:
-    """Whether it goes on from the last, or is stacked on that as an exponent on an index."""
+    """Return whether a span continues the last one, or is stacked on it as an exponent is on an index."""
     last = spans[-1]
-    size = max(each.size for each in (*spans[-8:], span))
-    scripts = list(takewhile(lambda each: each.size < 0.9 * size, reversed(spans[-8:])))
+    size = max(other.size for other in (*spans[-8:], span))
+    scripts = list(takewhile(lambda other: other.size < 0.9 * size, reversed(spans[-8:])))
     is_stacked = bool(scripts) and span.size < 0.9 * size and abs(span.start - scripts[-1].start) < size / 2
     is_next = -size / 2 < span.start - last.end < _COLUMN_GAP * size
     return (is_next or is_stacked) and abs(span.baseline - last.baseline) < size * (_FARTHEST_SCRIPT + is_stacked / 4)
 
 
-def _block(spans: list[_Span]) -> str:
+def _block_text(spans: list[_Span]) -> str:
     pieces, run = [], spans[:1]
     for span in spans[1:]:
         if span.starts_line and not _follows(run, span):
             is_beside = abs(span.baseline - run[-1].baseline) < span.size / 2 and span.start > run[-1].start
-            pieces += [_run(run).strip(), "  " if is_beside else "\n"]  # a table's row stays a line
+            pieces += [_line_text(run).strip(), "  " if is_beside else "\n"]  # a table's row stays a line
             run = []
         run.append(span)
-    return "".join([*pieces, _run(run)])
+    return "".join([*pieces, _line_text(run)])
 
 
-def _run(spans: list[_Span], depth: int = 0) -> str:
+def _line_text(spans: list[_Span], depth: int = 0) -> str:
     if len(spans) < 2:
         return "".join(span.text for span in spans)
     base = _base(spans)
@@ -103,22 +104,22 @@ def _run(spans: list[_Span], depth: int = 0) -> str:
             end = max(end, span.end)
         text = "".join(span.text for span in members)
         if level and len(text) <= _MAX_SCRIPT_CHARS:
-            text = (superscript if level > 0 else subscript)(_run(members, depth + 1))
+            text = (superscript if level > 0 else subscript)(_line_text(members, depth + 1))
         pieces.append(text)
     return "".join(pieces)
 
 
 def _base(spans: list[_Span]) -> _Span:
-    """The one that stands on the line: the longest of those in the largest type, or the first of a short formula."""
-    worded = [span for span in spans if any(map(str.isalnum, span.text))] or spans
-    largest = max(span.size for span in worded)
-    full = [span for span in worded if span.size > 0.95 * largest]
+    """Return the span on the baseline: the longest in the largest type, or the first of a short formula."""
+    with_letters = [span for span in spans if any(map(str.isalnum, span.text))] or spans
+    largest = max(span.size for span in with_letters)
+    full = [span for span in with_letters if span.size > 0.95 * largest]
     longest = max(full, key=lambda span: len(span.text))
     return longest if len(longest.text) > 4 else full[0]
 
 
 def _level(span: _Span, base: _Span) -> int:
-    """1 above the line, -1 below it."""
+    """Return 1 for a span above the line, -1 for one below it, and otherwise 0."""
     rise, scale = (base.baseline - span.baseline) / (base.size or 1), span.size / (base.size or 1)
     if not span.text.strip() or not 0.3 < scale < 1.05:
         return 0

@@ -1,4 +1,4 @@
-"""Finding a source's files, without opening them."""
+"""Finds the files of a collection's sources, without opening them."""
 
 from __future__ import annotations
 
@@ -27,7 +27,9 @@ _IgnoreRules = tuple[tuple[str, "GitIgnoreSpec"], ...]  # each with its folder, 
 
 
 class File(NamedTuple):
-    name: str  # as cited
+    """A file to index."""
+
+    name: str  # the name by which it is cited
     path: str
     url: str
     pages: tuple[int, int]
@@ -36,6 +38,8 @@ class File(NamedTuple):
 
 
 class Scan:
+    """The files that a collection's sources hold, and those that are left out."""
+
     def __init__(self, sources: Sequence[Source], private_label: str = "") -> None:
         self.files: dict[str, File] = {}
         self.left_out: dict[str, list[str]] = defaultdict(list)  # names, by cause
@@ -47,6 +51,7 @@ class Scan:
             self._add(source, private_label or _label(source.path, tops))
 
     def keeps(self, name: str) -> bool:
+        """Return whether a file's passages stay in the index although the scan did not find it."""
         return any(f"{name}/".startswith(f"{kept.rstrip('/')}/") for kept in self.kept)
 
     def _add(self, source: Source, label: str) -> None:
@@ -63,7 +68,7 @@ class Scan:
             return
         unused = set(source.page_ranges)
         for relative, path in found:
-            name = label if path == top and not self._honours_gitignore else _cited(label, relative)
+            name = label if path == top and not self._honours_gitignore else _cited_name(label, relative)
             keys = [key for key in (relative, os.path.basename(relative)) if key in source.page_ranges]
             unused.difference_update(keys)
             try:
@@ -86,22 +91,23 @@ class Scan:
                 rules = ((prefix, _gitignore(Path(folder, ".gitignore"))), *rules)
         except OSError as error:
             self.notices.append(f"Skipped {folder}: {error.strerror}. Its passages are kept.")
-            self.kept.append(_cited(label, prefix))
+            self.kept.append(_cited_name(label, prefix))
             return
         for entry in entries:
             relative = prefix + entry.name
             is_folder = os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
-            if not is_folder and not _wanted(entry.name, source.extensions):
+            if not is_folder and not _has_extension(entry.name, source.extensions):
                 continue
-            if cause := _cause_to_leave_out(entry, relative + "/" * is_folder, source.path, rules):
-                self.left_out[cause].append(_cited(label, relative))
+            if cause := _exclusion_cause(entry, f"{relative}/" if is_folder else relative, source.path, rules):
+                self.left_out[cause].append(_cited_name(label, relative))
             elif not is_folder:
                 yield relative, entry.path
             elif not entry.is_symlink():  # the walk comes to a link's folder by its own name
                 yield from self._walk(entry.path, f"{relative}/", label, source, rules)
 
 
-def _cause_to_leave_out(entry: os.DirEntry[str], relative: str, top: Path, rules: _IgnoreRules) -> str:
+def _exclusion_cause(entry: os.DirEntry[str], relative: str, top: Path, rules: _IgnoreRules) -> str:
+    """Return why an entry is not indexed, or an empty string if it is."""
     name = entry.name
     if entry.is_symlink():
         target = Path(os.path.realpath(entry))
@@ -128,7 +134,7 @@ def _gitignore(path: Path) -> GitIgnoreSpec:
     return GitIgnoreSpec.from_lines(line for line in lines if line.strip("! ") and not line.endswith("\\"))
 
 
-def _wanted(name: str, extensions: Sequence[str]) -> bool:
+def _has_extension(name: str, extensions: Sequence[str]) -> bool:
     spellings = (name.lower(), name.lower().removesuffix(".gz"))
     return not extensions or any(
         spelling.endswith(extension) if extension else "." not in spelling
@@ -138,12 +144,12 @@ def _wanted(name: str, extensions: Sequence[str]) -> bool:
 
 
 def _label(top: Path, tops: Sequence[Path]) -> str:
-    """The source's name, with as many of its parents as tell it from the others."""
+    """Return the source's name, with as many of its parents as tell it from the others."""
     count = 1
     while any(other != top and other.parts[-count:] == top.parts[-count:] for other in tops):
         count += 1
-    return _cited(*top.parts[-count:])
+    return _cited_name(*top.parts[-count:])
 
 
-def _cited(*parts: str) -> str:
+def _cited_name(*parts: str) -> str:
     return printable(unicodedata.normalize("NFC", "/".join(parts))).replace("\n", r"\n")

@@ -15,6 +15,8 @@ _NUMBER = re.compile(r"\W{0,2}\d[\d\s.,:/eETZ+\u2212-]*\W?")
 
 
 class Row(NamedTuple):
+    """A row of a CSV file, which may span several lines."""
+
     first: int  # the index of its first line
     end: int
     cells: list[str]
@@ -25,11 +27,13 @@ def csv_rows(lines: Sequence[str]) -> list[Row]:
 
 
 def detect_separator(lines: Sequence[str]) -> str:
-    def rows_alike(separator: str) -> int:
+    """Return the separator that gives the most rows the same number of cells."""
+
+    def rows_of_equal_width(separator: str) -> int:
         widths = Counter(len(row.cells) for row in islice(_rows(lines, separator), _SAMPLED_ROWS))
         return max((count for width, count in widths.items() if width > 1), default=0)
 
-    return max(_SEPARATORS, key=rows_alike)
+    return max(_SEPARATORS, key=rows_of_equal_width)
 
 
 def _rows(lines: Sequence[str], separator: str) -> Iterator[Row]:
@@ -41,7 +45,7 @@ def _rows(lines: Sequence[str], separator: str) -> Iterator[Row]:
 
 
 def find_headers(rows: Sequence[Sequence[str]]) -> list[range]:
-    """The rows of each table's header: its names, and its units if they have a row of their own."""
+    """Return the rows of each table's header: its names, and its units if they have a row of their own."""
     filled = [index for index, row in enumerate(rows) if any(row)]
     widths = Counter(_width(rows[index]) for index in filled[:_SAMPLED_ROWS] if _width(rows[index]) > 1)
     if not widths:  # a single column
@@ -49,14 +53,14 @@ def find_headers(rows: Sequence[Sequence[str]]) -> list[range]:
     usual = max(widths, key=lambda width: (widths[width], width))
     start = next(index for index in filled if _width(rows[index]) + (not rows[index][0]) >= max(2, usual * 0.7))
     above = filled[filled.index(start) - 1]
-    if above < start and _has_numbers(rows[start]) and _is_names(rows[above]) and 2 * _width(rows[above]) > usual:
+    if above < start and _has_numbers(rows[start]) and _is_header_row(rows[above]) and 2 * _width(rows[above]) > usual:
         start = above  # not every column has a name
     found, is_after_a_gap = [_with_units(rows, start)], False
     for index in range(start + 1, len(rows) - 1):
         if _width(rows[index]) < 2:
             is_after_a_gap = True
             continue
-        if is_after_a_gap and _is_names(rows[index]):
+        if is_after_a_gap and _is_header_row(rows[index]):
             header = _with_units(rows, index)
             is_wider = index < _SAMPLED_ROWS and _width(rows[index]) >= usual > _width(rows[found[-1].start]) + 1
             if is_wider or (
@@ -68,7 +72,7 @@ def find_headers(rows: Sequence[Sequence[str]]) -> list[range]:
 
 
 def _has_data(rows: Sequence[Sequence[str]], found: Sequence[range], end: int) -> bool:
-    """Whether the rows from the last header on have numbers, nearly all of them, unlike the one at `end`."""
+    """Return whether nearly all rows since the last header have numbers, unlike the row at `end`."""
     recent = [row for row in rows[max(found[-1].stop, end - 10) : end] if _width(row) > 1]
     return all(map(_has_numbers, recent)) if len(recent) > 5 else bool(recent) or _has_numbers(rows[found[-1].start])
 
@@ -87,5 +91,5 @@ def _has_numbers(row: Sequence[str]) -> bool:
     return any(map(_NUMBER.fullmatch, row))
 
 
-def _is_names(row: Sequence[str]) -> bool:
+def _is_header_row(row: Sequence[str]) -> bool:
     return _width(row) > 1 and not _has_numbers(row)

@@ -11,7 +11,7 @@ from markdownify import MarkdownConverter
 
 from ofa.knowledge.ingest.formulas import mathml_as_text, subscript, superscript
 
-_FURNITURE = "head, script, style, nav, footer, [role=banner], [role=navigation], table.head, table.foot"
+_BOILERPLATE = "head, script, style, nav, footer, [role=banner], [role=navigation], table.head, table.foot"
 _PERMALINKS = "a.headerlink"
 _FORMULA_IMAGES = frozenset(["math", "tex", "latex", "formulaInl", "formulaDsp"])
 _MAX_TERM_CHARS = 150
@@ -20,13 +20,14 @@ _CLASS_RULE = re.compile(r"\.([\w-]+)\s*\{([^{}]*)}")
 
 
 def html_as_markdown(html: str) -> str:
+    """Convert a page's main content to Markdown, keeping its formulas and exponents."""
     with warnings.catch_warnings(action="ignore"):  # that the text looks like XML, or like a file's name
         page = BeautifulSoup(html, "lxml")
     if _ALIGNMENT.search(html):
         _tag_styled_scripts(page)
     _write_formulas(page)
-    for furniture in page.select(f"{_FURNITURE}, {_PERMALINKS}"):
-        furniture.decompose()
+    for boilerplate in page.select(f"{_BOILERPLATE}, {_PERMALINKS}"):
+        boilerplate.decompose()
     for script in reversed(page.find_all(["sup", "sub"])):  # the innermost first
         _write_script(script)
     # Manuals list options and functions as definitions. As headings, they stay with all of their text.
@@ -48,7 +49,7 @@ def html_as_markdown(html: str) -> str:
 
 
 def _tag_styled_scripts(page: BeautifulSoup) -> None:
-    """Word processors raise text with a style, in place or by a class."""
+    """Turn spans into <sup> or <sub> where a word processor raised them by a style or a class."""
     rules = dict(_CLASS_RULE.findall(" ".join(style.get_text() for style in page.find_all("style"))))
     for span in page.find_all("span"):
         styles = [str(span.get("style")), *(rules.get(name, "") for name in span.get_attribute_list("class"))]
@@ -57,7 +58,7 @@ def _tag_styled_scripts(page: BeautifulSoup) -> None:
 
 
 def _write_script(script: Tag) -> None:
-    """With its like before it, since editors split one exponent where its font changes."""
+    """Write a <sup> or <sub> as text, joined to one before it, since editors split them at a change of font."""
     text, before = script.get_text(), script.previous_sibling
     if isinstance(before, Tag) and before.name == script.name:
         before.append(text)

@@ -16,6 +16,8 @@ Postings = dict[str, tuple[Numbers, Scores]]
 
 
 class Corpus:
+    """The open collections of one search, addressed by a single run of passage numbers."""
+
     def __init__(self, collections: Sequence[Collection], minor: Sequence[bool]) -> None:
         self.collections = collections
         sizes = [collection.size for collection in collections]
@@ -31,11 +33,13 @@ class Corpus:
         self.sample = np.concatenate([collection.sample for collection in collections])
 
     def collection_of(self, number: int) -> Collection:
-        return next(each for each, end in zip(self.collections, self._starts[1:], strict=True) if number < end)
+        return next(
+            collection for collection, end in zip(self.collections, self._starts[1:], strict=True) if number < end
+        )
 
     def nearest(self, vector: NDArray[np.float32], count: int) -> list[list[int]]:
-        """Of each collection, the nearest first."""
-        return [[start + n for n in each.dense.nearest(vector, count)] for each, start, _ in self._spans()]
+        """Return a list of passage numbers for each collection, the nearest first."""
+        return [[start + n for n in collection.dense.nearest(vector, count)] for collection, start, _ in self._spans()]
 
     def postings(self, terms: Sequence[str]) -> Postings:
         found = defaultdict(list)
@@ -49,20 +53,21 @@ class Corpus:
 
     def vectors(self, ascending: Numbers) -> NDArray[np.float32]:
         parts = [
-            each.vectors[ascending[(ascending >= start) & (ascending < end)] - start]
-            for each, start, end in self._spans()
+            collection.vectors[ascending[(ascending >= start) & (ascending < end)] - start]
+            for collection, start, end in self._spans()
         ]
         return np.concatenate(parts, dtype=np.float32)
 
     def passages(self, numbers: Sequence[int]) -> dict[int, StoredPassage]:
         return {
             start + number: stored
-            for each, start, end in self._spans()
-            for number, stored in each.passages([n - start for n in numbers if start <= n < end]).items()
+            for collection, start, end in self._spans()
+            for number, stored in collection.passages([n - start for n in numbers if start <= n < end]).items()
         }
 
     def spellings(self, word: str) -> list[str]:
         return [other for collection in self.collections for other in collection.spellings(word)]
 
     def _spans(self) -> Iterator[tuple[Collection, int, int]]:
+        """Yield each collection with the start and end of its range of numbers."""
         return zip(self.collections, self._starts, self._starts[1:], strict=False)

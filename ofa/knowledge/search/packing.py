@@ -1,4 +1,4 @@
-"""Filling a budget of characters with the best passages: one fence a file, and nothing twice."""
+"""Fills a budget of characters with the best passages: one <doc> block for each file, and nothing twice."""
 
 from __future__ import annotations
 
@@ -12,14 +12,16 @@ import numpy as np
 from ofa.knowledge.index.store import Collection, StoredPassage
 from ofa.knowledge.ingest.document import HEADING_SEPARATOR, Passage
 from ofa.knowledge.search.corpus import Corpus
-from ofa.knowledge.search.ranking import Ranked
+from ofa.knowledge.search.ranking import RankedPassage
 
-_FENCE = re.compile(r"<(?=\s*/?\s*doc\b)", re.IGNORECASE)
-_LEAST_USEFUL_CHARS = 100
-_ALIKE = 0.4  # passages closer than this begin to repeat each other
+_DOC_TAG = re.compile(r"<(?=\s*/?\s*doc\b)", re.IGNORECASE)
+_MIN_USEFUL_CHARS = 100
+_REDUNDANT_SIMILARITY = 0.4  # passages closer than this begin to repeat each other
 
 
 class Hit(NamedTuple):
+    """A passage that was put into the context."""
+
     number: int
     score: float
     source: str
@@ -33,68 +35,74 @@ class Hit(NamedTuple):
     def citation(self) -> dict[str, str]:
         page = self.passage.page
         url = f"{self.url}#page={page}" if self.url and page else self.url
-        return {"source": self.source, "place": _places([self]), "url": url}
+        return {"source": self.source, "place": _describe_location([self]), "url": url}
 
 
-class Result(NamedTuple):
+class SearchResult(NamedTuple):
+    """The text for the model, and the passages that it holds."""
+
     context: str  # exactly what the model is given
     hits: list[Hit]
 
 
 def fenced(label: str, body: str) -> str:
-    return f'<doc source="{html.escape(label)}">\n{_FENCE.sub("&lt;", body)}\n</doc>'
+    """Wrap text in a <doc> block that the text itself cannot close."""
+    return f'<doc source="{html.escape(label)}">\n{_DOC_TAG.sub("&lt;", body)}\n</doc>'
 
 
-def pack(ranked: Sequence[Ranked], corpus: Corpus, budget: int, shares: Mapping[Collection, float]) -> Result:
+def pack(
+    ranked: Sequence[RankedPassage], corpus: Corpus, budget: int, shares: Mapping[Collection, float]
+) -> SearchResult:
+    """Add passages, the best first, until the budget of characters is used up."""
     context = _Context(corpus, budget)
-    for best in _within_shares(_varied(ranked), corpus, budget, shares):
-        if context.room < _LEAST_USEFUL_CHARS:
+    for best in _within_shares(_diversified(ranked), corpus, budget, shares):
+        if context.room < _MIN_USEFUL_CHARS:
             break
         stored = best.stored
         if not context.hits:
-            stored = _cut_to(stored, budget)
+            stored = _truncated(stored, budget)
         if context.add(Hit(best.number, best.score, *stored)) and stored.passage.unfinished:
             rest = best.number + 1
             context.add(Hit(rest, best.score, *corpus.passages([rest])[rest]))
-    return Result("\n".join(context.fences.values()), context.hits)
+    return SearchResult("\n".join(context.blocks.values()), context.hits)
 
 
 def _within_shares(
-    ranked: Iterable[Ranked], corpus: Corpus, budget: int, shares: Mapping[Collection, float]
-) -> Iterator[Ranked]:
-    """Once a collection has had its share, the rest of its passages go to the back."""
+    ranked: Iterable[RankedPassage], corpus: Corpus, budget: int, shares: Mapping[Collection, float]
+) -> Iterator[RankedPassage]:
+    """Move a collection's passages to the end once it has had its share of the budget."""
     room = {collection: share * budget for collection, share in shares.items() if share < 1}
     postponed = []
-    for each in ranked:
-        collection = corpus.collection_of(each.number)
+    for candidate in ranked:
+        collection = corpus.collection_of(candidate.number)
         if collection in room:
-            room[collection] -= len(each.stored.passage.text)
+            room[collection] -= len(candidate.stored.passage.text)
         if room.get(collection, 0) < 0:
-            postponed.append(each)
+            postponed.append(candidate)
         else:
-            yield each
+            yield candidate
     yield from postponed
 
 
-def _varied(ranked: Sequence[Ranked]) -> Iterator[Ranked]:
-    """By score, less a penalty for being like one that came before."""
+def _diversified(ranked: Sequence[RankedPassage]) -> Iterator[RankedPassage]:
+    """Order the passages by score, less a penalty for resembling one that came before."""
     if not ranked:
         return
-    directions = np.array([each.direction for each in ranked])
-    penalties = (directions @ directions.T - _ALIKE).clip(0)
-    scores = np.array([each.score for each in ranked])
-    left = scores.copy()
+    directions = np.array([candidate.direction for candidate in ranked])
+    penalties = (directions @ directions.T - _REDUNDANT_SIMILARITY).clip(0)
+    scores = np.array([candidate.score for candidate in ranked])
+    adjusted = scores.copy()
     for _ in ranked:
-        index = int(left.argmax())
+        index = int(adjusted.argmax())
         yield ranked[index]
-        left[index] = -np.inf
-        np.minimum(left, scores - penalties[index], out=left)
+        adjusted[index] = -np.inf
+        np.minimum(adjusted, scores - penalties[index], out=adjusted)
 
 
-def _cut_to(stored: StoredPassage, budget: int) -> StoredPassage:
-    """The start of the best passage is worth more than a lesser one that fits."""
+def _truncated(stored: StoredPassage, budget: int) -> StoredPassage:
+    """Shorten the best passage to fit, since its start is worth more than a lesser passage."""
     passage = stored.passage
-    excess = len(_fence([Hit(0, 0, *stored)])) - budget
+    excess = len(_file_block([Hit(0, 0, *stored)])) - budget
     if not 0 < excess < len(passage.text):
         return stored
     text = passage.text[:-excess]
@@ -105,50 +113,53 @@ def _cut_to(stored: StoredPassage, budget: int) -> StoredPassage:
 class _Context:
     def __init__(self, corpus: Corpus, budget: int) -> None:
         self._corpus = corpus
-        self.room = budget + 1  # the first fence needs no line end before it
+        self.room = budget + 1  # the first block needs no line end before it
         self.hits: list[Hit] = []
-        self.fences: dict[int, str] = {}
+        self.blocks: dict[int, str] = {}
         self._by_file: dict[int, list[Hit]] = {}
         self._paragraphs: set[str] = set()
 
     def add(self, hit: Hit) -> bool:
+        """Add a passage, unless it does not fit or repeats others. Return whether it was added."""
         if len(hit.text) > self.room:
             return False
         paragraphs = {"".join(paragraph.split()) for paragraph in hit.text.split("\n\n")}
         if paragraphs <= self._paragraphs:
             return False
         file = int(self._corpus.file[hit.number])
-        together = sorted([*self._by_file.get(file, ()), hit])
-        fence = _fence(together)
-        growth = len(fence) - len(self.fences[file]) if file in self.fences else len(fence) + 1
+        file_hits = sorted([*self._by_file.get(file, ()), hit])
+        block = _file_block(file_hits)
+        growth = len(block) - len(self.blocks[file]) if file in self.blocks else len(block) + 1
         if growth > self.room:
             return False
         self.room -= growth
-        self.fences[file], self._by_file[file] = fence, together
+        self.blocks[file], self._by_file[file] = block, file_hits
         self._paragraphs |= paragraphs
         self.hits.append(hit)
         return True
 
 
-def _fence(hits: Sequence[Hit]) -> str:
-    """A file's passages in their order, each under the headings that the one before did not have."""
+def _file_block(hits: Sequence[Hit]) -> str:
+    """Join a file's passages in order, each under the headings that the previous one did not have."""
     pieces, titles, previous = [], list[str](), -2
     for hit in hits:
-        own = hit.passage.heading.split(HEADING_SEPARATOR)
-        new = [title for depth, title in enumerate(own) if title and own[: depth + 1] != titles[: depth + 1]]
+        own_titles = hit.passage.heading.split(HEADING_SEPARATOR)
+        new_titles = [
+            title for depth, title in enumerate(own_titles) if title and own_titles[: depth + 1] != titles[: depth + 1]
+        ]
         follows = hit.number == previous + 1
-        if new or (own != titles and own[-1]):
-            pieces.append(f"# {HEADING_SEPARATOR.join(new or own[-1:])}")
+        if new_titles or (own_titles != titles and own_titles[-1]):
+            pieces.append(f"# {HEADING_SEPARATOR.join(new_titles or own_titles[-1:])}")
         elif pieces and not (follows and hit.passage.lead):
             pieces.append("" if follows else "...")
         if hit.passage.lead and not follows:
             pieces.append(hit.passage.lead)
         pieces.append(hit.text)
-        titles, previous = own, hit.number
-    return fenced(f"{hits[0].source} {_places(hits)}", "\n".join(pieces))
+        titles, previous = own_titles, hit.number
+    return fenced(f"{hits[0].source} {_describe_location(hits)}", "\n".join(pieces))
 
 
-def _places(hits: Sequence[Hit]) -> str:
+def _describe_location(hits: Sequence[Hit]) -> str:
     if hits[0].passage.page:
         return f"page {','.join(dict.fromkeys(str(hit.passage.page) for hit in hits))}"
     spans: list[list[int]] = []

@@ -1,4 +1,4 @@
-"""From what a person typed or pasted to what is searched for."""
+"""Turns what the user typed or pasted into a query."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MAX_CHARS = 1200
 _MAX_CORRECTIONS = 8
 _EARLIER_WEIGHT = 0.7
 _PASTED_WEIGHT = 0.4
-_SMALL_WORDS = """
+_STOP_WORD_TEXT = """
 a about am an and any are as at be been but by can could d did do does for from get got had has have how i
 if in into is it its just ll m me my need of on or our please s should so t that the their them then there
 these they this those to us ve want was way we were what when where which who why will with would you your
@@ -28,9 +28,9 @@ afternoon again ah ahead alright awesome bye cheers continue cool doing evening 
 hello helped helpful helps hey hi hmm lot morning much nice no now oh ok okay perfect really see sorry sure
 thank thanks thx today very worked works yeah yes
 """
-_IGNORED = frozenset(_SMALL_WORDS.split())
-_SAYS_NOTHING = _IGNORED.union(_SMALL_TALK.split())
-_TROUBLE = re.compile(
+_STOP_WORDS = frozenset(_STOP_WORD_TEXT.split())
+_CONTENT_FREE_WORDS = _STOP_WORDS.union(_SMALL_TALK.split())
+_ERROR_WORDS = re.compile(
     r"error|fail|fatal|denied|exceed|kill|abort|fault|cannot|can't|not found"
     r"|no such|invalid|unable|exception",
     re.IGNORECASE,
@@ -41,74 +41,79 @@ _REFERS_BACK = re.compile(r"\b(it|its|that|this|them|those|these|they|there|one|
 
 
 class Query(NamedTuple):
+    """A question's vector and terms, ready for ranking."""
+
     vector: NDArray[np.float32]
-    weights: dict[str, float]  # of its terms, also those that no passage has
+    weights: dict[str, float]  # for every term, even one that no passage has
     postings: Postings
     phrases: list[str]  # each pair of words in a row
-    everydayness: float
+    small_talk_score: float
 
 
-def understand(text: str, earlier: str, corpus: Corpus, embedder: Embedder) -> Query | None:
-    """None for small talk. `earlier` is the question before, which counts if this one leans on it."""
-    text = _essence(text)
-    if _SAYS_NOTHING.issuperset(words(text)):
+def parse_query(text: str, earlier: str, corpus: Corpus, embedder: Embedder) -> Query | None:
+    """Return the query, or None for small talk. The `earlier` question counts too if this is a follow-up."""
+    text = _condense(text)
+    if _CONTENT_FREE_WORDS.issuperset(words(text)):
         return None
     postings = corpus.postings(_terms(text))
-    if (corrected := _spelled_right(text, postings, corpus, embedder)) != text:
+    if (corrected := _correct_typos(text, postings, corpus, embedder)) != text:
         text, postings = corrected, corpus.postings(_terms(corrected))
-    weights, vector = dict.fromkeys(_terms(text), 1.0), embedder.query(_ends(text))
-    own_words = "\n".join(line for line in text.split("\n") if _SENTENCE.match(line) or _TROUBLE.search(line))
-    if own_words and len(own_words) < len(text) * 0.8:  # a paste would otherwise find only look-alike pastes
-        vector = vector + embedder.query(_ends(own_words))
-        weights = dict.fromkeys(weights, _PASTED_WEIGHT) | dict.fromkeys(_terms(own_words), 1.0)
+    weights, vector = dict.fromkeys(_terms(text), 1.0), embedder.query(_head_and_tail(text))
+    typed_lines = "\n".join(line for line in text.split("\n") if _SENTENCE.match(line) or _ERROR_WORDS.search(line))
+    if typed_lines and len(typed_lines) < len(text) * 0.8:  # a paste would otherwise find only look-alike pastes
+        vector = vector + embedder.query(_head_and_tail(typed_lines))
+        weights = dict.fromkeys(weights, _PASTED_WEIGHT) | dict.fromkeys(_terms(typed_lines), 1.0)
     if earlier and is_follow_up(text):
-        earlier = _essence(earlier)
-        vector = vector + 2 * embedder.query(f"{_ends(earlier)} {text}")
+        earlier = _condense(earlier)
+        vector = vector + 2 * embedder.query(f"{_head_and_tail(earlier)} {text}")
         weights = dict.fromkeys(_terms(earlier), _EARLIER_WEIGHT) | weights
         postings = corpus.postings(list(weights))
     pairs = pairwise(word.strip("?.,:;\"'()") for word in text.lower().split())
-    phrases = list(dict.fromkeys(" ".join(pair) for pair in pairs if all(pair) and not _IGNORED.issuperset(pair)))
+    phrases = list(dict.fromkeys(" ".join(pair) for pair in pairs if all(pair) and not _STOP_WORDS.issuperset(pair)))
     vector = vector / np.linalg.norm(vector)
-    return Query(vector, weights, postings, phrases, embedder.everydayness(vector))
+    return Query(vector, weights, postings, phrases, embedder.small_talk_score(vector))
 
 
 def is_follow_up(text: str) -> bool:
-    own_words = len(set(words(text[:_MAX_CHARS])) - _SAYS_NOTHING)
-    return own_words <= (6 if _CONTINUES.match(text) else 3 if _REFERS_BACK.search(text) else 0)
+    """Return whether a message has too few words of its own to be searched without the previous one."""
+    content_words = len(set(words(text[:_MAX_CHARS])) - _CONTENT_FREE_WORDS)
+    if _CONTINUES.match(text):
+        return content_words <= 6
+    return content_words <= (3 if _REFERS_BACK.search(text) else 0)
 
 
 def _terms(text: str) -> list[str]:
-    return list(dict.fromkeys([*stems([word for word in words(text) if word not in _IGNORED]), *identifiers(text)]))
+    return list(dict.fromkeys([*stems([word for word in words(text) if word not in _STOP_WORDS]), *identifiers(text)]))
 
 
-def _ends(text: str) -> str:
-    """Embedding takes time by the word, and a question is at the start or the end."""
+def _head_and_tail(text: str) -> str:
+    """Keep the start and the end, where a question usually is, since each word takes time to embed."""
     return text if len(text) < 320 else f"{text[:180]} {text[-140:]}"
 
 
-def _essence(text: str) -> str:
-    """Of a long paste: the question at its start or end, and the lines that report trouble, once each."""
+def _condense(text: str) -> str:
+    """Reduce a long paste to its first and last lines and its error lines, each only once."""
     text = plain_text(text).strip()
     if len(text) <= _MAX_CHARS:
         return text
-    shortened = (_ends(line.strip()) for line in text.splitlines())
+    shortened = (_head_and_tail(line.strip()) for line in text.splitlines())
     lines = list({re.sub(r"\d+", "", line): line for line in shortened if line}.values())
-    troubled = [line for line in lines if _TROUBLE.search(line)]
+    error_lines = [line for line in lines if _ERROR_WORDS.search(line)]
     kept, room = set(), _MAX_CHARS
-    for line in dict.fromkeys([lines[0], lines[-1], *troubled[:2], *reversed(troubled), *reversed(lines[-5:])]):
+    for line in dict.fromkeys([lines[0], lines[-1], *error_lines[:2], *reversed(error_lines), *reversed(lines[-5:])]):
         if len(line) < room:
             kept.add(line)
             room -= len(line) + 1
     return "\n".join(line for line in lines if line in kept)
 
 
-def _spelled_right(text: str, postings: Postings, corpus: Corpus, embedder: Embedder) -> str:
-    """A word that neither the documents nor the embedder know gives way to one a keystroke from it."""
+def _correct_typos(text: str, postings: Postings, corpus: Corpus, embedder: Embedder) -> str:
+    """Replace each word that neither the documents nor the embedder know by one that is a keystroke away."""
     typed = list(dict.fromkeys(re.findall(r"\b[a-z]{4,30}\b", text.lower())))
     unknown = [
         word
         for word, stem in zip(typed, stems(typed), strict=True)
-        if stem not in postings and word not in _IGNORED and not embedder.knows_word(word)
+        if stem not in postings and word not in _STOP_WORDS and not embedder.knows_word(word)
     ]
     for word in unknown[:_MAX_CORRECTIONS]:
         from rapidfuzz import distance, process

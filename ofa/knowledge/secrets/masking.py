@@ -1,4 +1,4 @@
-"""Replacing the secrets in a text, and nothing else. Quick to import."""
+"""Replaces the secrets in a text, and nothing else. Quick to import."""
 
 from __future__ import annotations
 
@@ -40,12 +40,12 @@ _NEWER_TOKENS = (
     r"|wandb_v1_\w{30,}|AGE-SECRET-KEY-1\w{50,}|ofa-(?=[\w-]*[A-Z])[\w-]{43}(?![\w-])"
 )
 _AS_RUNS = bytes(ord("x" if chr(byte).isalnum() or chr(byte) in "_+/-" else " ") for byte in range(256))
-_LONG_RUN = re.compile(b"xxxxxxxxxxxxxxxxxxxx+")  # spelt out, it is searched for as a string
+_LONG_RUN = re.compile(b"xxxxxxxxxxxxxxxxxxxx+")  # spelt out, since a literal is found faster than x{20,}
 _RANDOM = re.compile(r"[A-Za-z]\d++[A-Za-z]++\d|[A-Z][A-Z0-9]{15}|[a-z0-9][A-Z]{2}|[A-Z]{3}[a-z]|[a-z]\d[a-z]|-\d{9}")
 _WORD_START, _WORD_REST = re.compile(r"[\w.:/+=-]*"), re.compile(r"(?:[\w.:/+=-]*[\w=])?")
 _TOKEN_REST = re.compile(r"(?:\.?[A-Za-z0-9_-]+)*")
 _MAX_TOKEN_CHARS = 8000
-_BASES = frozenset("ACGTUN")
+_NUCLEOTIDES = frozenset("ACGTUN")
 
 _KEY_HEADER = re.compile(r"PRIVATE KEY(?: BLOCK)? ?-{4,5}|Private-Lines: \d+")
 # Lines may be quoted, commented out, or joined by a literal \n, as in JSON.
@@ -58,16 +58,16 @@ _MAX_REPEATED = 100
 
 
 def mask_secrets(text: str) -> str:
-    """Each password, token and private key becomes [masked]. Every line keeps its number."""
-    spans = list(_secrets(text))
+    """Replace each password, token and private key with [masked]. Every line keeps its number."""
+    spans = list(_find_secrets(text))
     repeated = dict.fromkeys(secret for start, end in spans if is_distinctive(secret := text[start:end]))
     for secret in list(repeated)[:_MAX_REPEATED]:  # a note names a password once, and then uses it
         spans += (found.span() for found in re.finditer(re.escape(secret), text))
-    return _masked(text, spans)
+    return _replace_spans(text, spans)
 
 
 def mask_parts(parts: Sequence[Part]) -> list[Part]:
-    """As one text, since a key or a table may run over the end of a page."""
+    """Mask a document's parts as one text, since a key or a table may run over the end of a page."""
     lines = iter(mask_secrets("\n".join(part.text for part in parts)).split("\n"))
     return [
         part._replace(text="\n".join(islice(lines, part.text.count("\n") + 1)), title=mask_secrets(part.title))
@@ -75,28 +75,28 @@ def mask_parts(parts: Sequence[Part]) -> list[Part]:
     ]
 
 
-def mask_as_in(whole: str) -> Callable[[str], str]:
-    """A function that masks pieces of this text, which may have been cut off from what marks them as secret."""
-    secrets = {line.strip() for start, end in _secrets(whole) for line in whole[start:end].split("\n")} - {""}
+def masker_for(whole: str) -> Callable[[str], str]:
+    """Return a function that masks pieces of this text, even those cut off from the label of their secret."""
+    secrets = {line.strip() for start, end in _find_secrets(whole) for line in whole[start:end].split("\n")} - {""}
     return functools.partial(_mask_piece, secrets)
 
 
 def _mask_piece(secrets: Iterable[str], piece: str) -> str:
-    known = (found for each in secrets if each in piece for found in re.finditer(re.escape(each), piece))
-    return mask_secrets(_masked(piece, [found.span() for found in known]))
+    known = (found for secret in secrets if secret in piece for found in re.finditer(re.escape(secret), piece))
+    return mask_secrets(_replace_spans(piece, [found.span() for found in known]))
 
 
-def _masked(text: str, spans: Iterable[Span]) -> str:
-    pieces, done = [], 0
+def _replace_spans(text: str, spans: Iterable[Span]) -> str:
+    pieces, position = [], 0
     for start, end in sorted(spans):
-        if start >= done:
-            pieces += [text[done:start], MASK]
-        pieces.append("\n" * text.count("\n", max(start, done), end))
-        done = max(done, end)
-    return "".join([*pieces, text[done:]])
+        if start >= position:
+            pieces += [text[position:start], MASK]
+        pieces.append("\n" * text.count("\n", max(start, position), end))
+        position = max(position, end)
+    return "".join([*pieces, text[position:]])
 
 
-def _secrets(text: str) -> Iterator[Span]:
+def _find_secrets(text: str) -> Iterator[Span]:
     yield from passwords(text)
     yield from _private_keys(text)
     yield from _tokens(text)
@@ -110,27 +110,29 @@ def _private_keys(text: str) -> Iterator[Span]:
 
 
 def _tokens(text: str) -> Iterator[Span]:
-    """The detectors are slow to load and to run, so they get only the words that look random."""
-    done = 0
+    """Find API tokens. The detectors are slow to load and to run, so they get only words that look random."""
+    position = 0
     for run in _LONG_RUN.finditer(text.encode("ascii", "replace").translate(_AS_RUNS)):
-        if run.end() <= done or not _RANDOM.search(text, run.start(), min(run.end(), run.start() + 200)):
+        if run.end() <= position or not _RANDOM.search(text, run.start(), min(run.end(), run.start() + 200)):
             continue
-        start = run.start() - _length(_WORD_START, text[max(done, run.start() - 50) : run.start()][::-1])
-        done = run.end() + _length(_WORD_REST, text[run.end() : run.end() + _MAX_TOKEN_CHARS])
-        word = text[start : min(done, start + _MAX_TOKEN_CHARS)]
+        start = run.start() - _match_length(_WORD_START, text[max(position, run.start() - 50) : run.start()][::-1])
+        position = run.end() + _match_length(_WORD_REST, text[run.end() : run.end() + _MAX_TOKEN_CHARS])
+        word = text[start : min(position, start + _MAX_TOKEN_CHARS)]
         for found in (found for pattern in _token_patterns() for found in pattern.finditer(word)):
             before, after = word[: found.start()][-1:], word[found.end() :][:1]
-            is_inside = before.isalnum() or (found[0].isalnum() and after.isalnum())  # of a sequence, or of base64
-            if not is_inside and not _BASES.issuperset(found[0]):
-                yield start + found.start(), start + found.end() + _length(_TOKEN_REST, word[found.end() :])
+            is_inside = before.isalnum() or (
+                found[0].isalnum() and after.isalnum()
+            )  # part of a gene sequence, or of base64
+            if not is_inside and not _NUCLEOTIDES.issuperset(found[0]):
+                yield start + found.start(), start + found.end() + _match_length(_TOKEN_REST, word[found.end() :])
 
 
-def _length(pattern: re.Pattern[str], text: str) -> int:
+def _match_length(pattern: re.Pattern[str], text: str) -> int:
     return found.end() if (found := pattern.match(text)) else 0
 
 
 @functools.cache
 def _token_patterns() -> list[re.Pattern[str]]:
-    """Only their patterns are used. A plugin's `verify` would send the token to its issuer."""
+    """Return the detectors' patterns. Never call a plugin's `verify`, which sends the token to its issuer."""
     plugins = (getattr(import_module(f"detect_secrets.plugins.{module}"), name) for module, name in _PLUGINS.items())
     return [re.compile(_NEWER_TOKENS), *(pattern for plugin in plugins for pattern in plugin.denylist)]

@@ -1,4 +1,4 @@
-"""Finding the secrets in a table's column, whatever separates its cells."""
+"""Finds the secrets in a table's column, whatever separates its cells."""
 
 from __future__ import annotations
 
@@ -14,49 +14,57 @@ _RULE = re.compile(r"(?:[-=+|: \t]*\n)*")
 _MAX_LINE_CHARS = 2000
 
 
-def secrets_below(text: str, label: re.Match[str], done: dict[tuple[str, str, int], range]) -> Iterator[Span]:
-    """The secrets below the label, if that is in a table's header."""
+def secrets_below(text: str, label: re.Match[str], scanned: dict[tuple[str, str, int], range]) -> Iterator[Span]:
+    """Yield the secrets below a label in a table's header. `scanned` records the columns already done."""
     if not _ENDS_A_HEADER.match(text, label.end()):
         return
     nearest = max(0, label.start() - _MAX_LINE_CHARS)
     start = text.rfind("\n", nearest, label.start()) + 1 or nearest
     end = text.find("\n", label.end(), label.end() + _MAX_LINE_CHARS)
-    separator = next((each for each in _SEPARATORS if re.search(each, text[start:end].strip())), "") if end > 0 else ""
+    separator = (
+        next((candidate for candidate in _SEPARATORS if re.search(candidate, text[start:end].strip())), "")
+        if end > 0
+        else ""
+    )
     if not separator:
         return
     header = _cells(text, start, separator)
     names = [text[slice(*cell)] for cell in header]
-    place = next((index for index, cell in enumerate(header) if cell[0] <= label.start() < cell[1]), None)
-    if place is None or not all(_HEADER.fullmatch(name) and not is_distinctive(name) for name in names):
+    column = next((index for index, cell in enumerate(header) if cell[0] <= label.start() < cell[1]), None)
+    if column is None or not all(_HEADER.fullmatch(name) and not is_distinctive(name) for name in names):
         return
-    if len(names[place].split()) > 3 or "(" in names[place].partition(" ")[0] or (separator == " +" and len(names) > 5):
+    if (
+        len(names[column].split()) > 3
+        or "(" in names[column].partition(" ")[0]
+        or (separator == " +" and len(names) > 5)
+    ):
         return
     above = text[max(0, start - _MAX_LINE_CHARS) : start].rstrip("-=+|: \t\n" if separator == r"\|" else "\n")
     filled = [cell for cell in re.split(separator, above.rpartition("\n")[2]) if cell.strip()]
     if len(filled) == len([*filter(None, names)]) and text[start - 2 : start] != "\n\n" and separator != " +":
-        return  # a row like the one above it
-    is_clear = separator in _SEPARATORS[:2] or (
+        return  # it is like the row above it, so it is no header
+    is_clearly_a_table = separator in _SEPARATORS[:2] or (
         separator in ",;" and " " not in text[start:end].split(separator)[1][:1]
     )
-    key = (label[0], separator, place)
-    if start in done.get(key, ()):
+    key = (label[0], separator, column)
+    if start in scanned.get(key, ()):
         return
     while end < len(text) and (rule := _RULE.match(text, end + 1)):
         row = _cells(text, rule.end(), separator)
-        if len(row) < 2 or (not is_clear and len(row) != len(header)):
+        if len(row) < 2 or (not is_clearly_a_table and len(row) != len(header)):
             return
-        if len(row) > place and row[place][1] > row[place][0]:
-            value = text[slice(*row[place])]
-            if is_secret(value.strip("`*"), label, is_clear or separator == " {2,}") and (
-                is_clear or not CODE.fullmatch(value)
+        if len(row) > column and row[column][1] > row[column][0]:
+            value = text[slice(*row[column])]
+            if is_secret(value.strip("`*"), label, is_clearly_a_table or separator == " {2,}") and (
+                is_clearly_a_table or not CODE.fullmatch(value)
             ):
-                yield row[place]
+                yield row[column]
         end = text.find("\n", row[-1][1]) % (len(text) + 1)
-        done[key] = range(start, end)
+        scanned[key] = range(start, end)
 
 
 def _cells(text: str, start: int, separator: str) -> list[Span]:
-    """Of the row that starts there, without their padding and quotes."""
+    """Return the cells of the row at `start`, without their padding and quotes."""
     pattern = re.compile(
         rf' *(?:"((?:[^"]|""){{0,5000}}+)"|((?:\\\||(?!{separator})[^\n])*+)) *?(?:({separator})|$)', re.M
     )

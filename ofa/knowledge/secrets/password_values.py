@@ -1,4 +1,4 @@
-"""Telling a secret from what else stands after a label: a remark, a placeholder, a name or code."""
+"""Tells a secret from whatever else may follow a label: a remark, a placeholder, a name or code."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _PREDICATE = re.compile(r"[a-z-]{2,}(?:ed|ing|[ai]ble|ive|ly|ory|ous|ful|less|en
 
 
 def is_distinctive(value: str) -> bool:
-    """Whether it is no word, number or name."""
+    """Return whether a value mixes letters with digits or symbols, and is no known name or placeholder."""
     kinds = (r"[^\W\d_]", r"\d|[^\W_](?:[!@#$%^&*?]+[^\W_]|[!@#$%^&]+$)")
     is_mixed = len(value) >= 6 and all(re.search(kind, value) for kind in kinds)
     return is_mixed and " " not in value and not _NAME.fullmatch(value) and not PLACEHOLDER.fullmatch(value)
@@ -53,7 +53,7 @@ def _is_random(value: str) -> bool:
 
 
 def is_secret(value: str, label: re.Match[str], may_be_words: bool) -> bool:
-    """A token must look random, and a password may be plain words where the text clearly states one."""
+    """Judge the value after a label. A token must look random, but a clearly stated password may be words."""
     if not label.lastgroup:
         return _is_random(value)
     if PLACEHOLDER.fullmatch(value) or _NAME.fullmatch(value):

@@ -1,4 +1,4 @@
-"""Finding the secrets that are known only by what stands near them: a label, a column's header or a command."""
+"""Finds the secrets that are known only by what stands near them: a label, a column's header or a command."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _VERB = (
     r"(?:(?:(?:is|was|has been) )?(?:(?:re)?set|changed) to|is|was|reads|remains|ist|lautet|est|es|(?:will|should) be)"
 )
 _TAGS = r"(?: ?</?(?:b|i|em|strong|code|kbd|tt|td|th|span)>)*"
-_LINK = re.compile(
+_CONNECTOR = re.compile(
     rf"""[]"'`*_]{{0,3}}{_TAGS}(?:{_QUALIFIER}(?:"""
     rf"""(?:\s{_VERB}|(?<=password)['\u2019]s(?= \S*\d))"""
     r"""(?: (?:now|still|just|simply|currently|always))?(?P<verb>:?\s)"""
@@ -72,66 +72,75 @@ _IN_A_COMMAND = re.compile(
 
 
 def passwords(text: str) -> Iterator[Span]:
+    """Yield the start and end of each password in the text."""
     lower = text.replace("İ", "I").lower()  # the one letter that grows in lower case
-    for place in _places(lower, _COMMAND_HINTS):
-        if found := _IN_A_COMMAND.match(lower, place):
+    for offset in _occurrences(lower, _COMMAND_HINTS):
+        if found := _IN_A_COMMAND.match(lower, offset):
             start, end = found.span(found.lastindex or 0)
             quotes = text[start] in "\"'" and text[end - 1] == text[start]
             if not PLACEHOLDER.fullmatch(text, start + quotes, end - quotes):
                 yield start + quotes, end - quotes
-    columns: dict[tuple[str, str, int], range] = {}  # so that one which repeats its header is gone through once
-    for place in _places(lower, _HINTS):
-        label = _LABEL.match(lower, place)
-        if not label or (label[0] == "key" and _PUBLIC_KEY.search(lower, max(0, place - 10), place)):
+    columns: dict[tuple[str, str, int], range] = {}  # a column that repeats its header is scanned only once
+    for offset in _occurrences(lower, _HINTS):
+        label = _LABEL.match(lower, offset)
+        if not label or (label[0] == "key" and _PUBLIC_KEY.search(lower, max(0, offset - 10), offset)):
             continue
         yield from secrets_below(text, label, columns)
-        yield from _labelled(text, lower, label)
+        yield from _after_label(text, lower, label)
         if label["password"]:
-            yield from _nearby(text, label)
+            yield from _in_same_sentence(text, label)
 
 
-def _places(text: str, words: Iterable[str]) -> Iterator[int]:
+def _occurrences(text: str, words: Iterable[str]) -> Iterator[int]:
     for word in words:
-        place = -1
-        while (place := text.find(word, place + 1)) >= 0:
-            yield place
+        offset = -1
+        while (offset := text.find(word, offset + 1)) >= 0:
+            yield offset
 
 
-def _labelled(text: str, lower: str, label: re.Match[str]) -> Iterator[Span]:
-    link = _LINK.match(lower, label.end())
-    is_stated = bool(link and (link["verb"] or link["sign"]))
+def _after_label(text: str, lower: str, label: re.Match[str]) -> Iterator[Span]:
+    """Yield the secret that follows a label and a connector, such as "is" or "="."""
+    connector = _CONNECTOR.match(lower, label.end())
+    is_stated = bool(connector and (connector["verb"] or connector["sign"]))
     is_an_option = lower.endswith("--", 0, label.start())
-    if not link or (label["maybe"] and not (is_stated or is_an_option or link["cell"])):
+    if not connector or (label["maybe"] and not (is_stated or is_an_option or connector["cell"])):
         return
-    below = None if link["cell"] else _NEXT_LINE.match(text, link.end() - link[0].endswith("\n"))
-    start = below.end() if below else link.end()
+    below = None if connector["cell"] else _NEXT_LINE.match(text, connector.end() - connector[0].endswith("\n"))
+    start = below.end() if below else connector.end()
     if quoted := _QUOTED.match(text, start):
         span = quoted.span(quoted.lastindex or 0)
         value, is_closing = text[slice(*span)], text[start - 1] == " " and lower[label.end()] not in "\"'"
         is_a_prompt = value[:1] in " ,)" or (is_closing and text.count(text[start], max(0, start - 40), start) % 2)
-        may_be_words = is_stated or is_an_option or link[0] in (" ", " to ") or _ends_a_pair(text, label, link)
+        may_be_words = (
+            is_stated or is_an_option or connector[0] in (" ", " to ") or _ends_a_pair(text, label, connector)
+        )
         if is_secret(value, label, may_be_words and not is_a_prompt):
             yield span
     elif bare := _BARE.match(text, start):
         if label["maybe"] and (pair := _PAIR.match(text, start)) and is_stated and is_distinctive(pair[1]):
             yield pair.span(1)
         elif label.lastgroup and lower[label.start() - 1] == "/" and (pair := _PAIR.match(text, start)):
-            yield from [pair.span(1)] * is_secret(pair[1], label, is_stated)
+            if is_secret(pair[1], label, is_stated):
+                yield pair.span(1)
         else:
-            yield from _unquoted(text, bare, label, link, bool(below))
+            yield from _unquoted(text, bare, label, connector, bool(below))
 
 
-def _unquoted(text: str, bare: re.Match[str], label: re.Match[str], link: re.Match[str], below: bool) -> Iterator[Span]:
-    start, value = bare.start(), _trimmed(bare[0].partition("|")[0] if link["cell"] else bare[0])
-    is_assigned = link["sign"] in ("=", ":=")
-    is_setting = is_assigned and " " not in link[0] and not re.match(r"[^(]*[,)]", bare[0])  # as in .env, not in a call
-    may_be_code = (is_assigned and not is_setting and len(link[0]) < 8) or bare[0].endswith((";", "()", "]"))
-    is_stated = bool(link["verb"] or (link["sign"] and not below) or _ends_a_pair(text, label, link))
+def _unquoted(
+    text: str, bare: re.Match[str], label: re.Match[str], connector: re.Match[str], below: bool
+) -> Iterator[Span]:
+    start, value = bare.start(), _strip_punctuation(bare[0].partition("|")[0] if connector["cell"] else bare[0])
+    is_assigned = connector["sign"] in ("=", ":=")
+    is_setting = (
+        is_assigned and " " not in connector[0] and not re.match(r"[^(]*[,)]", bare[0])
+    )  # as in .env, not in a call
+    may_be_code = (is_assigned and not is_setting and len(connector[0]) < 8) or bare[0].endswith((";", "()", "]"))
+    is_stated = bool(connector["verb"] or (connector["sign"] and not below) or _ends_a_pair(text, label, connector))
     if CODE.fullmatch(value) and (may_be_code or not is_stated or re.search(r"[(\[]\D|::|^(?:self|args|os)\.", value)):
         return
-    if is_stated and label["password"] and re.fullmatch(r"\d+(?:[./-]\d+)+", value) and len(link[0]) < 5:
+    if is_stated and label["password"] and re.fullmatch(r"\d+(?:[./-]\d+)+", value) and len(connector[0]) < 5:
         yield start, start + len(value)  # a birthday
-    is_given = link[0] == " " and _GIVES.search(text, max(0, label.start() - 12), label.start())
+    is_given = connector[0] == " " and _GIVES.search(text, max(0, label.start() - 12), label.start())
     is_argument = is_assigned and (bare[0].endswith((",", ")", ";")) or text[label.start() - 1] == ".")
     clause = _CLAUSE.match(text, start)
     if (
@@ -148,26 +157,27 @@ def _unquoted(text: str, bare: re.Match[str], label: re.Match[str], link: re.Mat
         yield start, start + len(value)
 
 
-def _ends_a_pair(text: str, label: re.Match[str], link: re.Match[str]) -> bool:
-    """Whether the label and its value are all of a table's row, which is not the header."""
+def _ends_a_pair(text: str, label: re.Match[str], connector: re.Match[str]) -> bool:
+    """Return whether the label and its value make up a whole row of a table, other than its header."""
     before = text[max(0, label.start() - 40) : label.start()].rpartition("\n")[2]
-    return "|" in link[0] and before.count("|") == 1 and bool(_LAST_CELL.match(text, link.end()))
+    return "|" in connector[0] and before.count("|") == 1 and bool(_LAST_CELL.match(text, connector.end()))
 
 
-def _trimmed(word: str) -> str:
-    """Without the punctuation of the sentence around it."""
-    return word.removesuffix("**").rstrip(".,;:\"'`”" + ")" * ("(" not in word) + "}" * ("{" not in word))
+def _strip_punctuation(word: str) -> str:
+    """Remove the punctuation of the sentence around a word."""
+    unmatched = "".join(closing for opening, closing in ("()", "{}") if opening not in word)
+    return word.removesuffix("**").rstrip(".,;:\"'`”" + unmatched)
 
 
-def _nearby(text: str, label: re.Match[str]) -> Iterator[Span]:
-    """Words in the label's sentence that can hardly be anything but a password."""
+def _in_same_sentence(text: str, label: re.Match[str]) -> Iterator[Span]:
+    """Yield the words in the label's sentence that can hardly be anything but a password."""
     if before := _BEFORE_ITS_LABEL.search(text, max(0, label.start() - 100), label.start()):
         word = before[1].strip("\"'`*")
         if is_distinctive(word):
             yield (start := text.index(word, before.start())), start + len(word)
     sentence = _SENTENCE.match(text, label.end())
     for found in re.finditer(r"""(?<=\s)["'`(“]?([^\s=/()\[\]<>{}]+)(?!\S)""", sentence[0] if sentence else ""):
-        word = _trimmed(found[1])
+        word = _strip_punctuation(found[1])
         kinds = sum(bool(re.search(kind, word)) for kind in (r"[a-z]", r"[A-Z]", r"\d", r"[!@#$%^&*+?]"))
         if (
             kinds >= 3

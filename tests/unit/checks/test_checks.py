@@ -12,7 +12,7 @@ from support.checking import CAVITY, LocalShell, changed, check_environment, err
 from ofa.agent.tools.optional.circuit import CIRCUIT
 from ofa.checks.amrex import check_inputs
 from ofa.checks.job import check_job_script
-from ofa.checks.openfoam.decomposition import wrong_rank_count
+from ofa.checks.openfoam.decomposition import check_rank_count
 from ofa.checks.openfoam.dictionary import FoamSyntaxError, parse
 from ofa.checks.vasp.structure import LayoutError, read_kpoints, read_poscar
 
@@ -20,7 +20,7 @@ QUICK = settings(max_examples=200, derandomize=True, deadline=None, database=Non
 SHELL = LocalShell(PATH=f"{Path(sys.executable).parent}:/usr/bin:/bin")
 
 
-def found(folder, files, subject=".", shell=None):
+def error_lines(folder, files, subject=".", shell=None):
     results = results_of(put(folder, files) / subject, check_environment(folder, shell))
     return [f"{each.path.relative_to(folder)}:{each.line}: {each.message}" for each in errors(results)]
 
@@ -57,12 +57,12 @@ def test_a_sound_case_passes_also_packed_or_saved_on_windows(tmp_path):
     ],
 )
 def test_a_fault_in_a_case_is_named_with_its_line(tmp_path, name, old, new, expected):
-    assert found(tmp_path, changed(CAVITY, name, old, new))[0].startswith(expected)
+    assert error_lines(tmp_path, changed(CAVITY, name, old, new))[0].startswith(expected)
 
 
 def test_what_allrun_makes_is_not_missed(tmp_path):
     files = {name: text for name, text in CAVITY.items() if name != "0/p"}
-    assert found(tmp_path, files) == ["0/p:0: icoFoam needs this file, and it is missing."]
+    assert error_lines(tmp_path, files) == ["0/p:0: icoFoam needs this file, and it is missing."]
     verdicts = states(tmp_path, {"Allrun": "cp ../other/0/p 0/p\nrunApplication snappyHexMesh\nicoFoam\n"})
     assert verdicts["required files and entries"] == verdicts["patches"] == "not checked"
 
@@ -136,7 +136,7 @@ def test_a_sound_calculation_passes(tmp_path):
     ],
 )
 def test_a_fault_in_a_calculation_is_named_with_its_line(tmp_path, name, old, new, expected):
-    assert found(tmp_path, changed(RUST, name, old, new), shell=SHELL)[0].startswith(expected)
+    assert error_lines(tmp_path, changed(RUST, name, old, new), shell=SHELL)[0].startswith(expected)
 
 
 INPUTS = {
@@ -157,7 +157,9 @@ INPUTS = {
     ],
 )
 def test_amrex_inputs(tmp_path, old, new, expected):
-    assert [each.split(": ")[0] for each in found(tmp_path, changed(INPUTS, "inputs", old, new), "inputs")] == expected
+    assert [
+        each.split(": ")[0] for each in error_lines(tmp_path, changed(INPUTS, "inputs", old, new), "inputs")
+    ] == expected
 
 
 @pytest.mark.parametrize(
@@ -190,7 +192,7 @@ class Hello(rfm.RunOnlyRegressionTest):
 def test_reframe_loads_a_test_but_only_with_consent(tmp_path):
     assert states(tmp_path, REFRAME, "test.py", shell=SHELL) == {"reframe --list": "passed"}
     broken = changed(REFRAME, "test.py", "'true'", "absent")
-    [error] = found(tmp_path, broken, "test.py", SHELL)
+    [error] = error_lines(tmp_path, broken, "test.py", SHELL)
     assert error.startswith("test.py:7: ") and "absent" in error
     assert states(tmp_path, broken, "test.py", shell=SHELL, approve="ask") == {"reframe --list": "not checked"}
     assert [path.name for path in tmp_path.iterdir()] == ["test.py"]
@@ -222,7 +224,7 @@ def test_the_circuit_tool(arguments, expected):
 
 
 def test_a_qasm_file(tmp_path):
-    assert found(tmp_path, {"a.qasm": qasm("h q[0];\nh q[2];")}, "a.qasm")[0].startswith("a.qasm:5: index 2")
+    assert error_lines(tmp_path, {"a.qasm": qasm("h q[0];\nh q[2];")}, "a.qasm")[0].startswith("a.qasm:5: index 2")
 
 
 IN_FOUR = {f"processor{rank}/0/U": "" for rank in range(4)}
@@ -260,7 +262,7 @@ def test_a_decomposition_that_does_not_add_up_is_pointed_out(tmp_path, settings,
 )
 def test_a_job_is_held_to_its_cases_subdomains(tmp_path, request_, command, wrong):
     text = f"#!/bin/bash\n#SBATCH {request_}\n{command} icoFoam -parallel >log\n"
-    findings = wrong_rank_count(put(tmp_path, IN_FOUR) / "job.sh", text, check_environment(tmp_path))
+    findings = check_rank_count(put(tmp_path, IN_FOUR) / "job.sh", text, check_environment(tmp_path))
     expected = [(text.count("\n"), f"This starts {wrong} ranks")] if wrong else []
     assert [(each.line, each.message.split(",")[0]) for each in findings] == expected
 
@@ -269,7 +271,7 @@ def test_mpi_code_is_compiled_with_the_mpi_that_is_loaded(tmp_path):
     put(tmp_path, {"mpi/mpi.h": "typedef int MPI_Comm;", "mpi/mpicc": f'#!/bin/sh\nexec gcc -I{tmp_path}/mpi "$@"\n'})
     (tmp_path / "mpi/mpicc").chmod(0o755)
     files = {"a.c": "#include <mpi.h>\nMPI_Comm world;\nMPI_Com other;\n"}
-    (fault,) = found(tmp_path, files, "a.c", LocalShell(PATH=f"{tmp_path}/mpi:/usr/bin:/bin"))
+    (fault,) = error_lines(tmp_path, files, "a.c", LocalShell(PATH=f"{tmp_path}/mpi:/usr/bin:/bin"))
     assert fault.startswith("a.c:3: unknown type name")
 
 
@@ -290,4 +292,4 @@ def test_a_character_pasted_into_a_job_script_is_named(tmp_path, line, advice):
 
 
 def test_a_script_whose_lines_end_in_carriage_returns_fails(tmp_path):
-    assert "mac2unix" in found(tmp_path, {"a.sh": "#!/bin/bash\recho hi\r"}, "a.sh", SHELL)[0]
+    assert "mac2unix" in error_lines(tmp_path, {"a.sh": "#!/bin/bash\recho hi\r"}, "a.sh", SHELL)[0]

@@ -41,23 +41,23 @@ FORMULA = (
 FORMULA_AS_TEXT = "((a+b)/(2c))x⁻³√(y)"
 
 
-def cut(suffix, content):
+def passages_of(suffix, content):
     return list(passages(read_content(content if isinstance(content, bytes) else content.encode(), suffix)))
 
 
-def said(suffix, content):
-    return "\n".join(passage.text for passage in cut(suffix, content))
+def text_of(suffix, content):
+    return "\n".join(passage.text for passage in passages_of(suffix, content))
 
 
 @pytest.mark.parametrize("html", SCRIPTS)
 def test_exponents_subscripts_and_signs_survive_html_and_pdf(html):
-    assert said(".html", f"<p>{html}</p>") == SCRIPTS[html]
+    assert text_of(".html", f"<p>{html}</p>") == SCRIPTS[html]
     assert pdf_text(typeset(html), 1) == f"[page 1]\n{SCRIPTS[html]}"
 
 
 @pytest.mark.parametrize("html", [html for html in SCRIPTS if "</sup></sup>" not in html])
-def test_and_markdown(html):
-    assert said(".md", html) == SCRIPTS[html]
+def test_exponents_subscripts_and_signs_survive_markdown(html):
+    assert text_of(".md", html) == SCRIPTS[html]
 
 
 @pytest.mark.parametrize("rotation", [0, 90])
@@ -89,8 +89,8 @@ def test_an_exponent_stacked_on_an_index_or_raised_at_full_size(rotation):
         ("<p>[a](b.c) &lt;b&gt;x&lt;/b&gt; &amp;lt;", "[a](b.c) <b>x</b> &lt;"),
     ],
 )
-def test_other_ways_in_which_a_page_says_it(html, text):
-    assert said(".html", html) == text
+def test_styled_exponents_and_formulas_in_html_survive(html, text):
+    assert text_of(".html", html) == text
 
 
 @pytest.mark.parametrize(
@@ -105,8 +105,8 @@ def test_other_ways_in_which_a_page_says_it(html, text):
         (f"<m:oMathPara>{FORMULA}</m:oMathPara>", f"10{FORMULA_AS_TEXT}"),
     ],
 )
-def test_word(runs, text):
-    assert said(".docx", docx("Title", "10", runs)) == text
+def test_exponents_and_equations_in_word_survive(runs, text):
+    assert text_of(".docx", docx("Title", "10", runs)) == text
 
 
 def test_a_slide_gives_its_exponents_equations_tables_charts_and_notes(tmp_path):
@@ -125,7 +125,7 @@ def test_a_slide_gives_its_exponents_equations_tables_charts_and_notes(tmp_path)
     deck = pptx("Flow", ("10", 0), ("-", 30000), ("6", 30000), (" of CO", 0), ("2", -25000), fill=fill)
     chart = "|  | CPU | GPU |\n| hours | 7 | 0.5 |"
     text = f"Flow\n\n10⁻⁶ of CO₂\n\n{FORMULA_AS_TEXT}\n\n| a | b |\n| c | d |\n\n{chart}\n\nNotes: Say it slowly."
-    assert [(each.page, each.heading, each.text) for each in cut(".pptx", deck)] == [(1, "Flow", text)]
+    assert [(each.page, each.heading, each.text) for each in passages_of(".pptx", deck)] == [(1, "Flow", text)]
     project = Project(tmp_path)
     project.put({"talk.pptx": deck})
     assert project.result("read", path="talk.pptx") == f"[slide 1]\n{text}"
@@ -135,7 +135,7 @@ def test_a_cell_in_two_fonts_keeps_its_exponent():
     workbook = openpyxl.Workbook()
     workbook.active.append(["Re", CellRichText("10", TextBlock(InlineFont(vertAlign="superscript"), "6"))])
     workbook.save(file := io.BytesIO())
-    assert said(".xlsx", file.getvalue()) == "| Re | 10⁶ |"
+    assert text_of(".xlsx", file.getvalue()) == "| Re | 10⁶ |"
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_a_cell_in_two_fonts_keeps_its_exponent():
     ],
 )
 def test_markdown_that_only_looks_like_markup_is_kept(text):
-    assert said(".md", f"# T\n{text}\n\n[j]: https://example.org") == text
+    assert text_of(".md", f"# T\n{text}\n\n[j]: https://example.org") == text
 
 
 def test_markdowns_real_markup_goes_but_not_inside_code():
@@ -160,7 +160,7 @@ def test_markdowns_real_markup_goes_but_not_inside_code():
         "    x = [a](b.md)  # <b>y</b>\n\n[g]: guide.md\n\n"
         "!!! note\n    Read [that](#that).\n\n    ```\n    # [a](b.md)\n    ```"
     )
-    (passage,) = cut(".md", source)
+    (passage,) = passages_of(".md", source)
     assert passage.text.split("\n\n") == [
         "See the\nguide, a plot and this.",
         "x = [a](b.md)  # <b>y</b>",
@@ -176,7 +176,7 @@ SIGNS = ["a", "b", "[i]", "[j]", "(x)", "<", ">", " ", "*", "_", "`", "\\", "$",
 @settings(max_examples=300, derandomize=True)
 @given(st.lists(st.sampled_from(SIGNS), max_size=25).map("".join))
 def test_markdown_without_an_address_or_a_closing_tag_loses_nothing(formula):
-    assert said(".md", f"So {formula}").split() == f"So {formula}".split()
+    assert text_of(".md", f"So {formula}").split() == f"So {formula}".split()
 
 
 HEADER = ["run", "note, or\nremark", "yield (%)"]
@@ -199,21 +199,21 @@ def rows_of(above):
 def test_each_row_of_a_csv_file_is_whole_and_under_its_header(above, separator):
     csv.writer(file := io.StringIO(), delimiter=separator).writerows(rows_of(above))
     found = {}
-    for passage in cut(".csv", file.getvalue().encode("utf-8-sig")):
+    for passage in passages_of(".csv", file.getvalue().encode("utf-8-sig")):
         rows = list(csv.reader(io.StringIO(f"{passage.lead}\n{passage.text}"), delimiter=separator))
         found |= {row[0]: row for row in rows[rows.index(HEADER) :] if row} if HEADER in rows else {}
     assert [row for row in rows_of(above) if re.fullmatch(r"r\d+", "".join(row[:1])) and found.get(row[0]) != row] == []
 
 
 @pytest.mark.parametrize("above", ABOVE)
-def test_and_so_is_each_row_of_a_workbook(above):
-    later = cut(".xlsx", xlsx("Runs", rows_of(above)))[2:]
+def test_each_row_of_a_workbook_is_whole_and_under_its_header(above):
+    later = passages_of(".xlsx", xlsx("Runs", rows_of(above)))[2:]
     assert len(later) > 3 and {passage.lead for passage in later} == {"| run | note, or remark | yield (%) |"}
 
 
 def test_a_row_of_units_belongs_to_the_header_and_a_second_table_has_its_own():
     rows = "".join(f"{n};{n},25\n" for n in range(300))
-    found = cut(".csv", f"Cooling;\ntime;T\ns;K\n{rows}\n\ndepth;p\n{rows}")
+    found = passages_of(".csv", f"Cooling;\ntime;T\ns;K\n{rows}\n\ndepth;p\n{rows}")
     assert [*dict.fromkeys(passage.lead for passage in found)] == ["", "time;T\ns;K", "depth;p"]
     assert {passage.heading for passage in found} == {"Cooling"}
 
@@ -243,4 +243,4 @@ def test_a_stray_byte_spoils_nothing_but_itself(before, after, stray):
 
 
 def test_a_page_is_read_in_the_encoding_that_it_names():
-    assert said(".html", '<meta charset="iso-8859-2"><p>Łódź'.encode("iso-8859-2")) == "Łódź"
+    assert text_of(".html", '<meta charset="iso-8859-2"><p>Łódź'.encode("iso-8859-2")) == "Łódź"

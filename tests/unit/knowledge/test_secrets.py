@@ -14,7 +14,7 @@ from support.project import Project
 
 from ofa.agent.prompt.system import memory_prompt, project_instructions
 from ofa.config.paths import Paths
-from ofa.knowledge.secrets.masking import mask_as_in, mask_secrets
+from ofa.knowledge.secrets.masking import mask_secrets, masker_for
 from ofa.storage.memory import PREFERENCES, Memory
 
 # With % where the secret goes.
@@ -199,7 +199,7 @@ def test_ordinary_text_is_untouched(text):
 
 
 def test_a_piece_is_masked_although_its_label_was_cut_off():
-    assert mask_as_in("user,password\nkim,sunshine\nlee,rainbow")("lee,rainbow") == "lee,[masked]"
+    assert masker_for("user,password\nkim,sunshine\nlee,rainbow")("lee,rainbow") == "lee,[masked]"
 
 
 PIECES = ["password", "token", " is ", ": ", "=", "\n", "|", ",", '"', " ", "\t", "x9!Kq2", "İ", "://a:", "@h", "word"]

@@ -35,7 +35,7 @@ def read(document: Document) -> list[Part]:
 
 
 def _sheet_lines(rows: list[list[str]]) -> Iterator[str]:
-    """Each header starts a paragraph, and what stands above the first is text."""
+    """Yield a sheet's rows. Each header starts a paragraph, and what stands above the first is plain text."""
     starts = [header.start for header in find_headers(rows)]
     for index, cells in enumerate(rows):
         while cells and not cells[-1]:
@@ -47,6 +47,7 @@ def _sheet_lines(rows: list[list[str]]) -> Iterator[str]:
 
 
 def _cell_text(value: object, number_format: str | None) -> str:
+    """Return a cell's value as Excel shows it."""
     if isinstance(value, datetime):
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, int | float) and (number_format or "").endswith("%"):

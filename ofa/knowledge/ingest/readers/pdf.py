@@ -1,4 +1,4 @@
-"""PDF pages as text. Those whose text layer is missing or garbled are read from their image."""
+"""PDF pages as text. A page whose text layer is missing or garbled is read from its image."""
 
 from __future__ import annotations
 
@@ -20,25 +20,27 @@ _STAMP_CHARS = 200  # a scan often has this much real text: a page number, or a 
 
 
 class PdfReader:
+    """Reads PDFs, with OCR by a vision model or Tesseract where the `ocr` setting calls for it."""
+
     def __init__(self, ocr: str, work: Path | None, vision: VisionModel | None = None) -> None:
         self._ocr = ocr
         self._work = work
         self._vision = vision
 
     def read(self, content: bytes, pages: tuple[int, int], notes: list[str]) -> list[Part]:
-        """`notes` gets a line for the pages that were read from an image, and for those not read."""
+        """Return a range of pages. Add a line to `notes` for pages that were read from an image, or not read."""
         import pymupdf
 
-        library: Any = pymupdf
-        library.TOOLS.mupdf_display_errors(False)
+        mupdf: Any = pymupdf
+        mupdf.TOOLS.mupdf_display_errors(False)
         failures = (RuntimeError, ValueError, pymupdf.mupdf.FzErrorBase)
         try:
-            document = library.open(stream=content, filetype="pdf")
+            document = mupdf.open(stream=content, filetype="pdf")
             if document.needs_pass:
                 raise KnowledgeError("it is encrypted. Save a copy without the password")
             if not document.is_pdf or not len(document):
                 raise ValueError("no pages")
-            contents = document.get_toc()
+            table_of_contents = document.get_toc()
         except failures as error:
             raise KnowledgeError(f"it is not a readable PDF ({error}). Save it again") from None
         parts, outcomes = [], dict[str, list[str]]()
@@ -47,31 +49,31 @@ class PdfReader:
                 raise KnowledgeError(f"it ends at page {len(document)}. Correct its page_ranges")
             for number in range(pages[0], min(pages[1], len(document)) + 1):
                 try:
-                    part, outcome = self._page(library, document[number - 1])
+                    part, outcome = self._read_page(mupdf, document[number - 1])
                 except failures as error:
                     part, outcome = Part("", "prose"), f"cannot be read ({error})"
-                section = [title for _, title, start in contents if 0 < start <= number][-1:]
+                section = [title for _, title, start in table_of_contents if 0 < start <= number][-1:]
                 parts.append(part._replace(page=number, title="".join(section)))
                 outcomes.setdefault(outcome, []).append(str(number))
         notes += [f"page {', '.join(numbers)}: {outcome}" for outcome, numbers in outcomes.items() if outcome]
         return parts
 
-    def _page(self, library: Any, page: Any) -> tuple[Part, str]:
+    def _read_page(self, mupdf: Any, page: Any) -> tuple[Part, str]:
         text = page_text(page)
         if self._ocr != "force" and not is_garbled(text) and not _is_picture(page, text):
             return Part(text, "prose"), ""
         layer = Part("" if is_garbled(text) else text, "prose")
         if self._ocr == "off":
             return layer, "its text layer is missing or garbled, and OCR is off"
-        if self._vision and (markdown := self._seen(self._vision, _image(library, page, _VISION_PIXELS))):
+        if self._vision and (markdown := self._transcribe(self._vision, _render(mupdf, page, _VISION_PIXELS))):
             return Part(markdown, "markdown"), "read by the vision model"
-        recognised = _image(library, page, _TESSERACT_PIXELS).pdfocr_tobytes(tessdata=_TESSDATA)
-        with library.open(stream=recognised, filetype="pdf") as copy:
+        recognised = _render(mupdf, page, _TESSERACT_PIXELS).pdfocr_tobytes(tessdata=_TESSDATA)
+        with mupdf.open(stream=recognised, filetype="pdf") as copy:
             text = page_text(copy[0])
         return (Part(text, "prose"), "read by Tesseract") if text else (layer, "OCR found no text")
 
-    def _seen(self, vision: VisionModel, image: Any) -> str | None:
-        """Kept until the index is published, so that a killed run does not ask again."""
+    def _transcribe(self, vision: VisionModel, image: Any) -> str | None:
+        """Ask the vision model. Its answer is kept until the index is published, in case this run is killed."""
         from ofa.knowledge.secrets.masking import mask_secrets
 
         png = image.tobytes("png")
@@ -83,9 +85,9 @@ class PdfReader:
         return saved.read_text("utf-8") if saved.exists() else None
 
 
-def _image(library: Any, page: Any, pixels: int) -> Any:
+def _render(mupdf: Any, page: Any, pixels: int) -> Any:
     zoom = pixels / max(page.rect.width, page.rect.height)
-    image = page.get_pixmap(matrix=library.Matrix(zoom, zoom))
+    image = page.get_pixmap(matrix=mupdf.Matrix(zoom, zoom))
     image.set_dpi(300, 300)
     return image
 
@@ -98,12 +100,14 @@ def _is_picture(page: Any, text: str) -> bool:
 
 
 def is_garbled(text: str) -> bool:
-    """A font with no map to Unicode gives undefined characters, or letters that make no words."""
-    signs = "".join(text.split())
-    undefined = sum(sign == "\ufffd" or unicodedata.category(sign) in ("Cc", "Co", "Cn") for sign in signs)
+    """Detect a font with no map to Unicode, which gives undefined characters or letters that make no words."""
+    characters = "".join(text.split())
+    undefined = sum(
+        character == "\ufffd" or unicodedata.category(character) in ("Cc", "Co", "Cn") for character in characters
+    )
     long_words = re.findall(r"[A-Za-z]{4,}", text)
-    unspeakable = sum(not re.search("[aeiouy]", word, re.IGNORECASE) for word in long_words)
-    return undefined > len(signs) / 10 or unspeakable > max(10, len(long_words) / 4)
+    without_vowels = sum(not re.search("[aeiouy]", word, re.IGNORECASE) for word in long_words)
+    return undefined > len(characters) / 10 or without_vowels > max(10, len(long_words) / 4)
 
 
 def read(document: Document) -> list[Part]:

@@ -15,7 +15,7 @@ _REPEATED_PLACEHOLDERS = ("sldNum", "dt", "ftr", "hdr", "sldImg")  # these are o
 
 
 def read(document: Document) -> list[Part]:
-    """A page for each slide: its text, tables, diagrams and charts, and then the speaker's notes."""
+    """Return a page for each slide: its text, tables, diagrams and charts, and then the speaker's notes."""
     import pptx
 
     content = document.content
@@ -61,7 +61,7 @@ def _aligned_text(run: Any) -> tuple[str | None, str]:
 
 
 def _chart_texts(chart: Any) -> Iterator[str]:
-    """Its titles, and for each series a row of categories and a row of values."""
+    """Yield a chart's titles, and for each series a row of categories and a row of values."""
     yield from filter(None, map(_paragraph_text, chart.iter("{*}title")))
     for series in chart.iter("{*}ser"):
         name = series.findtext("{*}tx//{*}v") or ""

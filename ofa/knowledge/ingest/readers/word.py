@@ -26,7 +26,7 @@ def read(document: Document) -> list[Part]:
 
 
 def _with_formulas_as_text(content: bytes) -> io.BytesIO:
-    """mammoth passes over equations, and over text that is raised by its style or by a distance."""
+    """Rewrite the equations, and the text raised by a style or by a distance, which mammoth would miss."""
     with zipfile.ZipFile(io.BytesIO(content)) as source, zipfile.ZipFile(copy := io.BytesIO(), "w") as target:
         members = {name: source.read(name) for name in source.namelist() if name.endswith((".xml", ".rels"))}
         styles = {
@@ -58,13 +58,14 @@ def _rewrite_formulas(root: Any, styles: dict[str, str]) -> bytes:
 
 
 def _qualified(element: Any, name: str) -> str:
-    """The name, in the element's namespace."""
+    """Return the name in the element's namespace."""
     from lxml import etree
 
     return f"{{{etree.QName(element).namespace}}}{name}"
 
 
 def _alignment(properties: Any, styles: dict[str, str]) -> str:
+    """Return "superscript", "subscript" or "" for a run's properties."""
     settings = {
         local_name(setting): setting.get(_qualified(setting, "val"))
         for setting in ([] if properties is None else properties)
