@@ -13,11 +13,13 @@ from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.optimizer import optimize_model
 from sentence_transformers import SentenceTransformer
 
-# What these families were trained with, which their files do not record.
+# These families were trained with these query and passage prefixes, which their files do not record.
 PREFIXES = {"e5-": ("query: ", "passage: "), "bge-": ("Represent this sentence for searching relevant passages: ", "")}
 
 
 class Pooled(torch.nn.Module):  # type: ignore[misc]
+    """The model with its pooling and normalisation, so that the export gives finished vectors."""
+
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
@@ -28,7 +30,7 @@ class Pooled(torch.nn.Module):  # type: ignore[misc]
 
 
 def everyday_axis(model: Any, prefix: str) -> dict[str, Any]:
-    """On which the everyday examples average 1, and those about work -1."""
+    """Return the direction and offset along which the everyday examples average 1, and those about work -1."""
     examples = json.loads(Path(__file__).with_name("export_topics.json").read_text())
     everyday, work = (
         model.encode(examples[topic], prompt=prefix, normalize_embeddings=True).mean(axis=0)
@@ -39,7 +41,7 @@ def everyday_axis(model: Any, prefix: str) -> dict[str, Any]:
 
 
 def fuse(path: str) -> None:
-    """Once here, and not at every start."""
+    """Fuse the graph's operators now, so that ONNX Runtime need not do it at every start."""
     options = FusionOptions("bert")
     options.disable_attention_mask()  # ofa embeds one text a run, so nothing is padded
     # On a CPU these are slower than the steps that they replace.
