@@ -58,7 +58,7 @@ def _conversation_files(stores: Iterable[ChatStore]) -> list[list[Path]]:
     """Return each conversation's files, including temporary ones that a crash has left."""
     found = defaultdict(list)
     for store in stores:
-        for file in (file for place in store.folders for file in place.glob("*/[0-9]*")):
+        for file in (file for folder in store.folders for file in folder.glob("*/[0-9]*")):
             if file.suffix in (".jsonl", ".new"):
                 found[store, file.parent.name].append(file)
     return list(found.values())

@@ -80,12 +80,14 @@ class Journal:
 
     def _find_edit_markers(self) -> set[str]:
         return {
-            marker.name for place in self._store.folders for marker in (place / self.id).glob(f"{EDIT_MARKER_PREFIX}*")
+            marker.name
+            for folder in self._store.folders
+            for marker in (folder / self.id).glob(f"{EDIT_MARKER_PREFIX}*")
         }
 
     @property
     def is_saved(self) -> bool:
-        return self._file is not None or any(any(place.glob(f"{self.id}/*.jsonl")) for place in self._store.folders)
+        return self._file is not None or any(any(folder.glob(f"{self.id}/*.jsonl")) for folder in self._store.folders)
 
     def entry_added(self, entry: Entry) -> None:
         if entry.kind is EntryKind.QUESTION and not self._title:  # the title is in the header, so the file starts again
