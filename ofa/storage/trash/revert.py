@@ -32,10 +32,11 @@ class Reverter:
     def revert(self, records: Sequence[Record]) -> None:
         """Revert the records, which are given oldest first, from the last step to the first."""
         for _, group in itertools.groupby(reversed(records), key=lambda record: record.step):
-            step = [record for record in group if not record.is_unchanged and record.path not in self.refused]
+            step = [record for record in group if not record.is_unchanged]
             if step and step[0].is_folder_move:
-                with self._noting_failure(step[0].path):
-                    self._move_folder_back(step[0])
+                if step[0].path not in self.refused:
+                    with self._noting_failure(step[0].path):
+                        self._move_folder_back(step[0])
             else:
                 self._revert_step(step)
             self._recorder.end_step()
@@ -73,6 +74,8 @@ class Reverter:
 
     def _should_revert(self, record: Record) -> bool:
         """Return whether to revert the record. If not, and the path is not as it was, note the reason."""
+        if record.path in self.refused:
+            return False
         with self._noting_failure(record.path):
             now = state_of(record.path)
             if record.scope == MODE and record.before:

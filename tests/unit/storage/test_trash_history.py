@@ -5,7 +5,7 @@ import os
 import resource
 
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.project import Project
 from support.watched import run, started, tree
@@ -131,7 +131,6 @@ def test_a_moved_file_that_cannot_go_back_stays_where_it_is(project, move):
     assert (project / "new").read_bytes() == b"\0precious" and (project / "old/only").read_text() == "another"
 
 
-@pytest.mark.xfail(strict=True, reason="The moved file goes to the trash, although docs/undo.md says that it stays.")
 def test_a_moved_file_stays_if_a_later_command_and_then_the_user_wrote_to_its_old_name(project):
     project.put({"a": "only copy", "b": "old"})
     run(project, "mv a b")
@@ -310,7 +309,6 @@ def test_undo_and_redo_give_back_the_whole_tree_after_any_edits_and_commands(tmp
         assert tree(project) == expected, report
 
 
-@seed(1)  # Some other seeds find the known failure that is marked xfail above.
 @settings(max_examples=120, deadline=None)
 @given(st.lists(ours | outsiders, max_size=7))
 def test_undo_loses_no_byte_that_the_turn_did_not_make(tmp_path_factory, script):
