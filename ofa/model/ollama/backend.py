@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -28,7 +30,9 @@ from ofa.model.ollama.model_info import OllamaModel
 from ofa.model.ollama.stream import read_reply, strip_response_tags
 from ofa.model.server_errors import server_error
 from ofa.model.thinking_level import ThinkingChoice
+from ofa.model.timings import log_timings
 
+log = logging.getLogger(__name__)
 _ON_THE_GPU = 0.99
 # Waits until Ollama is up, and returns what its worker reported.
 Acquire = Callable[[], WorkerInfo]
@@ -59,17 +63,17 @@ class OllamaBackend:
         self._fitting = threading.Lock()
 
     def window(self) -> int:
-        """The context of each request, in tokens. The first call waits until the model is loaded."""
+        """Return the context of each request, in tokens. The first call waits until the model is loaded."""
         if not self._last_window:
             worker = self._acquire()
-            with _translated():
+            with _as_model_errors():
                 self._window(worker)
         return self._last_window
 
     def load(self, warn: Callable[[str], None]) -> None:
-        """Load the weights ahead of the first question. Warns if they miss the GPU: first, if the sizes show it."""
+        """Load the weights ahead of the first question. Warn if they miss the GPU, beforehand if the sizes show it."""
         worker = self._acquire()
-        with _translated():
+        with _as_model_errors():
             installed, gpu_bytes = self._installed(), worker.gpu_bytes or 0
             if self._thinking.level not in ("", "off") and "thinking" not in self._model().capabilities:
                 warn(f"{self._name} has no thinking to turn on, so --think changes nothing.")
@@ -82,17 +86,17 @@ class OllamaBackend:
             is_foreseen = not placement.fits(installed.get(self._name, 0), gpu_bytes) and worker.gpu_bytes is not None
             if is_foreseen:
                 warn(warning)
-            if _share(self._load(worker, self._window(worker))) < _ON_THE_GPU and not is_foreseen:
+            if _gpu_fraction(self._load(worker, self._window(worker))) < _ON_THE_GPU and not is_foreseen:
                 warn(warning)
 
     def sees_images(self) -> bool:
         self._acquire()
-        with _translated():
+        with _as_model_errors():
             return "vision" in self._model().capabilities
 
     def abilities(self) -> Abilities:
         self._acquire()
-        with _translated():
+        with _as_model_errors():
             return self._model().abilities
 
     def chat(
@@ -103,9 +107,20 @@ class OllamaBackend:
         sampling: Mapping[str, Any] = {},
         cancellation: Cancellation | None = None,
     ) -> Iterator[Delta]:
-        """`sampling` has OpenAI's names, and lies over the model's parameters."""
+        """Stream a reply. `sampling` has OpenAI's names, and overrides the model's parameters."""
         worker = self._acquire()
-        with _translated(any(message.images for message in messages)):
+        yield from log_timings(self._stream(worker, messages, tools, schema, sampling, cancellation))
+
+    def _stream(
+        self,
+        worker: WorkerInfo,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec],
+        schema: dict[str, Any] | None,
+        sampling: Mapping[str, Any],
+        cancellation: Cancellation | None,
+    ) -> Iterator[Delta]:
+        with _as_model_errors(any(message.images for message in messages)):
             model = self._model()
             chosen = {"num_predict" if name == "max_tokens" else name: value for name, value in sampling.items()}
             level = self._thinking.for_request(chosen.pop("reasoning_effort", ""), bool(schema), model.abilities)
@@ -136,7 +151,7 @@ class OllamaBackend:
         return version_numbers(self._http.get("/api/version").json()["version"]) >= version_numbers(version)
 
     def _installed(self) -> dict[str, int]:
-        """The bytes of each chat model's weights."""
+        """Return the bytes of each chat model's weights."""
         return {
             each.model.removesuffix(":latest"): int(each.size or 0)
             for each in self._client.list().models
@@ -155,7 +170,7 @@ class OllamaBackend:
             return self._last_window
 
     def _fit(self, worker: WorkerInfo) -> int:
-        """Ollama makes room for a context that is too large by moving layers to the CPU, so try smaller ones."""
+        """Return the largest context that fits the GPU. For a larger one, Ollama would move layers to the CPU."""
         trained, gpu_bytes = self._model().trained_context, worker.gpu_bytes or 0
         weights = self._installed().get(self._name, 0) if gpu_bytes else 0
         # A CPU would take hours to read more than the default, and a user who divides the layers has done the sums.
@@ -169,7 +184,7 @@ class OllamaBackend:
         while len(sizes) > 1:
             try:
                 loaded = self._load(worker, sizes[0])
-                if not loaded or _share(loaded) >= _ON_THE_GPU:
+                if not loaded or _gpu_fraction(loaded) >= _ON_THE_GPU:
                     break
                 # Each try takes as long as a load. What is not weights grows in step with the context.
                 likely = sizes[0] * (gpu_bytes - weights) / max((loaded.size or 0) - weights, 1)
@@ -179,8 +194,10 @@ class OllamaBackend:
         return sizes[0]
 
     def _load(self, worker: WorkerInfo, window: int) -> ollama.ProcessResponse.Model | None:
-        with _translated():
+        started = time.monotonic()
+        with _as_model_errors():
             self._client.chat(self._name, [], options=self._options(worker, window))
+        log.info("Loaded %s with a context of %d in %.2f s", self._name, window, time.monotonic() - started)
         return self._loaded()
 
     def _loaded(self) -> ollama.ProcessResponse.Model | None:
@@ -188,13 +205,13 @@ class OllamaBackend:
         return next((model for model in self._client.ps().models if model.model in names), None)
 
 
-def _share(loaded: ollama.ProcessResponse.Model | None) -> float:
-    """How much of the model is on the GPU."""
+def _gpu_fraction(loaded: ollama.ProcessResponse.Model | None) -> float:
+    """Return the fraction of the model that is on the GPU."""
     return (loaded.size_vram or 0) / (loaded.size or 1) if loaded else 1
 
 
 @contextlib.contextmanager
-def _translated(has_images: bool = False) -> Iterator[None]:
+def _as_model_errors(has_images: bool = False) -> Iterator[None]:
     try:
         yield
     except ollama.ResponseError as error:

@@ -32,7 +32,8 @@ class _Supervisor:
         self._restarts: list[float] = []
         self._restarting = threading.Lock()
 
-    def revive(self) -> OllamaServer:
+    def running_server(self) -> OllamaServer:
+        """Return Ollama, started again if it has died. Give up if it keeps dying."""
         with self._restarting:
             if self._server.process.poll() is not None:
                 now = time.monotonic()
@@ -46,7 +47,7 @@ class _Supervisor:
 
     def dial(self) -> socket.socket:
         try:
-            return self.revive().dial()
+            return self.running_server().dial()
         except ModelError as error:
             raise ConnectionError from error
 
@@ -54,7 +55,7 @@ class _Supervisor:
         self._server.close()
 
 
-def _end(*_: object) -> None:
+def _terminate(*_: object) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it comes from Slurm, and again from Apptainer
     raise SystemExit(128 + signal.SIGTERM)
 
@@ -66,21 +67,21 @@ def main() -> int:
     start_stream_log(sys.stderr, "model worker", prefix=RELAYED)
     if start.needs_private_network:
         enter_private_network()
-    signal.signal(signal.SIGTERM, _end)
+    signal.signal(signal.SIGTERM, _terminate)
     with contextlib.closing(_Supervisor(variables)) as ollama:
         gpus = [value for name, value in variables.items() if name.endswith("_VISIBLE_DEVICES")]
         worker = WorkerInfo(
             node=variables.get("SLURMD_NODENAME") or socket.gethostname(),
             cores=physical_cores(variables),
             gpus=gpus[0] if gpus else None,
-            gpu_bytes=ollama.revive().gpu_bytes,
+            gpu_bytes=ollama.running_server().gpu_bytes,
         )
         send_greeting(sys.stdout.buffer, worker)
         tunnel = Tunnel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), ollama.dial)
-        carrying = in_background(tunnel.run)
-        while carrying.is_alive():
-            ollama.revive()
-            carrying.join(timeout=0.5)
+        tunnel_thread = in_background(tunnel.run)
+        while tunnel_thread.is_alive():
+            ollama.running_server()
+            tunnel_thread.join(timeout=0.5)
     return 0
 
 

@@ -20,6 +20,7 @@ from ofa.model.openai.model_info import Service, describe_service
 from ofa.model.openai.stream import THINKING_FIELDS, error_message_in, read_reply
 from ofa.model.server_errors import server_error
 from ofa.model.thinking_level import ThinkingChoice
+from ofa.model.timings import log_timings
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +100,7 @@ class EndpointBackend:
                 continue
             tried.append(body)
             try:
-                for delta in _log_timings(self._stream_reply(body, has_images, cancellation or Cancellation())):
+                for delta in log_timings(self._stream_reply(body, has_images, cancellation or Cancellation())):
                     if "level" in set(left_out) - self._refused and self._thinking.level:
                         self._notify(f"{self._client.base_url} takes no level of thinking for {self._model}.")
                     self._refused.update(left_out)
@@ -175,29 +176,6 @@ class EndpointBackend:
             raise ModelError(f"Cannot reach {url}: {error}. Check OFA_ENDPOINT.") from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise TransientModelError(f"{url} sent a reply that does not parse: {error}") from None
-
-
-def _log_timings(deltas: Iterator[Delta]) -> Iterator[Delta]:
-    """Pass on a reply, and log its timings and token counts however it ends."""
-    started, first_token, usage, outcome = time.monotonic(), None, None, "abandoned"
-    try:
-        for delta in deltas:
-            if first_token is None and (delta.text or delta.thinking or delta.call):
-                first_token = time.monotonic() - started
-            usage = delta.usage or usage
-            yield delta
-        outcome = "finished"
-    except ModelError as error:
-        outcome = f"failed with {type(error).__name__}"
-        raise
-    finally:
-        log.info(
-            "Request %s: %s, %.2f s in all, %s",
-            outcome,
-            "no token" if first_token is None else f"{first_token:.2f} s to the first token",
-            time.monotonic() - started,
-            f"{usage.prompt} prompt and {usage.reply} reply tokens" if usage else "no token counts",
-        )
 
 
 def _error_for_status(response: httpx.Response, reason: str, has_images: bool) -> ModelError:
