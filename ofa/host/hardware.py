@@ -24,8 +24,8 @@ def cluster_gpu(context: Context) -> str | None:
     """Guess "cuda" or "rocm" from the names of the cluster's GRES and features. None if it has no GPU."""
     if not uses_slurm(context):
         return None
-    lines = os.fsdecode(Slurm.for_context(context).run("sinfo", ["--noheader", "--format=%G %f"]).stdout).lower()
-    with_gpus = " ".join(line for line in lines.splitlines() if "gpu:" in line)
+    rows = Slurm.for_context(context).table("sinfo", [], ["%G", "%f"], check=False)
+    with_gpus = " ".join(f"{gres} {features}" for gres, features in rows if "gpu:" in gres.lower()).lower()
     return ("rocm" if re.search(r"(?<![a-z])mi[0-9]{2,3}", with_gpus) else "cuda") if with_gpus else None
 
 

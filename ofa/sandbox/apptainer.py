@@ -1,4 +1,8 @@
-"""The one Apptainer command line behind all three containers."""
+"""The one Apptainer command line that starts the agent's container, the model's and each workbench.
+
+By default Apptainer shares the home folder, the current folder, /tmp, the site's binds, the environment and the
+network. This turns all of that off, so a container has only the mounts that are listed.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from ofa.config.paths import IMAGE_PYTHON
 from ofa.sandbox.gpu import NO_GPUS, Gpus
 from ofa.sandbox.mounts import Mount
 
-_CAUSES = {
+_FIXES = {
     r"network namespace|--net\b|network requires": (
         "Apptainer could not make a network namespace, which keeps commands and the model off the network. "
         "Ask the administrator to allow `--net --network none`."
@@ -31,17 +35,18 @@ _CAUSES = {
 
 
 def has_network_namespaces() -> bool:
+    """Return whether this node allows network namespaces. Without them, seccomp blocks the network."""
     limit = Path("/proc/sys/user/max_net_namespaces")
     return not limit.exists() or int(limit.read_text()) > 0
 
 
 def is_setuid(apptainer: Path) -> bool:
-    """Such a container is in the host's user namespace, so nothing can join it."""
+    """Return whether this is a setuid install. Its containers have no user namespace, so no task can join them."""
     return any(apptainer.parent.parent.glob("libexec/*/bin/starter-suid"))
 
 
-def effective(mounts: Sequence[Mount]) -> list[Mount]:
-    """Parents before children, one mount a target. A later mount wins, but never lifts read-only."""
+def effective_mounts(mounts: Sequence[Mount]) -> list[Mount]:
+    """Return one mount for each target, parents first. A later mount wins, but never replaces a read-only one."""
     by_target: dict[Path, Mount] = {}
     for mount in mounts:
         earlier = by_target.get(mount.target)
@@ -53,7 +58,7 @@ def effective(mounts: Sequence[Mount]) -> list[Mount]:
 def apptainer_argv(
     apptainer: Path, image: Path, mounts: Sequence[Mount], *, network: bool, gpus: Gpus = NO_GPUS
 ) -> list[str]:
-    """Up to and including the image's Python."""
+    """Return the command line that starts the image's Python, to which the caller adds that Python's arguments."""
     unmounted = "bind-paths,hostfs,cwd"
     if any(mount.target == Path("/tmp") for mount in mounts):
         unmounted += ",tmp"
@@ -69,14 +74,14 @@ def apptainer_argv(
 
 
 def apptainer_environment(apptainer: Path, environ: Mapping[str, str]) -> dict[str, str]:
-    """For Apptainer itself. Inherited APPTAINER* variables could add binds, so none gets through."""
+    """Return Apptainer's own environment. It has no APPTAINER* variable, since those could add binds."""
     kept = {name: environ[name] for name in ("HOME", "USER", "LD_LIBRARY_PATH") if environ.get(name)}
     return {**kept, "PATH": f"{apptainer.parent}:{environ['PATH']}"}
 
 
 def explain_failure(output: str) -> str:
-    """Apptainer's last words, and the fix if we know one."""
+    """Return the end of Apptainer's error output, with the fix if the cause is a known one."""
     lines = re.sub(r"\x1b\[[0-9;]*m", "", output).strip().splitlines()
-    last_words = " ".join(" ".join(lines[-3:]).split()) or "it gave no reason"
-    fixes = [fix for pattern, fix in _CAUSES.items() if re.search(pattern, last_words, re.IGNORECASE)]
-    return f"{last_words.rstrip('.')}. {fixes[0] if fixes else ''}".strip()
+    last_lines = " ".join(" ".join(lines[-3:]).split()) or "it gave no reason"
+    fixes = [fix for pattern, fix in _FIXES.items() if re.search(pattern, last_lines, re.IGNORECASE)]
+    return f"{last_lines.rstrip('.')}. {fixes[0] if fixes else ''}".strip()

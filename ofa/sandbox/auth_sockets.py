@@ -1,4 +1,7 @@
-"""The sockets that prove a user's identity to Slurm. With one, the real client would run anything, unconfined."""
+"""Finding the sockets that prove a user's identity to Slurm, so that no bind shows them.
+
+With such a socket, a workbench could bypass the broker and submit a job that runs unconfined.
+"""
 
 from __future__ import annotations
 
@@ -10,14 +13,14 @@ from pathlib import Path
 
 from ofa.common.errors import suppress
 
-# munge's, and those of auth/slurm (from Slurm 23.11): sackd's or slurmd's, one for each cluster, and each daemon's.
+# These hold munge's socket, and those of auth/slurm (from Slurm 23.11), of which each cluster and daemon has one.
 _USUAL_FOLDERS = "/run/munge", "/run/slurm*"
 _NAMES = ("sack.socket", "munge.socket.2")
 _SLURM_CONF = "/etc/slurm/slurm.conf"
 
 
 def auth_folders(environ: Mapping[str, str]) -> list[Path]:
-    """Their folders, since a daemon that restarts makes its socket anew."""
+    """Return the sockets' folders. The whole folder is hidden, since a restarted daemon makes a new socket."""
     sockets = [environ.get("SLURM_SACK_SOCKET", "")]
     with suppress(OSError):
         settings = os.fsdecode(Path(environ.get("SLURM_CONF") or _SLURM_CONF).read_bytes())
@@ -28,5 +31,5 @@ def auth_folders(environ: Mapping[str, str]) -> list[Path]:
 
 
 def is_auth_socket_or_its_folder(path: Path) -> bool:
-    """For one that no setting of this node names."""
+    """Recognise such a socket by its name, in case none of this node's settings mentions it."""
     return path.name in _NAMES or any(os.path.lexists(path / name) for name in _NAMES)

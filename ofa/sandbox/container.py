@@ -1,4 +1,9 @@
-"""Starting a container that proves its mounts and ends when its launcher does."""
+"""Starting a container that verifies its mounts, and that ends when its launcher does.
+
+Apptainer follows links in a bind's path, and a running workbench could swap one in after the policy's check. So the
+host records each source's device and inode, and the container compares them with what it finds before it does anything
+else (guest/handshake.py). The same socket is the container's lifeline: when it closes, the container ends.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +22,7 @@ from ofa.common.ipc import Channel
 from ofa.common.processes import children, signal_each
 from ofa.common.protocol import ContainerSetup, Failure, Ready, SendSignal, StartAgent, StartWorkbench
 from ofa.config.paths import within
-from ofa.sandbox.apptainer import apptainer_argv, apptainer_environment, effective, explain_failure
+from ofa.sandbox.apptainer import apptainer_argv, apptainer_environment, effective_mounts, explain_failure
 from ofa.sandbox.context import Context
 from ofa.sandbox.gpu import NO_GPUS, Gpus
 from ofa.sandbox.mounts import Mount, with_submounts
@@ -28,7 +33,11 @@ log = logging.getLogger(__name__)
 
 
 class Container:
-    """Runs `module`, which begins with `ofa.sandbox.guest.handshake` and then receives `start`."""
+    """A running container, whose `module` begins with `ofa.sandbox.guest.handshake` and then receives `start`.
+
+    It inherits the `shared` sockets and the `descriptors`, and no others. `root` is a folder to use in place of the
+    image. A `shielded` one ignores a job's signals (shield.py).
+    """
 
     def __init__(
         self,
@@ -48,8 +57,12 @@ class Container:
     ) -> None:
         self._ignores_signals = False
         apptainer = context.apptainer()
-        mounts = [*(() if root else _host_files(network)), *mounts, *_covers(context, apptainer, mounts)]
-        mounts = effective(with_submounts(mounts))
+        mounts = [
+            *(() if root else _host_files(network)),
+            *mounts,
+            *_hide_apptainer_workspace(context, apptainer, mounts),
+        ]
+        mounts = effective_mounts(with_submounts(mounts))
         fingerprints = [mount.fingerprint() for mount in mounts]
         command = apptainer_argv(apptainer, root or context.image(), mounts, network=network, gpus=gpus)
         log.info("Starting %s: %s", module, shlex.join(command))
@@ -58,18 +71,25 @@ class Container:
         # Apptainer's own messages are kept apart, and quoted only if it fails.
         with theirs, tempfile.TemporaryFile(dir=context.paths.state_folder()) as messages:
             stderr = os.dup(streams[2])
+            argv = [*command, "-m", module, str(theirs.fileno())]
+            environment = apptainer_environment(apptainer, context.environ)
+            pass_fds = [theirs.fileno(), stderr, *descriptors, *(connection.fileno() for connection in shared)]
             try:
-                self.process = subprocess.Popen(
-                    [*command, "-m", module, str(theirs.fileno())],
-                    stdin=streams[0],
-                    stdout=streams[1],
-                    stderr=messages,
-                    cwd="/",
-                    env=apptainer_environment(apptainer, context.environ),
-                    pass_fds=[theirs.fileno(), stderr, *descriptors, *(each.fileno() for each in shared)],
-                    preexec_fn=_shield if shielded else None,
-                    start_new_session=not keep_terminal,
-                )
+                if shielded:
+                    from ofa.sandbox.shield import start_shielded
+
+                    self.process = start_shielded(argv, (*streams[:2], messages.fileno()), environment, pass_fds)
+                else:
+                    self.process = subprocess.Popen(
+                        argv,
+                        stdin=streams[0],
+                        stdout=streams[1],
+                        stderr=messages,
+                        cwd="/",
+                        env=environment,
+                        pass_fds=pass_fds,
+                        start_new_session=not keep_terminal,
+                    )
             finally:
                 os.close(stderr)
             theirs.close()
@@ -83,9 +103,9 @@ class Container:
                 output = messages.read().decode(errors="replace")
                 log.warning("%s did not start: %s", module, output[-2000:])
                 cause = reply.message if isinstance(reply, Failure) else explain_failure(output)
-                if not reply and (death := describe_fatal_signal(self.wait())):
-                    cause = f"it {death}."
-                elif any(within(each.source, context.paths.scratch) and not each.source.exists() for each in mounts):
+                if not reply and (fatal_signal := describe_fatal_signal(self.wait())):
+                    cause = f"it {fatal_signal}."
+                elif any(within(mount.source, context.paths.scratch) and not mount.source.exists() for mount in mounts):
                     cause = f"{PURGED} meanwhile. Try again."
                 raise SandboxError(f"The sandbox did not start: {cause}")
         self._ignores_signals = shielded  # only now, so that a failing Apptainer has time to say why
@@ -95,13 +115,15 @@ class Container:
             self.lifeline.send(SendSignal(number=number))
 
     def wait(self, timeout: float | None = None) -> int:
+        """Wait for the container's end, and return its status as a shell would give it."""
         status = self.process.wait(timeout)
         return status if status >= 0 else 128 - status
 
     def close(self) -> None:
+        """End the container, by force if it takes more than a few seconds."""
         self.lifeline.close()
         if self._ignores_signals and self.process.poll() is None:
-            # Or Apptainer waits 2 s for squashfuse to heed a SIGTERM.
+            # Otherwise Apptainer waits 2 s for squashfuse to heed a SIGTERM.
             signal_each(children(self.process.pid), signal.SIGKILL)
         try:
             self.process.wait(_GRACE_SECONDS)
@@ -111,7 +133,7 @@ class Container:
 
 
 def describe_fatal_signal(status: int) -> str:
-    """For the signals that leave a program no time to speak for itself; otherwise empty."""
+    """Return a clause for a status that means SIGKILL or a crash, which the program cannot report itself."""
     if status - 128 == signal.SIGKILL:
         return "was killed by SIGKILL, as when the node runs out of memory"
     if status - 128 in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGABRT):
@@ -119,16 +141,8 @@ def describe_fatal_signal(status: int) -> str:
     return ""
 
 
-def _shield() -> None:
-    """Slurm signals every process of a job. Apptainer and squashfuse must outlive that, for the script's trap."""
-    from ofa.sandbox.guest.exec_command import JOB_SIGNALS
-    from ofa.sandbox.seccomp import shield_from
-
-    shield_from(JOB_SIGNALS)
-
-
-def _covers(context: Context, apptainer: Path, mounts: Sequence[Mount]) -> list[Mount]:
-    """A bind that holds Apptainer's install would also show the writable tree in which it builds the container."""
+def _hide_apptainer_workspace(context: Context, apptainer: Path, mounts: Sequence[Mount]) -> list[Mount]:
+    """Return mounts that hide the writable tree in which Apptainer builds a container, if a bind would show it."""
     return [
         Mount(context.paths.state_folder("root", "empty"), mount.target / workspace.relative_to(mount.source))
         for workspace in apptainer.parent.parent.glob("var/*/mnt")

@@ -1,4 +1,9 @@
-"""Everything that host code needs to know about one run."""
+"""The settings, paths and mounts of one run, which all host code starts from.
+
+The host runs unconfined, so it must never run or obey a file that a workbench can write. This module therefore keeps
+ofa's own files read-only, drops the writable folders from PATH and its like, and refuses a path setting that passes
+through a link that a workbench could redirect.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +24,7 @@ from ofa.sandbox.modules import LOADED_MARK, search_paths_with
 from ofa.sandbox.mounts import Mount, first_link_within
 from ofa.sandbox.policy import container_paths, find_view
 
-_SEARCH_LASTS_SECONDS = 0.5  # so that one start searches once
+_SEARCH_CACHE_SECONDS = 0.5  # so that one start searches once
 _PATH_VARIABLES = (
     "OFA_ROOT",
     "OFA_IMAGE",
@@ -36,6 +41,8 @@ _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
 class Context:
+    """One run's settings and paths, its view of the user's folders, and an environment that is safe for the host."""
+
     def __init__(
         self,
         environ: Mapping[str, str],
@@ -49,7 +56,7 @@ class Context:
             raise ConfigError("The current folder no longer exists. Change to one that does.") from None
         self.paths = Paths.find(environ)
         self.settings = load_settings(self.paths, environ)
-        # The folder of one version: python/, and libexec/apptainer, a link to the Apptainer that installed it.
+        # This version's folder. It holds python/, and libexec/apptainer, a link to the Apptainer that installed it.
         own = Path(sys.prefix).parent
         self.install = own if own.parent.name == "versions" else (self.paths.root / "current").resolve()
         named = {name: self.folder / environ[name] for name in _PATH_VARIABLES if environ.get(name)}
@@ -59,22 +66,28 @@ class Context:
         self.view = find_view(self.folder, self.paths, self.settings, environ, self.protected, read_only, binds or [])
         if binds is None:
             self.view.notices.append(damaged_binds_notice(self.paths, self.folder))
-        self._searched: tuple[float, Autorun] | None = None
+        self._last_search: tuple[float, Autorun] | None = None
         for name, path in named.items():
             link = first_link_within(path, self.view.writable_sources())
             if link and not self._is_protected(link):
                 raise SandboxError(
                     f"{name} passes through {link}, which the assistant could redirect. Use the real path."
                 )
-        self.environ = {**environ, **{name: self._trusted(environ[name]) for name in _SEARCH_PATHS if name in environ}}
+        self.environ = {
+            **environ,
+            **{name: self._without_writable_entries(environ[name]) for name in _SEARCH_PATHS if name in environ},
+        }
         self.environ.update({name: str(path) for name, path in named.items()})
         self.environ["PATH"] = ":".join(filter(None, [self.environ.get("PATH"), os.defpath]))
         if self.settings.modules.load and LOADED_MARK not in environ:
-            trusted = {**self.environ, "MODULEPATH": self._trusted(environ.get("MODULEPATH", ""))}
+            trusted = {**self.environ, "MODULEPATH": self._without_writable_entries(environ.get("MODULEPATH", ""))}
             loaded = search_paths_with(self.settings.modules.load, trusted)
-            self.environ.update({name: self._trusted(path) for name, path in loaded.items()}, **{LOADED_MARK: "1"})
+            self.environ.update(
+                {name: self._without_writable_entries(path) for name, path in loaded.items()}, **{LOADED_MARK: "1"}
+            )
 
     def _protected_paths(self, named: list[Path]) -> list[Path]:
+        """Return ofa's own files and the site's protected folders, which stay read-only within any bind."""
         paths = self.paths
         prefixes = [paths.root]
         if (self.install / "libexec/apptainer").exists():
@@ -90,8 +103,8 @@ class Context:
     def _is_protected(self, path: Path) -> bool:
         return any(within(path, protected) for protected in self.protected)
 
-    def _trusted(self, search_path: str) -> str:
-        """Without the entries that a workbench can write, such as an activated venv of the project."""
+    def _without_writable_entries(self, search_path: str) -> str:
+        """Return a search path without the entries that a workbench can write, such as the project's activated venv."""
         writable = self.view.writable_sources() + ([self.view.project] if self.view.project else [])
         kept = []
         for entry in search_path.split(":"):
@@ -102,6 +115,7 @@ class Context:
         return ":".join(kept)
 
     def find_program(self, name: str) -> str | None:
+        """Find a program on PATH, outside every folder that a workbench can write."""
         return shutil.which(name, path=self.environ["PATH"])
 
     def apptainer(self) -> Path:
@@ -124,63 +138,66 @@ class Context:
         return self.paths.image
 
     def autorun(self, refresh: bool = False) -> Autorun:
-        if refresh or not self._searched or time.monotonic() - self._searched[0] > _SEARCH_LASTS_SECONDS:
+        """Return the files in the writable folders that the user's other tools run unasked."""
+        if refresh or not self._last_search or time.monotonic() - self._last_search[0] > _SEARCH_CACHE_SECONDS:
             records = self.paths.state / "searches"
             found = find_autorun(
                 self.view.writable_sources(), self.paths, self.environ, lambda top: records / f"{project_key(top)}.json"
             )
-            self._searched = time.monotonic(), found
-        return self._searched[1]
+            self._last_search = time.monotonic(), found
+        return self._last_search[1]
 
     def granted_git_folders(self) -> list[Path]:
-        """Those that are read-only for no other reason."""
+        """Return the git folders that the git grant may make writable: those that nothing else protects."""
         autorun = self.autorun()
         fixed = self.view.read_only_mounts([*self.view.policy.read_only, *self.view.policy.hidden, *autorun.run_by_git])
         return [path for path in autorun.git_folders if not any(within(path, mount.source) for mount in fixed)]
 
     def mounts(self, granted: Sequence[Mount] = ()) -> list[Mount]:
-        """The bound folders, with all that guards their parts right now. `granted` comes from the git grant."""
+        """Return the bound folders, and the mounts that protect parts of them. `granted` comes from the git grant."""
         view, autorun = self.view, self.autorun()
         if any(within(self.paths.user_config, source) for source in view.writable_sources()):
-            self.paths.user_config.mkdir(parents=True, exist_ok=True)  # or a workbench could create it
+            self.paths.user_config.mkdir(parents=True, exist_ok=True)  # otherwise a workbench could create it
         writable = {mount.source for mount in granted if mount.writable}
-        # A link cannot be mounted over, so guard what it leads to, if that is in view at all.
+        # A link cannot be mounted over, so protect its target, if the container sees that at all.
         named = [Path(os.path.realpath(path)) for path in autorun.named]
         fixed = [*view.policy.read_only, *autorun.run_by_git, *(set(autorun.git_folders) - set(named) - writable)]
         read_only = view.read_only_mounts([*fixed, *(path for path in named if path not in writable)])
-        covers = self.covers(view.policy.hidden, view.folders)
-        pins = view.pins(
+        masks = self.masks(view.policy.hidden, view.folders)
+        pinned = view.pinned_parents(
             [*fixed, *view.policy.hidden], [mount.source for mount in (*read_only, *granted) if not mount.writable]
         )
-        uncovered = [mount for mount in read_only if not any(within(mount.target, each.target) for each in covers)]
-        return [*view.folders, *covers, *pins, *uncovered, *granted]
+        unmasked = [mount for mount in read_only if not any(within(mount.target, mask.target) for mask in masks)]
+        return [*view.folders, *masks, *pinned, *unmasked, *granted]
 
-    def covers(self, hidden: Sequence[Path], trees: Sequence[Mount]) -> list[Mount]:
-        """An empty folder or file over each of those that the trees would show."""
+    def masks(self, hidden: Sequence[Path], trees: Sequence[Mount]) -> list[Mount]:
+        """Return mounts that put an empty folder or file over each hidden path that the trees would show."""
         conversations = Path(os.path.realpath(self.paths.conversations))
-        covers: list[Mount] = []
+        masks: list[Mount] = []
         for path, target in container_paths(sorted(hidden), trees):
-            if path == conversations:  # or a later chat would make it, in plain view
+            if path == conversations:  # otherwise a later chat would make it, unmasked
                 with suppress(OSError):
                     path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if os.path.exists(path) and not any(within(target, each.target) for each in covers):
+            if os.path.exists(path) and not any(within(target, mask.target) for mask in masks):
                 empty = self.paths.state_folder("root", "empty")
                 if not path.is_dir():
                     empty = self.paths.state_folder("generated") / "empty"
                     empty.touch()
-                covers.append(Mount(empty, target))
-        return covers
+                masks.append(Mount(empty, target))
+        return masks
 
     def project_state(self, *names: str) -> Path:
+        """Return a folder of this project's state, made if need be."""
         return self.paths.state_folder("projects", project_key(self.view.project), *names)
 
 
 def binds_file(paths: Paths, project: Path) -> Path:
+    """Return the file in which `ofa bind` keeps a project's extra folders."""
     return paths.state / "projects" / project_key(project) / "binds.json"
 
 
 def remembered_binds(paths: Paths, project: Path) -> list[Mount] | None:
-    """Those of `ofa bind`. None if their file is damaged."""
+    """Return the folders that `ofa bind` has added, or None if their file is damaged."""
     entries = read_state(binds_file(paths, project), {str: bool})
     if entries is None or not all(map(os.path.isabs, entries)):
         return None if os.path.exists(binds_file(paths, project)) else []
@@ -195,4 +212,5 @@ def damaged_binds_notice(paths: Paths, project: Path) -> str:
 
 
 def project_key(project: Path | None) -> str:
+    """Return the name under which a project's state is kept."""
     return hashlib.sha256(os.fsencode(project or "")).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Passing exactly the GPUs that Slurm gave a step."""
+"""Passing a container exactly the GPUs that Slurm gave its step, and no others."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ _FOR_THE_WORKER = ("SLURM_CPUS_ON_NODE", "SLURMD_NODENAME", "OFA_OLLAMA_PORT", "
 
 
 class Gpus(NamedTuple):
+    """Apptainer's flags and the variables that select some GPUs."""
+
     flags: tuple[str, ...] = ()
     environment: Mapping[str, str] = {}
 
@@ -22,12 +24,14 @@ NO_GPUS = Gpus()
 
 
 def gpu_flag(devices: Path = Path("/dev")) -> str | None:
+    """Return Apptainer's flag for this node's GPU vendor, or None if it has no GPU."""
     if (devices / "nvidiactl").exists():
         return "--nv"
     return "--rocm" if (devices / "kfd").exists() else None
 
 
 def visible_gpus(environ: Mapping[str, str], devices: Path = Path("/dev")) -> Gpus:
+    """Return the GPUs that this process may use. In a job, those are only the ones that Slurm names."""
     in_job = "SLURM_JOB_ID" in environ
     # NVIDIA's device files may appear only when the driver is first used.
     flag = gpu_flag(devices) or ("--nv" if in_job else None)
@@ -43,6 +47,6 @@ def visible_gpus(environ: Mapping[str, str], devices: Path = Path("/dev")) -> Gp
 
 
 def worker_variables(environ: Mapping[str, str], weights: Path) -> dict[str, str]:
-    """All that the model's worker gets of the environment."""
+    """Return the whole environment of the model's worker, which has none of the user's keys or proxies."""
     passed = {name: environ[name] for name in _FOR_THE_WORKER if name in environ}
     return {**passed, **visible_gpus(environ).environment, "OLLAMA_MODELS": str(weights)}

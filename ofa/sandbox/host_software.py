@@ -1,4 +1,8 @@
-"""A workbench whose root is the node's own system, read-only: sandbox.software = "host"."""
+"""A workbench whose root is the node's own system, read-only, for sandbox.software = "host".
+
+Only the system's software folders are bound, so /run and /var, with their sockets, stay out of reach. Home folders and
+keys below them are masked, and Slurm's commands are replaced by the broker's client.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +21,12 @@ from ofa.sandbox.workbench_files import generated_file
 
 SYSTEM_FOLDERS = ("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64")
 _MOUNT_POINTS = ("dev", "proc", "sys", "tmp", "var/tmp", "empty")
-# Where the module system is and how it is set up. What it has loaded is loaded anew, inside.
+# These say where the module system is and how it is set up. The user's modules are loaded again inside.
 MODULE_VARIABLES = ("MODULESHOME", "MODULEPATH", "MODULERCFILE", "LMOD_*")
 
 
 def root(context: Context) -> Path:
-    """Empty, so that only what is bound can be seen."""
+    """Return a root folder that holds only mount points, so that nothing but the binds can be seen."""
     folder = context.paths.state_folder("root")
     for name in (*_MOUNT_POINTS, *SYSTEM_FOLDERS):
         (folder / name.lstrip("/")).mkdir(parents=True, exist_ok=True)
@@ -30,6 +34,7 @@ def root(context: Context) -> Path:
 
 
 def mounts(context: Context) -> list[Mount]:
+    """Return the system's folders, with the masks, the account files and ofa's Python."""
     python = context.install / "python"
     stub = python / STUBS.name / "sbatch"
     if not stub.exists():
@@ -39,19 +44,19 @@ def mounts(context: Context) -> list[Mount]:
     # Some sites keep homes below /usr or /opt.
     private = [path for path in (context.paths.home, context.paths.scratch) if path.exists()]
     hidden = [path.parent if path.name == user_name() else path for path in private]
-    covers = context.covers([*hidden, *context.view.policy.hidden], found)
+    masks = context.masks([*hidden, *context.view.policy.hidden], found)
     programs = [Path(path).resolve() for path in map(context.find_program, STUB_COMMANDS) if path]
-    covers += [Mount(stub.resolve(), target) for _, target in container_paths(programs, trees)]
-    return [*found, *covers, *_account_files(context), Mount(python.resolve(), IMAGE_ROOT / "python")]
+    masks += [Mount(stub.resolve(), target) for _, target in container_paths(programs, trees)]
+    return [*found, *masks, *_account_files(context), Mount(python.resolve(), IMAGE_ROOT / "python")]
 
 
 def environment(environ: Mapping[str, str]) -> dict[str, str]:
-    """Every bash then has `module`, also in a job with --export=NONE."""
+    """Return the variables that give every bash the `module` command, even in a job with --export=NONE."""
     return {"BASH_ENV": f"{environ['MODULESHOME']}/init/bash"} if "MODULESHOME" in environ else {}
 
 
 def _account_files(context: Context) -> list[Mount]:
-    """The directory service is out of reach inside, so the files must know the user."""
+    """Return a passwd and a group file that name the user, since the directory service is out of reach inside."""
     try:
         group = grp.getgrgid(os.getgid()).gr_name
     except KeyError:

@@ -1,7 +1,8 @@
 """Starting a command in a running workbench from outside it.
 
-The command stays a descendant of Slurm's task, so it keeps that task's cgroup, GPUs and CPU binding,
-while the ranks of a node share one workbench, and so their memory.
+The command stays a descendant of Slurm's task, so it keeps that task's cgroup, GPUs and CPU binding, while the ranks of
+a node share one workbench, and so their memory. It gives up all capabilities and gets the same filters as a command
+that the workbench starts itself.
 """
 
 from __future__ import annotations
@@ -25,13 +26,16 @@ from ofa.sandbox import syscalls
 from ofa.sandbox.container import describe_fatal_signal
 from ofa.sandbox.guest.exec_command import JOB_SIGNALS, exec_command
 from ofa.sandbox.guest.init import NAMESPACES
-from ofa.sandbox.workbench import Relay, serve_command
+from ofa.sandbox.workbench import Relay, receive_descriptors
 
 _SAME_SIGNAL_SECONDS = 0.1
 
 
-class Joined:
-    """Make it before any thread is started. `namespace_fds` is the workbench's root, then its namespaces."""
+class JoinedCommand:
+    """A command that runs in a workbench's namespaces. It forks, so make it before any thread is started.
+
+    `namespace_fds` holds the workbench's root, and then its namespaces.
+    """
 
     def __init__(self, namespace_fds: Sequence[int], command: Command, relay: Relay | None) -> None:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -45,7 +49,7 @@ class Joined:
             try:
                 ours.close()
                 self._signals.close()
-                _escort(namespace_fds, command, theirs, signals)
+                _enter_and_supervise(namespace_fds, command, theirs, signals)
             except OSError as error:
                 os.write(2, f"ofa: The task cannot enter its workbench: {error.strerror}.\n".encode())
             finally:
@@ -53,7 +57,7 @@ class Joined:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         theirs.close()
         signals.close()
-        in_background(serve_command, ours, relay)
+        in_background(receive_descriptors, ours, relay)
 
     def signal(self, number: int) -> None:
         with contextlib.suppress(OSError):
@@ -61,18 +65,20 @@ class Joined:
             os.kill(self._pid, signal.SIGIO)
 
     def wait(self) -> int:
-        """Negative for a signal."""
+        """Wait for the command's end, and return its status, which is negative for a signal."""
         status = self._signals.recv(16)
-        ending = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        exit_code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         if not status:
             raise SandboxError(
-                f"The task {describe_fatal_signal(128 - ending) or 'was killed, or could not enter its workbench'}."
+                f"The task {describe_fatal_signal(128 - exit_code) or 'was killed, or could not enter its workbench'}."
             )
         return int(status)
 
 
-def _escort(namespace_fds: Sequence[int], command: Command, to_host: socket.socket, parent: socket.socket) -> None:
-    """Outside the workbench's view of processes, which only a child can enter."""
+def _enter_and_supervise(
+    namespace_fds: Sequence[int], command: Command, to_host: socket.socket, parent: socket.socket
+) -> None:
+    """Enter the namespaces, and fork the command and wait for it. Only a child can enter a PID namespace."""
     last_capability = int(Path("/proc/sys/kernel/cap_last_cap").read_text())
     root, *namespaces = namespace_fds
     foreign = [
@@ -96,10 +102,11 @@ def _escort(namespace_fds: Sequence[int], command: Command, to_host: socket.sock
     for descriptor in inherited:
         if descriptor > 2 and descriptor != parent.fileno():
             os.closerange(descriptor, descriptor + 1)
-    _relay_until_end(child, parent)
+    _relay_signals(child, parent)
 
 
-def _relay_until_end(child: int, parent: socket.socket) -> None:
+def _relay_signals(child: int, parent: socket.socket) -> None:
+    """Pass the parent's signals on to the command, and send the parent the command's status at its end."""
     while True:
         signal.sigwait([signal.SIGCHLD, signal.SIGIO])
         ended, status = os.waitpid(child, os.WNOHANG)

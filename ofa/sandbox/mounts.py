@@ -15,16 +15,19 @@ _MAX_LINKS = 40
 
 
 class Mount(NamedTuple):
+    """A host path and its place in a container. It is read-only unless it says otherwise."""
+
     source: Path
     target: Path
     writable: bool = False
 
     @classmethod
     def in_place(cls, path: Path, writable: bool = False) -> Mount:
+        """Return a mount that has the same path inside as on the host."""
         return cls(path, path, writable)
 
     def argument(self) -> str:
-        """For --mount, which reads CSV, so commas and colons in a path stay text."""
+        """Return the value for --mount. It is quoted CSV, so no comma or colon in a path can add an option."""
         fields = ["type=bind", f"source={self.source}", f"destination={self.target}"]
         if "\n" in "".join(fields):
             raise SandboxError(f"Apptainer cannot bind {str(self.source)!r}. Rename it without the line break.")
@@ -32,7 +35,7 @@ class Mount(NamedTuple):
         return ",".join('"{}"'.format(field.replace('"', '""')) for field in fields)
 
     def fingerprint(self) -> tuple[str, int, int, bool]:
-        """What the container must find at the target. Apptainer itself follows a link swapped in later."""
+        """Return what the container must find at the target, since Apptainer would follow a link swapped in later."""
         descriptor = os.open(self.source, os.O_PATH)
         try:
             if os.readlink(f"/proc/self/fd/{descriptor}") != str(self.source):
@@ -44,7 +47,7 @@ class Mount(NamedTuple):
 
 
 def with_submounts(mounts: Sequence[Mount]) -> list[Mount]:
-    """Read-only does not reach the file systems that are mounted below a bind, so each gets its own."""
+    """Add a read-only mount for each file system below a read-only bind, which would otherwise stay writable."""
     points = mount_points(os.fsdecode(Path("/proc/self/mountinfo").read_bytes()))
     targets = [mount.target for mount in mounts]
     added = []
@@ -60,7 +63,7 @@ def with_submounts(mounts: Sequence[Mount]) -> list[Mount]:
 
 
 def first_link_within(path: Path, folders: Sequence[Path]) -> Path | None:
-    """The first link, on the way to an absolute path, that lies in one of the folders."""
+    """Return the first link on the way to an absolute path that lies in one of the folders, or None."""
     reached, remaining, links = Path("/"), list(path.parts), 0
     while remaining and links < _MAX_LINKS:
         step = Path(os.path.normpath(reached / remaining.pop(0)))

@@ -1,4 +1,8 @@
-"""The user's start-up files, settings and keys, which no bind may make writable or show."""
+"""Finding the user's start-up files, settings and keys, which no bind may make writable or show.
+
+A changed ~/.bashrc would run unconfined at the next login, and a key could be copied out. Either can lie inside a
+project, through a link or a variable.
+"""
 
 from __future__ import annotations
 
@@ -23,48 +27,49 @@ _KEYS_IN_CONFIG = ("gh", "gcloud", "rclone", "git/credentials")
 _START_UP_FILES = (".bashrc", ".bash_profile", ".bash_aliases", ".profile", ".zshrc", ".zshenv", ".cshrc", ".tcshrc")
 _SOURCED = re.compile(r"""(?m)^[^#\n]*?(?<!\S)(?:source|\.)[ \t]+["']?(~|\$HOME|\$\{HOME\}|)"?(/[^\s"';]+)""")
 _MAX_START_UP_BYTES = 1 << 18
-_PLAIN_FOLDERS = (".cache", ".julia/dev")  # hidden, but the folders in them hold data and projects
+_DATA_FOLDERS = (".cache", ".julia/dev")  # hidden, but the folders in them hold data and projects
 
 
 class PersonalFiles(NamedTuple):
-    """All with links resolved."""
+    """The user's settings, which stay read-only, and keys, which stay hidden. All paths have their links resolved."""
 
     settings: list[Path]
     keys: list[Path]
-    plain: list[Path]
+    data_folders: list[Path]  # what lies below these is not settings, even if they are hidden
 
     def holds_settings(self, path: Path) -> bool:
-        holders = [each for each in self.settings if within(path, each)]
+        """Return whether the path is within the user's settings."""
+        holders = [setting for setting in self.settings if within(path, setting)]
         return any(
-            not any(within(path, plain) and path != plain and within(plain, holder) for plain in self.plain)
+            not any(within(path, data) and path != data and within(data, holder) for data in self.data_folders)
             for holder in holders
         )
 
 
 def personal_files(paths: Paths, environ: Mapping[str, str], folder: Path) -> PersonalFiles:
-    """Whatever is hidden in the home folder counts as settings, since no list could name every tool."""
+    """Find them. Whatever is hidden in the home folder counts as settings, since no list could name every tool."""
     home, config = paths.home, paths.user_config.parent
     hidden = [path for path in _entries(home) if path.name.startswith(".")]
     links = [path for path in (*hidden, *_entries(config)) if os.path.islink(path)]
     # A link such as ~/.work may lead to a whole file system of projects.
     linked = [target for target in map(_real, links) if target not in folder.parents]
-    present = {path.name for path in hidden}  # which spares each of a job's tasks many a look-up
+    present = {path.name for path in hidden}  # this saves each of a job's tasks many look-ups
     start_up_files = [home / name for name in _START_UP_FILES if name in present]
     named = [
         home / "bin",
         home / ".local",
         config,
         *_sourced(start_up_files, home),
-        *_named(SETTINGS_VARIABLES, environ),
+        *_paths_in(SETTINGS_VARIABLES, environ),
     ]
     settings = [*(path for path in hidden if path not in links), *linked, *map(_real, named)]
     keys = [home / name for name in _KEYS if name.partition("/")[0] in present]
     keys += [config / name for name in _KEYS_IN_CONFIG]
-    keys = [_real(path) for path in (*keys, *_named(KEY_VARIABLES, environ)) if os.path.exists(path)]
+    keys = [_real(path) for path in (*keys, *_paths_in(KEY_VARIABLES, environ)) if os.path.exists(path)]
     return PersonalFiles(
         [path for path in settings if not within(home, path)],
         [path for path in keys if not within(home, path) and not path.is_char_device()],
-        [paths.scratch, *(_real(home / name) for name in _PLAIN_FOLDERS)],
+        [paths.scratch, *(_real(home / name) for name in _DATA_FOLDERS)],
     )
 
 
@@ -78,12 +83,12 @@ def _entries(folder: Path) -> list[Path]:
     return []
 
 
-def _named(variables: tuple[str, ...], environ: Mapping[str, str]) -> list[Path]:
+def _paths_in(variables: tuple[str, ...], environ: Mapping[str, str]) -> list[Path]:
     return [Path(environ[name]) for name in variables if environ.get(name, "").startswith("/")]
 
 
 def _sourced(start_up_files: list[Path], home: Path) -> Iterator[Path]:
-    """The files that the shell's start-up files run, which may well be in a project."""
+    """Yield the files that the shell's start-up files run, which may well be in a project."""
     for path in filter(os.path.isfile, start_up_files):
         with suppress(OSError), path.open("rb") as file:
             for start, rest in _SOURCED.findall(os.fsdecode(file.read(_MAX_START_UP_BYTES).replace(b"\0", b""))):

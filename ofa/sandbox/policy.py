@@ -1,4 +1,9 @@
-"""Which of the user's folders the agent and the workbench see, and what in them is read-only or hidden."""
+"""The mount policy: which of the user's folders a container sees, and what in them is read-only or hidden.
+
+A container sees the project and the folders that the user or the site has bound, and nothing else of the user's. No
+bind may show the whole home folder, keys, ofa's state, or a socket that would run a command unconfined. None may make
+ofa's own files or the user's start-up files writable.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +26,7 @@ _NEVER_WHOLE = (Path("/tmp"), Path("/dev/shm"), Path("/usr"), Path("/etc"))
 
 
 class BindPolicy:
-    """What may be bound, and what of that may be written."""
+    """The rules for what may be bound, and for what of that may be written."""
 
     def __init__(self, folder: Path, paths: Paths, environ: Mapping[str, str], protected: Sequence[Path]) -> None:
         self._paths = paths
@@ -30,11 +35,12 @@ class BindPolicy:
         self._conversations = Path(os.path.realpath(paths.conversations))
         # A socket that lies loose in a folder such as /tmp must not rule out the projects there.
         self._auth = [path for path in auth_folders(environ) if not within(folder, path) or path == folder]
-        # Within a bound folder:
+        # These two lists apply to paths within a folder that is bound.
         self.read_only = [*protected, *self._personal.settings]
         self.hidden = [self._conversations, *self._personal.keys, *self._auth]
 
     def refusal(self, mount: Mount) -> str:
+        """Return why this may not be bound, as a clause, or an empty string if it may."""
         source, paths = mount.source, self._paths
         if within(paths.home, source):
             return "would show your whole home folder"
@@ -53,6 +59,7 @@ class BindPolicy:
         return ""
 
     def why_read_only(self, source: Path) -> str:
+        """Return why this folder may not be writable, as a clause, or an empty string if it may."""
         if any(within(source, path) for path in self._protected):
             return "is protected"
         if self._personal.holds_settings(source) or set(source.parts) & set(AUTORUN_NAMES):
@@ -61,6 +68,8 @@ class BindPolicy:
 
 
 class View(NamedTuple):
+    """The user's folders that a container sees, with notices for the user about them."""
+
     project: Path | None
     folders: list[Mount]  # the project, then the extra binds
     notices: list[str]
@@ -69,8 +78,8 @@ class View(NamedTuple):
     def writable_sources(self) -> list[Path]:
         return [folder.source for folder in self.folders if folder.writable]
 
-    def placed(self, mount: Mount) -> list[Mount]:
-        """A mount of a part of the writable folders, at each place where that part is seen."""
+    def placements(self, mount: Mount) -> list[Mount]:
+        """Return a mount of a host path for each place where a writable folder shows that path."""
         return [
             mount._replace(target=folder.target / mount.source.relative_to(folder.source))
             for folder in self.folders
@@ -78,16 +87,21 @@ class View(NamedTuple):
         ]
 
     def read_only_mounts(self, paths: Sequence[Path]) -> list[Mount]:
-        present = {path for path in paths if self.placed(Mount.in_place(path)) and os.path.exists(path)}
+        """Return mounts that make these paths read-only, for those that exist within a writable folder."""
+        present = {path for path in paths if self.placements(Mount.in_place(path)) and os.path.exists(path)}
         outermost = [path for path in sorted(present) if present.isdisjoint(path.parents)]
-        return [placed for path in outermost for placed in self.placed(Mount.in_place(path))]
+        return [mount for path in outermost for mount in self.placements(Mount.in_place(path))]
 
-    def pins(self, paths: Sequence[Path], read_only: Sequence[Path]) -> list[Mount]:
-        """A mount point cannot be renamed, so nobody can swap a parent of these paths for a look-alike."""
-        inside = [path for path in paths if self.placed(Mount.in_place(path)) and os.path.exists(path)]
+    def pinned_parents(self, paths: Sequence[Path], read_only: Sequence[Path]) -> list[Mount]:
+        """Return mounts that make a mount point of each parent of these paths.
+
+        A mount point cannot be renamed, so a command cannot move a protected file's folder away and put its own in its
+        place.
+        """
+        inside = [path for path in paths if self.placements(Mount.in_place(path)) and os.path.exists(path)]
         parents = {parent for path in inside for parent in path.parents}
         writable = [parent for parent in sorted(parents) if not any(within(parent, path) for path in read_only)]
-        return [placed for parent in writable for placed in self.placed(Mount.in_place(parent, writable=True))]
+        return [mount for parent in writable for mount in self.placements(Mount.in_place(parent, writable=True))]
 
 
 def find_view(
@@ -99,7 +113,7 @@ def find_view(
     read_only: bool = False,
     remembered: Sequence[Mount] = (),
 ) -> View:
-    """`folder` is where the user is, with links resolved."""
+    """Apply the policy to the project and the requested binds. `folder` is the current one, with links resolved."""
     folders, notices = [], []
     policy = BindPolicy(folder, paths, environ, protected)
 
@@ -136,7 +150,7 @@ def find_view(
 
 
 def container_paths(paths: Sequence[Path], trees: Sequence[Mount]) -> Iterator[tuple[Path, Path]]:
-    """Each path that lies inside a bound tree, with its place in the container."""
+    """Yield each host path that lies inside a bound tree, with its path in the container."""
     for path in paths:
         for tree in trees:
             if within(path, tree.source) and path != tree.source:
@@ -144,6 +158,7 @@ def container_paths(paths: Sequence[Path], trees: Sequence[Mount]) -> Iterator[t
 
 
 def parse_binds(text: str, folder: Path, variable: str) -> Iterator[Mount]:
+    """Yield the mounts in a value of APPTAINER_BIND. Relative sources start at `folder`."""
     for entry in filter(None, map(str.strip, text.split(","))):
         source, target, option = [*entry.split(":", 2), "", ""][:3]
         if target in ("ro", "rw") and not option:

@@ -1,4 +1,7 @@
-"""System call filters. Each lasts for the process and everything that it starts."""
+"""System call filters, for what namespaces do not confine.
+
+A filter cannot be removed, and binds the thread that installs it and everything which that thread starts.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ Instruction = tuple[int, int, int, int]
 def _rule(
     name: str, verdict: int, argument: int | None = None, test: int = _IF_EQUAL, value: int = 0
 ) -> list[Instruction]:
-    """The verdict for a system call, or only for those whose argument passes the test."""
+    """Return instructions that give a system call this verdict, or only if its argument passes the test."""
     body = [] if argument is None else [(_LOAD, 0, 0, _ARGUMENTS + 8 * argument), (test, 0, 1, value)]
     body.append((_RETURN, 0, 0, verdict))
     return [(_LOAD, 0, 0, _NUMBER), (_IF_EQUAL, 0, len(body), syscalls.number(name)), *body]
@@ -49,32 +52,42 @@ def _install(rules: Sequence[Instruction], flags: int = 0) -> int:
         *rules,
         (_RETURN, 0, 0, _ALLOW),
     ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *instruction) for instruction in program))
     syscalls.forbid_new_privileges()
     flags |= _ALLOW_SPECULATION  # before Linux 5.16, a filter would otherwise slow all computation down
     return syscalls.call("seccomp", 1, flags, struct.pack("HP", len(program), ctypes.addressof(code)))
 
 
-def shield_from(signals: Sequence[int]) -> None:
-    """Ignore the signals for good. Apptainer would otherwise hand squashfuse their default action."""
+def ignore_signals_for_good(signals: Sequence[int]) -> None:
+    """Ignore the signals and make later changes do nothing. Apptainer would otherwise reset them for squashfuse."""
     for number in signals:
         signal.signal(number, signal.SIG_IGN)
-    _install([step for number in signals for step in _rule("rt_sigaction", _ERRNO | 0, 0, value=number)])
+    _install([instruction for number in signals for instruction in _rule("rt_sigaction", _ERRNO | 0, 0, value=number)])
 
 
 def block_keyrings() -> None:
-    """The session's keyring, where Kerberos may keep tickets, is inherited through any namespace."""
-    _install([step for name in ("add_key", "request_key", "keyctl") for step in _rule(name, _ERRNO | errno.ENOSYS)])
+    """Refuse the keyring calls. The login's keyring, which may hold Kerberos tickets, passes through namespaces."""
+    _install(
+        [
+            instruction
+            for name in ("add_key", "request_key", "keyctl")
+            for instruction in _rule(name, _ERRNO | errno.ENOSYS)
+        ]
+    )
 
 
 def block_network() -> None:
+    """Refuse all sockets but Unix ones, for a node that has no network namespaces."""
     allowed = _rule("socket", _ALLOW, 0, value=socket.AF_UNIX)
     refused = _rule("socket", _ERRNO | errno.EACCES) + _rule("io_uring_setup", _ERRNO | errno.ENOSYS)
     _install(allowed + refused)
 
 
 def notify_host(connections: bool, files: bool) -> int:
-    """From now on those calls wait for the holder of the returned descriptor. A process can have only one."""
+    """Make connections, or changes to files, wait for the host's answer, and return the descriptor to answer on.
+
+    A process can have only one such descriptor.
+    """
     rules = _rule("io_uring_setup", _ERRNO | errno.ENOSYS)  # its requests pass no filter
     if connections:  # see connect_filter.py
         rules += _rule("connect", _ASK_HOST)
@@ -85,7 +98,9 @@ def notify_host(connections: bool, files: bool) -> int:
     if files:  # see file_watch.py
         for name, flags in (("open", 1), ("openat", 2)):
             rules += _rule(name, _ASK_HOST, flags, _IF_ANY_BIT, _OPEN_TO_CHANGE) if syscalls.has_call(name) else []
-        rules += [step for name in filter(syscalls.has_call, _CHANGING_CALLS) for step in _rule(name, _ASK_HOST)]
+        rules += [
+            instruction for name in filter(syscalls.has_call, _CHANGING_CALLS) for instruction in _rule(name, _ASK_HOST)
+        ]
     try:
         return _install(rules, _NEW_LISTENER | _WAIT_KILLABLE)
     except OSError:  # before Linux 5.19, a signal can interrupt the wait

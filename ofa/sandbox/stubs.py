@@ -1,4 +1,4 @@
-"""The commands that, inside a workbench, are calls to the broker. container/ofa.def makes them."""
+"""The Slurm commands that, inside a workbench, are copies of the broker's client. container/ofa.def makes them."""
 
 from ofa.config.paths import IMAGE_ROOT
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
-import signal
 
 _libc = ctypes.CDLL(None, use_errno=True)
 # Calls added since Linux 5.0 have one number everywhere.
 _COMMON = {"io_uring_setup": 425, "pidfd_open": 434, "openat2": 437, "pidfd_getfd": 438, "fchmodat2": 452}
-# On x86-64, and on AArch64, which lacks the older calls.
+# The numbers on x86-64, and then on AArch64, which lacks the older calls.
 _NUMBERS = {
     "prctl": (157, 167),
     "setns": (308, 268),
@@ -49,7 +48,7 @@ _NUMBERS = {
     "link": (86,),
 }
 _MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}  # the audit code, and the column above
-_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 1, 4, 24, 38
+_PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 24, 38
 
 
 def audit_architecture() -> int:
@@ -65,27 +64,26 @@ def number(name: str) -> int:
 
 
 def call(name: str, *arguments: int | bytes) -> int:
+    """Make a system call and return its result, or raise OSError."""
     padded = [*arguments, *[0] * (6 - len(arguments))]
-    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in (number(name), *padded)]
-    result: int = _libc.syscall(*words)
+    values = [ctypes.c_long(value) if isinstance(value, int) else value for value in (number(name), *padded)]
+    result: int = _libc.syscall(*values)
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
 
 
-def end_with_parent() -> None:
-    call("prctl", _PR_SET_PDEATHSIG, signal.SIGTERM)
-
-
 def forbid_inspection() -> None:
-    """Until the next exec, no process of this user can trace this one or open its files through /proc."""
+    """Keep the user's other processes from tracing this one or opening its files in /proc, until its next exec."""
     call("prctl", _PR_SET_DUMPABLE, 0)
 
 
 def forbid_new_privileges() -> None:
+    """Keep setuid programs and file capabilities from giving this process or its children more rights."""
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
 
 
 def drop_capabilities_at_exec(last_capability: int) -> None:
+    """Empty the bounding set, so that no program started from here keeps the user namespace's capabilities."""
     for capability in range(last_capability + 1):
         call("prctl", _PR_CAPBSET_DROP, capability)

@@ -1,4 +1,8 @@
-"""The workbench: the one container for whatever the model chose, in a chat or in a job."""
+"""The workbench: the container in which every command of the model's runs, in a chat or in a job.
+
+It has the bound folders, a private home and /tmp, and none of the user's variables but an allowlist. It has no network
+unless that was granted, and reaches Slurm only through the broker. Nothing that runs in it is trusted.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ from ofa.sandbox.autorun.git_grant import git_grant
 from ofa.sandbox.container import Container, Streams
 from ofa.sandbox.context import Context
 from ofa.sandbox.gpu import NO_GPUS, Gpus, visible_gpus
-from ofa.sandbox.modules import after_loading, loaded_modules, modules_for_release
+from ofa.sandbox.modules import loaded_modules, modules_for_release, with_modules
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.stubs import BROKER_SOCKET, STUBS
 from ofa.sandbox.workbench_files import hosts_file, temporary_folder
@@ -32,23 +36,25 @@ if TYPE_CHECKING:
 WORKBENCH_HOME = Path("/var/home")
 HOST_ONLY_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET")
 _ALWAYS_PASSED = ("TERM", "TZ", "NO_COLOR", "SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SLURM_*")
-Relay = Callable[[socket.socket], object]  # given the socket that listens inside
+Relay = Callable[[socket.socket], object]  # serves a socket that listens inside the workbench
 
 
 class Workbench(NamedTuple):
+    """A running workbench, and the host's ends of its sockets."""
+
     container: Container
-    broker: socket.socket  # on which its Slurm commands call
-    from_inside: socket.socket
+    broker: socket.socket  # its Slurm commands connect to this
+    guest_socket: socket.socket  # it sends descriptors to the host over this
     mounts: Sequence[Mount]
 
     def start(self, command: Command, relay: Relay | None = None, watch: FileCalls | None = None) -> None:
-        """The workbench ends when this command does."""
-        in_background(serve_command, self.from_inside, relay, watch)
+        """Run the workbench's one command. The workbench ends when that does."""
+        in_background(receive_descriptors, self.guest_socket, relay, watch)
         self.container.lifeline.send(command.replace(watched=watch is not None))
 
 
 def workbench_environment(context: Context) -> dict[str, str]:
-    """Built up from nothing, so that no secret of the user's is inherited."""
+    """Return a command's variables. They come from an allowlist, so that no secret of the user's is inherited."""
     sandbox = context.settings.sandbox
     on_host = sandbox.software == "host"
     patterns = (*_ALWAYS_PASSED, *sandbox.pass_env, *(host_software.MODULE_VARIABLES if on_host else ()))
@@ -69,8 +75,8 @@ def workbench_environment(context: Context) -> dict[str, str]:
     }
 
 
-def confined(context: Context, command: Command, network: bool = False) -> Command:
-    """With the filters and the GPU settings that this node calls for."""
+def with_filters(context: Context, command: Command, network: bool = False) -> Command:
+    """Return the command with the network filters and the GPU variables that this node calls for."""
     network = network or context.settings.sandbox.network == "host"
     blocked = not network and not has_network_namespaces()
     gated = False
@@ -85,30 +91,33 @@ def confined(context: Context, command: Command, network: bool = False) -> Comma
     return command.replace(environment=environment, gated=gated, blocked=blocked)
 
 
-def user_command(context: Context, words: Sequence[str], own_terminal: bool = False, network: bool = False) -> Command:
-    """In the project, with the user's modules."""
+def user_command(context: Context, argv: Sequence[str], own_terminal: bool = False, network: bool = False) -> Command:
+    """Return a command that runs in the project, with the user's modules loaded."""
     if context.settings.sandbox.software == "host" and "MODULESHOME" in context.environ:
-        words = after_loading([*loaded_modules(context.environ), *modules_for_release(context.settings.modules)], words)
+        argv = with_modules([*loaded_modules(context.environ), *modules_for_release(context.settings.modules)], argv)
     folder = str(context.view.project or WORKBENCH_HOME)
-    return confined(
+    return with_filters(
         context,
-        Command(argv=words, environment=workbench_environment(context), folder=folder, own_terminal=own_terminal),
+        Command(argv=argv, environment=workbench_environment(context), folder=folder, own_terminal=own_terminal),
         network,
     )
 
 
-def serve_command(from_inside: socket.socket, relay: Relay | None, watch: FileCalls | None = None) -> None:
-    """Take what the command hands over just before it starts."""
-    with from_inside:
-        while (parcel := socket.recv_fds(from_inside, 16, 1))[0]:
-            if not parcel[1]:
+def receive_descriptors(guest_socket: socket.socket, relay: Relay | None, watch: FileCalls | None = None) -> None:
+    """Serve the descriptors that a command sends just before it starts: its seccomp listener and a relay's socket."""
+    with guest_socket:
+        while True:
+            purpose, descriptors, _, _ = socket.recv_fds(guest_socket, 16, 1)
+            if not purpose:
+                return
+            if not descriptors:
                 report_shortage("A command's connection to the host was lost")
-            elif parcel[0] == b"calls":
+            elif purpose == b"calls":
                 from ofa.sandbox.supervisor.notifications import supervise
 
-                in_background(supervise, parcel[1][0], watch)
+                in_background(supervise, descriptors[0], watch)
             elif relay:
-                in_background(relay, socket.socket(fileno=parcel[1][0]))
+                in_background(relay, socket.socket(fileno=descriptors[0]))
 
 
 @contextlib.contextmanager
@@ -123,12 +132,16 @@ def workbench(
     temporary_at: Sequence[str] = (),
     descriptors: Sequence[int] = (),
 ) -> Iterator[Workbench]:
+    """Start a workbench, and end it when the block does.
+
+    `unprotected` holds ".git" under the git grant. `temporary_at` names more places at which its /tmp is to appear.
+    """
     sandbox = context.settings.sandbox
     on_host = sandbox.software == "host"
     network = network or sandbox.network == "host" or not has_network_namespaces()
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    # The container binds the broker's socket in its own memory, so it has no name on the host.
     grant = git_grant(context, is_granted=".git" in unprotected)
+    # The container binds the broker's socket in its own /dev/shm, so the socket has no name on the host.
     with temporary_folder(context, for_job) as temporary, socket.socket(socket.AF_UNIX) as broker, grant as granted:
         devices = [Path(path) for pattern in sandbox.devices for path in glob.glob(pattern) if for_job]
         mounts = [
@@ -137,7 +150,7 @@ def workbench(
             *(Mount(temporary, Path(name), writable=True) for name in ("/tmp", "/var/tmp", *temporary_at)),
             Mount(context.project_state("home"), WORKBENCH_HOME, writable=True),
             *context.mounts(granted),
-            *_trash_covers(context),
+            *_trash_masks(context),
             *(Mount(device.resolve(), device, writable=True) for device in devices),
             *extra_mounts,
         ]
@@ -165,21 +178,24 @@ def workbench(
 
 
 def run_in_workbench(context: Context, script: str, *arguments: str, stdin: bytes = b"", **options: Any) -> bytes:
-    """A shell script of ours, for files that a workbench controls and the host therefore must not open."""
+    """Run a shell script of ours in a new workbench, and return its output.
+
+    This is for paths that a workbench controls. The host must not open those, since they may be links to private files.
+    """
     folder = context.paths.state_folder()
-    with tempfile.TemporaryFile(dir=folder) as given, tempfile.TemporaryFile(dir=folder) as said:
-        given.write(stdin)
-        given.seek(0)
-        words = ["timeout", "10", "sh", "-c", f"exec 2>/dev/null; {script}", "sh", *arguments]
-        with workbench(context, (given.fileno(), said.fileno(), 2), **options) as bench:
-            bench.start(confined(context, Command(argv=words, environment={"PATH": os.defpath}, folder="/")))
-            bench.container.wait()
-        said.seek(0)
-        return said.read()
+    with tempfile.TemporaryFile(dir=folder) as input_file, tempfile.TemporaryFile(dir=folder) as output_file:
+        input_file.write(stdin)
+        input_file.seek(0)
+        argv = ["timeout", "10", "sh", "-c", f"exec 2>/dev/null; {script}", "sh", *arguments]
+        with workbench(context, (input_file.fileno(), output_file.fileno(), 2), **options) as opened:
+            opened.start(with_filters(context, Command(argv=argv, environment={"PATH": os.defpath}, folder="/")))
+            opened.container.wait()
+        output_file.seek(0)
+        return output_file.read()
 
 
-def _trash_covers(context: Context) -> list[Mount]:
-    """A bound folder holds its own trash where its file system has no other place for one."""
+def _trash_masks(context: Context) -> list[Mount]:
+    """Return mounts that hide each trash that lies in a bound folder, as it does where there is no other place."""
     return [
         Mount(context.paths.state_folder("root", "empty"), folder.target / trash_name())
         for folder in context.view.folders

@@ -18,6 +18,7 @@ from ofa.sandbox.mounts import Mount
 
 
 def generated_file(context: Context, target: str, content: str) -> Mount:
+    """Return a read-only mount of a file with this content."""
     folder = context.paths.state_folder("generated")
     path = folder / hashlib.sha256(content.encode()).hexdigest()[:16]
     if path.exists() and path.read_bytes() != content.encode():  # a node's crash can leave it empty
@@ -29,19 +30,22 @@ def generated_file(context: Context, target: str, content: str) -> Mount:
 
 
 def hosts_file(context: Context) -> Mount:
-    """With only a loopback, the node's own name must lead there, as MPI launchers expect it to."""
+    """Return an /etc/hosts that leads the node's own name to loopback, since MPI launchers look that name up."""
     name = socket.gethostname()
     return generated_file(context, "/etc/hosts", f"127.0.0.1 localhost {name} {name.partition('.')[0]}\n")
 
 
 @contextlib.contextmanager
 def temporary_folder(context: Context, on_this_node: bool) -> Iterator[Path]:
-    """On disk, since Apptainer's own /tmp holds 64 MB. Also clears what killed runs left."""
+    """Yield a private folder for a workbench's /tmp, and remove it afterwards, with any that killed runs have left.
+
+    It is on disk, since Apptainer's own /tmp holds only 64 MB.
+    """
     if on_this_node:
         parent = Path(context.environ.get("TMPDIR") or "/tmp").resolve()
     else:
         parent = context.paths.state_folder("tmp", socket.gethostname())
-    prefix = f"ofa-tmp-{os.getuid()}-{_process_table()}-"
+    prefix = f"ofa-tmp-{os.getuid()}-{_pid_namespace_key()}-"
     for leftover in parent.glob(f"{prefix}*"):
         with suppress(FileNotFoundError):
             ours = leftover.lstat().st_uid == os.getuid() and not leftover.is_symlink()
@@ -56,10 +60,10 @@ def temporary_folder(context: Context, on_this_node: bool) -> Iterator[Path]:
         _remove(folder)
 
 
-def _process_table() -> str:
-    """Names the one in which our process ids hold. $TMPDIR may be shared with other nodes, whose folders stay."""
-    table = f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
-    return hashlib.sha256(table.encode()).hexdigest()[:12]
+def _pid_namespace_key() -> str:
+    """Return a name for this node's PID namespace. $TMPDIR may be shared, and other nodes' folders must stay."""
+    namespace = f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    return hashlib.sha256(namespace.encode()).hexdigest()[:12]
 
 
 def _remove(folder: Path) -> None:

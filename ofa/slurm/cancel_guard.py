@@ -1,4 +1,4 @@
-"""Cancelling a job that nobody answers for any more, even if ofa was killed or the controller was down."""
+"""Cancelling a job that ofa has abandoned, so that a killed ofa or a controller's outage leaves no job behind."""
 
 from __future__ import annotations
 
@@ -10,25 +10,26 @@ import sys
 import time
 from collections.abc import Mapping
 
-from ofa.common.errors import suppress
+from ofa.common.errors import SlurmError, suppress
 from ofa.common.ipc import in_background
+from ofa.slurm.commands import Slurm
 
 # A shell does the waiting, since it starts in a millisecond and most guards have nothing to do.
-_AT_THE_END = (
+_WAIT_THEN_CANCEL = (
     'while read -r line; do last=$line; done; [ -z "$last" ] || exec "$0" -I -m ofa.slurm.cancel_guard "$last"'
 )
-_TRY_SECONDS, _LONGEST_PAUSE_SECONDS = 3600, 30
+_RETRY_SECONDS, _LONGEST_PAUSE_SECONDS = 3600, 30
 
 
 class CancelGuard:
-    """A process of its own. When its pipe closes, for whatever reason, it cancels the job last named to it."""
+    """A separate process that cancels the last job named to it once its pipe closes, for whatever reason."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        theirs, self.pipe = os.pipe()
+        read_end, self.pipe = os.pipe()
         try:
             process = subprocess.Popen(
-                ["/bin/sh", "-c", _AT_THE_END, sys.executable],
-                stdin=theirs,
+                ["/bin/sh", "-c", _WAIT_THEN_CANCEL, sys.executable],
+                stdin=read_end,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",
@@ -36,49 +37,42 @@ class CancelGuard:
                 start_new_session=True,
             )
         finally:
-            os.close(theirs)
-        self._life = in_background(process.wait)
+            os.close(read_end)
+        self._reaper = in_background(process.wait)
 
     def watch(self, job: str) -> None:
-        """By its id, or by its working directory while it has none."""
+        """Name the job to cancel, by its id, or by its working directory while its id is not known."""
         self._send(json.dumps(job))
 
-    def stand_down(self) -> None:
+    def disarm(self) -> None:
+        """Leave the job alone when the pipe closes."""
         self._send("")
 
     def close(self, wait_seconds: float = 0) -> None:
+        """Close the pipe, which cancels the job unless the guard is disarmed, and wait up to `wait_seconds`."""
         os.close(self.pipe)
-        self._life.join(wait_seconds)
+        self._reaper.join(wait_seconds)
 
     def _send(self, line: str) -> None:
         with suppress(BrokenPipeError):
             os.write(self.pipe, f"{line}\n".encode())
 
 
-def ask_slurm(name: str, arguments: list[str], environment: Mapping[str, str]) -> str | None:
-    """None if it fails. The user's SQUEUE_* and SCANCEL_* defaults could hide our job."""
-    kept = {key: value for key, value in environment.items() if not key.startswith(("SQUEUE_", "SCANCEL_"))}
-    command = [shutil.which(name, path=environment["PATH"]) or name, *arguments]
-    try:
-        result = subprocess.run(
-            command, capture_output=True, env={**kept, "SLURM_TIME_FORMAT": "%s"}, timeout=30, check=True
-        )
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return os.fsdecode(result.stdout)
-
-
-def _is_cancelled(job: str) -> bool:
-    listing = ask_slurm("squeue", [f"--user={os.getuid()}", "--all", "--noheader", "--format=%F|%Z"], os.environ)
-    if listing is None:
-        return False
-    found = {row[0] for line in listing.split("\n") if job in (row := line.split("|", 1))}
-    return not found or ask_slurm("scancel", ["--quiet", *found], os.environ) is not None
+def _try_to_cancel(slurm: Slurm, job: str) -> bool:
+    """Return whether the job is now cancelled or gone."""
+    with suppress(OSError, SlurmError):
+        rows = slurm.table("squeue", [f"--user={os.getuid()}", "--all"], ["%F", "%Z"], polling=True)
+        if job_ids := {row[0] for row in rows if job in row}:
+            slurm.output("scancel", ["--quiet", *job_ids])
+        return True
+    return False
 
 
 def main() -> None:
-    job, pause, deadline = json.loads(sys.argv[1]), 1.0, time.monotonic() + _TRY_SECONDS
-    while shutil.which("squeue") and not _is_cancelled(job) and time.monotonic() < deadline:
+    """Cancel the job that the argument names, retrying for an hour while the controller is down."""
+    job, pause, deadline = json.loads(sys.argv[1]), 1.0, time.monotonic() + _RETRY_SECONDS
+    slurm = Slurm(os.environ, timeout_seconds=30)
+    while shutil.which("squeue") and not _try_to_cancel(slurm, job) and time.monotonic() < deadline:
         time.sleep(pause)
         pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
 

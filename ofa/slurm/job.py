@@ -2,8 +2,8 @@
 
 from ofa.config.logs import start_log
 from ofa.slurm.node.batch import run_job
-from ofa.slurm.node.runner import exit_as
+from ofa.slurm.node.runner import run_and_exit
 
 if __name__ == "__main__":
     start_log("batch job")
-    exit_as(run_job)
+    run_and_exit(run_job)

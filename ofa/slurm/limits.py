@@ -1,4 +1,8 @@
-"""The site's [limits], judged on a job as Slurm resolved it."""
+"""The site's [limits], which keep a runaway assistant from filling the queue or spending an allocation.
+
+They are checked twice: on the options, before anything is queued, and then on the job as Slurm took it, since defaults
+and submit plug-ins can change its partition, time and size.
+"""
 
 from __future__ import annotations
 
@@ -9,29 +13,33 @@ from collections.abc import Sequence
 from ofa.common import walltime
 from ofa.common.errors import SlurmError
 from ofa.config.settings import Limits
-from ofa.slurm.grammar import Options, array_size, most_nodes
-from ofa.slurm.ledger import QueuedJob, Usage
+from ofa.slurm.grammar import Options, array_size, max_nodes
+from ofa.slurm.ledger import QueuedJob
+from ofa.slurm.usage import Usage
 
 
 def check_request(limits: Limits, options: Options) -> None:
-    """What the options alone show, before anyone is asked or anything is queued."""
+    """Raise SlurmError if the options alone exceed a limit."""
     partitions = [name for name in (options.get("partition") or "").split(",") if name]
     minutes = walltime.minutes(options.get("time") or "1") or 0
-    _check_size(limits, partitions, most_nodes(options) or 1, minutes, options)
+    _check_size(limits, partitions, max_nodes(options) or 1, minutes, options)
     _check(array_size(options.get("array")), limits.max_active_jobs, "active jobs", "max_active_jobs")
 
 
 def check_limits(limits: Limits, job: QueuedJob, options: Options, queue: Sequence[QueuedJob], usage: Usage) -> None:
-    """`queue` is ofa's jobs, this one included."""
-    nodes = max(job.nodes, most_nodes(options))
+    """Raise SlurmError if the queued job exceeds a limit, by itself or with the others.
+
+    `queue` holds ofa's jobs, this one included. Each counts with all the time that it may still use.
+    """
+    nodes = max(job.nodes, max_nodes(options))
     _check_size(limits, job.partitions, nodes, job.minutes, options)
     _check(len(queue), limits.max_active_jobs, "active jobs", "max_active_jobs")
     hours = usage.node_hours
     for other in queue:
         hours += (nodes if other.id == job.id else other.nodes) * min(other.minutes_left, limits.max_minutes) / 60
     _check(hours, limits.max_node_hours_per_day, "node-hours today", "max_node_hours_per_day")
-    not_begun = sum(other.waiting or other is job for other in queue)
-    _check(usage.jobs + not_begun, limits.max_jobs_per_day, "jobs today", "max_jobs_per_day")
+    unmetered = sum(other.is_pending or other is job for other in queue)
+    _check(usage.jobs + unmetered, limits.max_jobs_per_day, "jobs today", "max_jobs_per_day")
 
 
 def _check_size(limits: Limits, partitions: Sequence[str], nodes: int, minutes: float, options: Options) -> None:
@@ -54,6 +62,8 @@ def _check(amount: float, limit: float, unit: str, key: str) -> None:
 
 
 def gpu_count(options: Options, nodes: int) -> int:
+    """Return how many GPUs the options ask for in all, in whichever of Slurm's ways."""
+
     def total(name: str) -> int:
         return sum(int(entry.rpartition(":")[2]) for entry in (options.get(name) or "0").split(","))
 
@@ -65,7 +75,7 @@ def gpu_count(options: Options, nodes: int) -> int:
 
 
 def gpus_in_gres(gres: str) -> int:
-    """As --gres takes it, or as sinfo prints it: gpu:a100:4(S:0-1),tmp:9."""
+    """Count the GPUs in a value of --gres, or in one that sinfo prints, such as gpu:a100:4(S:0-1),tmp:9."""
     entries = re.sub(r"\(.*?\)", "", gres.lower()).split(",")
     found = [re.fullmatch(r"(?:gres[:/])?gpu(?::.*?)??(?::([0-9]+)([kmgtp]?))?", entry.strip()) for entry in entries]
     return sum(int(match[1] or 1) * (1024 if match[2] else 1) for match in found if match)

@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ofa.common.errors import SlurmError
-from ofa.slurm.broker.step_fit import megabytes
-from ofa.slurm.commands import Slurm
+from ofa.slurm.commands import Slurm, parse_count, parse_megabytes, parse_seconds
 
-_SEPARATOR = "\x1f"
-_QUEUE_FORMAT = ("%i", "%A", "%T", "%r", "%S", "%M", "%l", "%C", "%D", "%Z", "%j")
-_ACCOUNTING_FORMAT = (
+_QUEUE_COLUMNS = ("%i", "%A", "%T", "%r", "%S", "%M", "%l", "%C", "%D", "%Z", "%j")
+_ACCOUNTING_COLUMNS = (
     *("JobID", "JobIDRaw", "State", "ExitCode", "Elapsed", "Timelimit", "AllocCPUS", "NNodes"),
     *("TotalCPU", "ReqMem", "MaxRSS", "WorkDir", "JobName"),
 )
 
 
 class JobRecord(NamedTuple):
+    """One job or array task, running or ended."""
+
     id: str  # as Slurm shows it, such as 12 or 12_3
     own_id: str
     name: str
@@ -38,7 +38,7 @@ class JobRecord(NamedTuple):
 
 
 def job_records(slurm: Slurm, job_id: str | None = None) -> list[JobRecord]:
-    """Of the last week, or of one job or array."""
+    """Return the records of one job or array, or without an id those of the last week."""
     records = {record.id: record for record in _from_accounting(slurm, job_id)}
     live = _from_queue(slurm, job_id)
     if job_id and len(live) == 1:
@@ -54,58 +54,43 @@ def job_records(slurm: Slurm, job_id: str | None = None) -> list[JobRecord]:
     return sorted(records.values(), key=lambda record: list(map(int, re.findall("[0-9]+", record.id))))
 
 
-def seconds(duration: str) -> float:
-    """Of [DAYS-][HOURS:]MINUTES:SECONDS, as Slurm prints it; 0 for anything else."""
-    match = re.fullmatch(r"(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9.]+)", duration)
-    return sum(float(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1))) if match else 0
-
-
 def _from_queue(slurm: Slurm, job_id: str | None) -> list[JobRecord]:
-    arguments = [f"--user={os.getuid()}", "--all", "--states=all", "--noheader", "--noconvert"]
+    arguments = [f"--user={os.getuid()}", "--all", "--states=all", "--noconvert"]
     records = []
-    for row in _rows(
-        slurm.output("squeue", [*arguments, f"--format={_SEPARATOR.join(_QUEUE_FORMAT)}"]), len(_QUEUE_FORMAT)
-    ):
-        shown, own_id, state, reason, start, elapsed, limit, cpus, nodes, folder, name = row
-        if job_id in (None, shown, own_id, shown.partition("_")[0]):
-            size = (_number(cpus), _number(nodes))
-            records.append(JobRecord(shown, own_id, name, state, Path(folder), elapsed, limit, *size, reason, start))
+    for row in slurm.table("squeue", arguments, _QUEUE_COLUMNS):
+        shown_id, own_id, state, reason, start, elapsed, limit, cpus, nodes, folder, name = row
+        if job_id in (None, shown_id, own_id, shown_id.partition("_")[0]):
+            size = (parse_count(cpus), parse_count(nodes))
+            records.append(JobRecord(shown_id, own_id, name, state, Path(folder), elapsed, limit, *size, reason, start))
     return records
 
 
 def _with_exit_code(slurm: Slurm, record: JobRecord) -> JobRecord:
     if record.state != "FAILED":
         return record
-    found = re.search(rb"\bExitCode=([0-9]+:[0-9]+)", slurm.run("scontrol", ["show", "job", record.own_id]).stdout)
-    return record._replace(exit_code=found[1].decode()) if found else record
+    codes = [job["ExitCode"] for job in slurm.show("job", record.own_id, check=False) if "ExitCode" in job]
+    return record._replace(exit_code=codes[0]) if codes else record
 
 
 def _from_accounting(slurm: Slurm, job_id: str | None) -> list[JobRecord]:
-    which = [f"--jobs={job_id}"] if job_id else ["--allocations", "--starttime=now-7days"]
-    layout = ["--noheader", "--parsable2", f"--delimiter={_SEPARATOR}", f"--format={','.join(_ACCOUNTING_FORMAT)}"]
+    """Return what sacct knows, which is nothing where the site has no accounting."""
+    selection = [f"--jobs={job_id}"] if job_id else ["--allocations", "--starttime=now-7days"]
     try:
-        listing = slurm.output("sacct", [f"--user={os.getuid()}", *which, *layout])
+        rows = slurm.table("sacct", [f"--user={os.getuid()}", *selection], _ACCOUNTING_COLUMNS)
     except SlurmError as error:
         if "disabled" not in str(error):
             raise
         return []
     records: list[JobRecord] = []
-    for row in _rows(listing, len(_ACCOUNTING_FORMAT)):
-        shown, own_id, state, code, elapsed, limit, cpus, nodes, used, memory, peak, folder, name = row
-        if "." not in shown:
-            size = (_number(cpus), _number(nodes))
-            record = JobRecord(shown, own_id, name, state.split()[0], Path(folder), elapsed, limit, *size)
-            records.append(record._replace(exit_code=code, cpu_seconds=seconds(used), memory_mb=megabytes(memory)))
-        elif records and peak:
-            highest = max(records[-1].peak_memory_mb or 0, megabytes(peak if peak[-1].isalpha() else "0"))
+    for row in rows:
+        shown_id, own_id, state, code, elapsed, limit, cpus, nodes, used, memory, peak, folder, name = row
+        if "." not in shown_id:
+            size = (parse_count(cpus), parse_count(nodes))
+            record = JobRecord(shown_id, own_id, name, state.split()[0], Path(folder), elapsed, limit, *size)
+            records.append(
+                record._replace(exit_code=code, cpu_seconds=parse_seconds(used), memory_mb=parse_megabytes(memory))
+            )
+        elif records and peak:  # a step, which follows its job
+            highest = max(records[-1].peak_memory_mb or 0, parse_megabytes(peak if peak[-1].isalpha() else "0"))
             records[-1] = records[-1]._replace(peak_memory_mb=highest)
     return records
-
-
-def _rows(listing: str, width: int) -> list[list[str]]:
-    return [row for line in listing.split("\n") if len(row := line.split(_SEPARATOR)) == width]
-
-
-def _number(text: str) -> int:
-    digits = re.match("[0-9]+", text)
-    return int(digits[0]) * (1024 if text.endswith("K") else 1) if digits else 0

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.site import User
 
 from ofa.common.errors import SlurmError
-from ofa.slurm.grammar import Grammar, merged
+from ofa.slurm.grammar import Grammar, merge_options
 from ofa.slurm.options import VARIABLES
 
 GRAMMAR = Grammar("sbatch")
@@ -96,7 +96,7 @@ def test_an_accepted_request_means_the_same_to_ofa_and_to_sbatch(user):
         variables = {VARIABLE_OF[name]: value or "1" for name, value in exported if name in VARIABLE_OF}
         try:
             options, operands = GRAMMAR.parse(argv)
-            options = merged(GRAMMAR.directives(script), GRAMMAR.variables(variables), options)
+            options = merge_options(GRAMMAR.directives(script), GRAMMAR.variables(variables), options)
         except SlurmError:
             return
         if not operands and (theirs := read_back(user, argv, script, variables)):

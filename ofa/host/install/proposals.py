@@ -17,7 +17,7 @@ from ofa.config.settings import Limits, SchedulerSettings
 from ofa.sandbox.context import Context
 from ofa.sandbox.host_software import SYSTEM_FOLDERS
 from ofa.sandbox.mounts import Mount
-from ofa.slurm.commands import Slurm
+from ofa.slurm.commands import Slurm, parse_count
 from ofa.slurm.limits import gpus_in_gres
 
 _ACCOUNT_COMMAND = "sacctmgr -nP show user $USER format=DefaultAccount"
@@ -64,11 +64,11 @@ def _proposals_from_slurm(slurm: Slurm) -> Iterator[Proposal]:
     settings = slurm.configuration()
     yield Proposal("site.name", settings["ClusterName"], "The cluster's name")
     yield Proposal("site.login_host", socket.getfqdn(), "The host that users ssh to")
-    listing = slurm.output("sinfo", ["--noheader", "--exact", "--noconvert", "--format=%a|%P|%D|%G|%m|%l"])
-    rows = [line.split("|") for line in listing.splitlines() if line.startswith("up|")]
+    all_rows = slurm.table("sinfo", ["--exact", "--noconvert"], ["%a", "%P", "%D", "%G", "%m", "%l"])
+    rows = [row for row in all_rows if row[0] == "up"]
     rows.sort(key=lambda row: not row[1].endswith("*"))  # the default partition wins a tie
     groups = [
-        _NodeGroup(name.rstrip("*"), int(node_count), gpus_in_gres(gres), int(memory.rstrip("+")), limit)
+        _NodeGroup(name.rstrip("*"), int(node_count), gpus_in_gres(gres), parse_count(memory), limit)
         for _, name, node_count, gres, memory, limit in rows
     ]
     with_gpus = [group for group in groups if group.gpus]
@@ -80,7 +80,7 @@ def _proposals_from_slurm(slurm: Slurm) -> Iterator[Proposal]:
             with_gpus,
             key=lambda group: (group.minutes >= model_minutes, "debug" not in group.partition, group.node_count),
         )
-        partitions = {line.split("|")[1].rstrip("*") for line in listing.splitlines() if "|" in line}
+        partitions = {row[1].rstrip("*") for row in all_rows}
         yield Proposal("scheduler.partition", best.partition, "The model's partition", partitions)
         yield Proposal("scheduler.mem", f"{best.megabytes // best.gpus}M", "Its memory (one GPU's share of a node)")
         if 0 < best.minutes < model_minutes:

@@ -13,13 +13,14 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any
 
-from ofa.common.errors import suppress
+from ofa.common.errors import SlurmError, suppress
 from ofa.common.ipc import in_background
 from ofa.common.log import log_relayed
 from ofa.common.protocol import ModelPlan, ModelStatus
 from ofa.common.tunnel import Tunnel, read_greeting
 from ofa.sandbox.apptainer import explain_failure
-from ofa.slurm.cancel_guard import CancelGuard, ask_slurm
+from ofa.slurm.cancel_guard import CancelGuard
+from ofa.slurm.commands import Slurm
 
 if TYPE_CHECKING:
     from ofa.common.protocol import ModelState
@@ -151,13 +152,15 @@ class Allocation:
     def _refresh_times(self) -> None:
         if not self._job:
             return
-        arguments = [f"--jobs={self._job}", "--noheader", "--format=%T|%S|%e|%r"]
-        fields = (ask_slurm("squeue", arguments, self.plan.environment) or "").strip().split("|", 3)
-        if len(fields) == 4:
-            start, end = (int(field) if field.isdecimal() else None for field in fields[1:3])
-            if fields[0] == "PENDING" and self.state == "queued":
-                self._update(reason=None if fields[3] == "None" else fields[3], start=start)
-            elif fields[0] == "RUNNING":
+        slurm = Slurm({**self.plan.environment, "SLURM_TIME_FORMAT": "%s"}, timeout_seconds=30)
+        rows = []
+        with suppress(OSError, SlurmError):
+            rows = slurm.table("squeue", [f"--jobs={self._job}"], ["%T", "%S", "%e", "%r"], polling=True)
+        for state, *times, reason in rows[:1]:
+            start, end = (int(text) if text.isdecimal() else None for text in times)
+            if state == "PENDING" and self.state == "queued":
+                self._update(reason=None if reason == "None" else reason, start=start)
+            elif state == "RUNNING":
                 self._update(end=end)
 
     def _explain(self, was_ready: bool) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import subprocess
 import sys
 
@@ -10,7 +9,7 @@ from ofa.common.errors import ConfigError, SlurmError
 from ofa.common.protocol import ModelPlan, StartModel
 from ofa.common.struct import encode
 from ofa.sandbox.context import Context
-from ofa.slurm.commands import Slurm
+from ofa.slurm.commands import Slurm, parse_count
 
 _STEP_OPTIONS = ("--nodes=1", "--ntasks=1", "--mpi=none", "--cpu-bind=none", "--export=ALL", "--chdir=/")
 _SMALL_WEIGHTS_MB, _MAX_CONTEXT_MB = 400, 8192
@@ -75,21 +74,22 @@ def _memory_option(context: Context, slurm: Slurm) -> list[str]:
     if scheduler.mem or weights < _SMALL_WEIGHTS_MB or any(each.startswith("--mem") for each in scheduler.extra_args):
         return []
     try:
-        partitions = slurm.output("scontrol", ["--oneliner", "show", "partition"]).splitlines()
-        mark = f"PartitionName={scheduler.partition} " if scheduler.partition else " Default=YES "
-        partition = "".join(line for line in partitions if mark in line)
-        settings = f"{partition}\n{slurm.output('scontrol', ['show', 'config'])}"
-        name = partition.partition(" ")[0].removeprefix("PartitionName=")
-        nodes = slurm.output("sinfo", ["--noheader", "--exact", "--noconvert", "--format=%m", f"--partition={name}"])
+        key, value = ("PartitionName", scheduler.partition) if scheduler.partition else ("Default", "YES")
+        partition = next((fields for fields in slurm.show("partition") if fields.get(key) == value), {})
+        settings = [*partition.items(), *slurm.configuration().items()]  # the partition's come first, and win
+        selection = ["--exact", "--noconvert", f"--partition={partition.get('PartitionName', '')}"]
+        node_sizes = slurm.column("sinfo", selection, "%m")
     except SlurmError:  # salloc will say what is wrong
         return []
-    default = re.search(r"DefMemPer(CPU|Node) *= *(\d+)", settings)
-    if not default or "DefMemPerGPU" in settings:
+    defaults = [
+        (key, value) for key, value in settings if key in ("DefMemPerCPU", "DefMemPerNode") and value.isdecimal()
+    ]
+    if not defaults or any("DefMemPerGPU" in f"{key}={value}" for key, value in settings):
         return []
-    largest_node = max(map(int, re.findall(r"\d+", nodes)), default=0)
-    wanted = min(weights + min(2 * weights, _MAX_CONTEXT_MB), largest_node)
-    tasks = max(scheduler.ntasks_per_node, 1) if default[1] == "CPU" else 1
-    return [f"--mem={wanted}M"] if wanted > int(default[2]) * tasks else []
+    key, megabytes = defaults[0]
+    wanted = min(weights + min(2 * weights, _MAX_CONTEXT_MB), max(map(parse_count, node_sizes), default=0))
+    tasks = max(scheduler.ntasks_per_node, 1) if key == "DefMemPerCPU" else 1
+    return [f"--mem={wanted}M"] if wanted > int(megabytes) * tasks else []
 
 
 def _discovered_account(context: Context) -> str:

@@ -1,4 +1,7 @@
-"""What git runs on a repository's behalf. Its settings are read as text: the host runs no git in a project."""
+"""Finding the hooks, settings and programs that git would run for a repository.
+
+Its settings are parsed as text. Running git on the host would itself obey settings that a workbench may have written.
+"""
 
 from __future__ import annotations
 
@@ -26,17 +29,19 @@ _HOOK_MANAGERS = (".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml")
 
 
 class Repository(NamedTuple):
+    """The paths through which one repository can make git run a program."""
+
     git_folders: list[Path]  # its own, and for a linked work tree the shared one
-    run_folders: list[Path]  # of hooks. Like the next, they need not exist
-    settings_files: list[Path]
+    run_folders: list[Path]  # folders of hooks, which need not exist
+    settings_files: list[Path]  # included settings, which need not exist
     programs: list[Path]
 
 
 def read_repository(marker: Path, home: Path, user_settings: Sequence[Path]) -> Repository:
-    """`marker` is a .git, whether a folder or a file that names one, or else a bare repository."""
+    """Read a repository's settings. `marker` is its .git, whether a folder or a file, or else a bare repository."""
     tree = marker.parent if marker.name == ".git" else marker
-    own = tree / _text(marker).removeprefix("gitdir:").strip() if os.path.isfile(marker) else marker
-    shared = own / _text(own / "commondir").strip()
+    own = tree / _read_text(marker).removeprefix("gitdir:").strip() if os.path.isfile(marker) else marker
+    shared = own / _read_text(own / "commondir").strip()
     files = [shared / "config", own / "config.worktree", *user_settings]
     included: list[Path] = []
     hooks: list[Path] = []
@@ -45,8 +50,8 @@ def read_repository(marker: Path, home: Path, user_settings: Sequence[Path]) -> 
     def path_from(start: Path, text: str) -> Path:
         return home / text[2:] if text.startswith("~/") else start / text
 
-    for file in files:  # grows as it goes. A conditional include counts, whatever its condition
-        for section, key, value in settings_in(_text(file)):
+    for file in files:  # the list grows with each include, which counts whatever its condition
+        for section, key, value in settings_in(_read_text(file)):
             if section in ("include", "includeif") and key == "path" and value and len(included) < _MAX_INCLUDES:
                 included.append(path_from(file.parent, value))
                 files.append(included[-1])
@@ -59,15 +64,18 @@ def read_repository(marker: Path, home: Path, user_settings: Sequence[Path]) -> 
             active = [entry for entry in entries if not entry.name.endswith(".sample")]
             programs += [Path(entry.path) for entry in active if entry.is_symlink()]
             programs += [tree / name for name in _HOOK_MANAGERS if active]
-    hooks += [folder.parent for folder in hooks if folder.name == "_"]  # Husky's run their namesakes one folder up
-    hooks += [shared / "hooks"] * os.path.islink(shared / "hooks")
-    included += [shared / "config"] * os.path.islink(shared / "config")
+    # Each of Husky's hooks runs the file of the same name one folder up.
+    hooks += [folder.parent for folder in hooks if folder.name == "_"]
+    if os.path.islink(shared / "hooks"):
+        hooks.append(shared / "hooks")
+    if os.path.islink(shared / "config"):
+        included.append(shared / "config")
     folders = [path for path in (own, shared) if os.path.isdir(path) and os.path.lexists(path / "HEAD")]
     return Repository(*map(_real, (folders, hooks, included, [path for path in programs if os.path.isfile(path)])))
 
 
 def settings_in(text: str) -> Iterator[tuple[str, str, str]]:
-    """The section and the key in lower case, and the value, as git-config(1) describes the file."""
+    """Yield each setting's section and key, in lower case, and its value, as git-config(1) describes the file."""
     section = ""
     lines = iter(text.removeprefix("\ufeff").replace("\r\n", "\n").split("\n"))
     for line in lines:
@@ -98,8 +106,8 @@ def _real(paths: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys(Path(os.path.realpath(path)) for path in paths))
 
 
-def _text(path: Path) -> str:
-    """Empty unless it is a plain file: a workbench may have made it a pipe or a link to a device."""
+def _read_text(path: Path) -> str:
+    """Return a regular file's text, and else nothing: a workbench may have put a pipe or a device in its place."""
     with suppress(OSError):
         if stat.S_ISREG(os.stat(path).st_mode):
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:

@@ -27,7 +27,7 @@ JOB_SIGNALS = (
 
 def exec_command(command: Command, to_host: socket.socket) -> NoReturn:
     """Install the command's filters and limits, and replace this process with it."""
-    culprit = "the system call filter"
+    failing_part = "the system call filter"
     try:
         if command.own_terminal:
             os.setsid()
@@ -46,7 +46,7 @@ def exec_command(command: Command, to_host: socket.socket) -> NoReturn:
         if command.blocked:
             seccomp.block_network()
         to_host.close()
-        _close_all_but(command.descriptors)
+        close_all_but(command.descriptors)
         for number in (*JOB_SIGNALS, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -56,17 +56,18 @@ def exec_command(command: Command, to_host: socket.socket) -> NoReturn:
             resource.setrlimit(limit, (soft if fits else hard, hard))
         if command.umask is not None:
             os.umask(command.umask)
-        culprit = command.folder
+        failing_part = command.folder
         os.chdir(command.folder)
-        culprit = command.argv[0]
-        os.execvpe(culprit, list(command.argv), environment)
+        failing_part = command.argv[0]
+        os.execvpe(failing_part, list(command.argv), environment)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
-        os.write(2, os.fsencode(f"ofa: {culprit}: {cause} in the workbench.\n"))
+        os.write(2, os.fsencode(f"ofa: {failing_part}: {cause} in the workbench.\n"))
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
-def _close_all_but(kept: Sequence[int]) -> None:
+def close_all_but(kept: Sequence[int]) -> None:
+    """Close every descriptor but the standard three and `kept`, so that the next program inherits no other."""
     for name in os.listdir("/proc/self/fd"):
         if int(name) in kept:
             os.set_inheritable(int(name), True)

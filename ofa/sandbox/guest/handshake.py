@@ -29,6 +29,7 @@ def handshake() -> Channel:
 
 
 def mount_problem(expected: Sequence[tuple[str, int, int, bool]], mountinfo: str) -> str | None:
+    """Return why the mounts are not those that the host asked for, or None if they are."""
     for target, device, inode, writable in expected:
         found = os.stat(target) if os.path.exists(target) else None
         if found is None or (found.st_dev, found.st_ino) != (device, inode):
@@ -45,6 +46,7 @@ def mount_problem(expected: Sequence[tuple[str, int, int, bool]], mountinfo: str
 
 
 def mount_points(mountinfo: str) -> list[str]:
+    """Return the mount points in the text of /proc/self/mountinfo."""
     escaped = (line.split(" ")[4] for line in mountinfo.split("\n") if line)
     return [re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), point) for point in escaped]
 

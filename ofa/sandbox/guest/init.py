@@ -16,6 +16,7 @@ NAMESPACES = ("user", "ipc", "uts", "net", "pid", "mnt")  # in the order to join
 
 
 def main() -> None:
+    """Bind the broker's socket, run the one command that the host sends, and exit with its status."""
     lifeline = handshake()
     setup = lifeline.receive(StartWorkbench)
     if setup is None:
@@ -45,7 +46,7 @@ def main() -> None:
             os.setsid()
         exec_command(command, to_host)
     to_host.close()
-    in_background(_obey, lifeline, child)
+    in_background(_forward_signals, lifeline, child)
     while True:
         ended, status = os.wait()
         if ended == child:
@@ -54,14 +55,15 @@ def main() -> None:
 
 
 def _send_namespace_fds(to_host: socket.socket) -> None:
-    """Our root and our namespaces. No command has run yet, so they are true."""
+    """Send the host our root and our namespaces. It can trust them, since no command has run yet."""
     opened = [os.open("/", os.O_PATH), *(os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in NAMESPACES)]
-    socket.send_fds(to_host, [b"ways in"], opened)
+    socket.send_fds(to_host, [b"namespaces"], opened)
     for descriptor in opened:
         os.close(descriptor)
 
 
-def _obey(lifeline: Channel, child: int) -> None:
+def _forward_signals(lifeline: Channel, child: int) -> None:
+    """Pass the host's signals on to the command, and end the workbench when the lifeline closes."""
     for message in lifeline.messages(SendSignal):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child, message.number)

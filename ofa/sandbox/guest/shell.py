@@ -1,5 +1,7 @@
-"""The chat's shell, inside the workbench. Each command gets a new bash with the last one's folder
-and exported variables, so that `exit`, `set -e` or a syntax error cannot break the next.
+"""The chat's shell, which runs inside the workbench.
+
+Each command gets a new bash with the last one's folder and exported variables, so that `exit`, `set -e` or a syntax
+error cannot break the next.
 """
 
 from __future__ import annotations
@@ -22,11 +24,13 @@ from ofa.common.protocol import KillShellCommand, RunShellCommand, ShellExit, Sh
 
 _PROLOGUE = (
     "trap '{{ ofa_status=$?; set +xe; PWD=$PWD /usr/bin/env -0 >&{state}; exit $ofa_status; }} 2>/dev/null' EXIT; "
-    "ulimit -Sx {mark} 2>/dev/null; "  # by which the host tells whose process changes a file
+    "ulimit -Sx {mark} 2>/dev/null; "  # the host reads this mark to tell which command changes a file
 )
 
 
 class Shell:
+    """Runs the agent's commands one at a time, and sends back their output and status."""
+
     def __init__(self, agent: Channel) -> None:
         self._agent = agent
         self._environment = {**os.environ, "TERM": "dumb", "PAGER": "cat", "GIT_EDITOR": "true"}
@@ -90,12 +94,12 @@ class Shell:
             self._environment = saved
         self._agent.send(ShellExit(status=status if status >= 0 else 128 - status, environment=self._environment))
         with process.stdout:
-            while os.read(pipe, 1 << 20):  # or background processes would die of SIGPIPE
+            while os.read(pipe, 1 << 20):  # otherwise background processes would die of SIGPIPE
                 pass
 
 
 def _is_purged() -> bool:
-    """These are bound from scratch, and nothing can be made in a folder that has been removed."""
+    """Return whether a purge of scratch has removed the folder that is bound as /tmp or as $HOME."""
     for folder in filter(is_removed, ("/tmp", os.environ["HOME"])):
         try:  # some file systems count no links for any folder
             os.rmdir(tempfile.mkdtemp(dir=folder))

@@ -1,8 +1,8 @@
 #!/ofa/python/bin/python3 -IS
-"""What sbatch, squeue and the rest are inside a workbench: a call to the broker.
+"""The broker's client, which stands in for sbatch, squeue and the rest inside a workbench.
 
-Scripts call these in loops, so this file stands alone and loads only built-in modules.
-A frame is a letter, a four-byte length and that many bytes. Fields within it are separated by NUL.
+Scripts call these in loops, so this file stands alone and loads only built-in modules. A frame is a letter, a four-byte
+length and that many bytes. Fields within it are separated by NUL.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -40,9 +40,9 @@ def _request(command: str) -> bytes:
         import resource
 
         stack = resource.getrlimit(resource.RLIMIT_STACK)[0]
-    words = [word.encode(errors="surrogateescape") for word in (command, *sys.argv[1:])]
+    argv = [word.encode(errors="surrogateescape") for word in (command, *sys.argv[1:])]
     variables = [name + b"=" + value for name, value in posix.environ.items()]
-    return b"\0".join([posix.getcwdb(), b"%d %d %d" % (len(words), umask, stack), *words, *variables])
+    return b"\0".join([posix.getcwdb(), b"%d %d %d" % (len(argv), umask, stack), *argv, *variables])
 
 
 def _send_file(broker: _socket.socket, path: bytes) -> None:
@@ -51,7 +51,7 @@ def _send_file(broker: _socket.socket, path: bytes) -> None:
 
 
 def _send_streams(broker: _socket.socket, payload: bytes) -> None:
-    """The real srun gets our own streams, or the files that it was asked to use."""
+    """Send the real srun our standard streams, or the files that it was asked to use, and pass on our signals."""
     source, output, errors, append = payload.split(b"\0")
     flags = posix.O_WRONLY | posix.O_CREAT | posix.O_APPEND | (0 if append else posix.O_TRUNC)
     streams = [
@@ -65,7 +65,8 @@ def _send_streams(broker: _socket.socket, payload: bytes) -> None:
         _signal.signal(getattr(_signal, name), lambda number, _: broker.send(frame(SIGNAL, bytes([number]))))
 
 
-def _converse(broker: _socket.socket) -> int:
+def _serve_broker(broker: _socket.socket) -> int:
+    """Print the broker's output and open the files that it asks for, until it sends the exit status."""
     while True:
         header = _receive(broker, 5)
         kind, payload = header[:1], _receive(broker, int.from_bytes(header[1:], "big"))
@@ -90,7 +91,7 @@ def main() -> int:
     try:
         broker.connect(BROKER_SOCKET)
         broker.sendall(frame(REQUEST, _request(command)))
-        return _converse(broker)
+        return _serve_broker(broker)
     except ConnectionError:
         sys.exit(f"{command}: error: ofa's Slurm broker went away.")
     except OSError as error:

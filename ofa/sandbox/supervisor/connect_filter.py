@@ -25,7 +25,7 @@ _LISTENING = "0A"
 
 
 def is_supported() -> bool:
-    """From Linux 5.6."""
+    """Return whether the kernel can copy another process's descriptor, as it can from Linux 5.6."""
     with contextlib.ExitStack() as opened, suppress(OSError):
         process = _closed_by(opened, syscalls.call("pidfd_open", os.getpid()))
         _closed_by(opened, syscalls.call("pidfd_getfd", process, process))
@@ -34,7 +34,7 @@ def is_supported() -> bool:
 
 
 def connect_for(thread: int, descriptor: int, pointer: int, length: int) -> int:
-    """Given the arguments of the thread's call. Returns 0 or an errno."""
+    """Make the connect call that a thread asked for, if it is allowed. Return 0 or an errno."""
     try:
         _connect(thread, descriptor & 0xFFFFFFFF, pointer, length & 0xFFFFFFFF)
     except (OSError, ValueError, OverflowError) as problem:
@@ -50,20 +50,20 @@ def _connect(thread: int, descriptor: int, pointer: int, length: int) -> None:
         address = os.pread(memory, length, pointer).ljust(length, b"\0")
         (pid,) = re.findall(rb"^Tgid:\s+([0-9]+)", Path(f"/proc/{thread}/status").read_bytes(), re.MULTILINE)
         process = _closed_by(opened, syscalls.call("pidfd_open", int(pid)))
-        theirs = _closed_by(opened, syscalls.call("pidfd_getfd", process, descriptor))
+        caller_socket = _closed_by(opened, syscalls.call("pidfd_getfd", process, descriptor))
         (family,) = struct.unpack_from("H", address)
         if family == socket.AF_UNIX and address[2:3] == b"\0":
             _require(_listens_inside(thread, address[3:]))
         elif family == socket.AF_UNIX:
             found = _closed_by(opened, _open_inside(thread, address[2:].partition(b"\0")[0]))
             address = address[:2] + f"/proc/self/fd/{found}".encode()
-        elif family in (socket.AF_INET, socket.AF_INET6) and _is_stream(theirs):
+        elif family in (socket.AF_INET, socket.AF_INET6) and _is_stream(caller_socket):
             _require(may_reach(address))
-        syscalls.call("connect", theirs, address, len(address))
+        syscalls.call("connect", caller_socket, address, len(address))
 
 
 def may_reach(address: bytes) -> bool:
-    """Anything but another user's unadvertised port on this node's loopback, where PMIx listens as root."""
+    """Allow any address but another user's ephemeral port on this node's loopback, where PMIx listens as root."""
     if struct.unpack_from("H", address)[0] == socket.AF_INET:
         host: ipaddress.IPv4Address | ipaddress.IPv6Address = ipaddress.IPv4Address(address[4:8])
     else:
@@ -86,6 +86,7 @@ def may_reach(address: bytes) -> bool:
 
 
 def _listens_inside(thread: int, name: bytes) -> bool:
+    """Return whether the abstract socket with this name belongs to a process in the thread's workbench."""
     rows = (line.split(None, 7) for line in Path("/proc/net/unix").read_bytes().split(b"\n"))
     named = [b"@" + name.replace(b"\0", b"@")]
     listeners = {f"socket:[{int(row[6])}]" for row in rows if row[7:] == named and row[5] == b"01"}
@@ -97,6 +98,7 @@ def _listens_inside(thread: int, name: bytes) -> bool:
 
 
 def _open_inside(thread: int, path: bytes) -> int:
+    """Open a path within the thread's own root, so that no link can lead to a socket of the host's."""
     path = os.path.join(os.readlink(b"/proc/%d/cwd" % thread), path)
     how = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT_WITHOUT_MAGIC_LINKS)
     with contextlib.ExitStack() as opened:

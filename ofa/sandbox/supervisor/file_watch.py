@@ -1,4 +1,7 @@
-"""Before a workbench's call changes a file in a bound folder, have the trash keep what is there."""
+"""Having the trash keep a file's old content before a workbench's system call changes it.
+
+This protects the user's files from a mistaken command. The mounts, not this, decide what a command may write.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from collections.abc import Callable, Sequence
 
 from ofa.common.errors import suppress
 from ofa.sandbox import syscalls
-from ofa.sandbox.apptainer import effective
+from ofa.sandbox.apptainer import effective_mounts
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.supervisor.notifications import Call, can_watch_files
 from ofa.storage.trash.files import is_inside, status_of
@@ -28,7 +31,7 @@ _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 _RLIMIT_LOCKS = 10
 _AS_TOUCH_OPENS = os.O_WRONLY | os.O_CREAT | os.O_NOCTTY | os.O_NONBLOCK
 _OWN_PROCESS = re.compile(r"/proc/(self|thread-self)(?=/|$)")
-# For each call: what it does, and which arguments hold each path's folder and name. None: the call has no such one.
+# For each call: what it does, and which arguments hold each path's folder and name. None means that it has none.
 _CALLS: dict[str, tuple[str, Sequence[tuple[int | None, int | None]]]] = {
     **dict.fromkeys(("open", "creat"), ("open", [(None, 0)])),
     **dict.fromkeys(("openat", "openat2"), ("open", [(0, 1)])),
@@ -51,10 +54,14 @@ AskToLose = Callable[[str, str], bool]  # given the path, and why it cannot be k
 
 
 class FileWatch:
+    """Answers the file system calls of one workbench."""
+
     def __init__(self, history: UndoHistory, mounts: Sequence[Mount], ask_to_lose: AskToLose) -> None:
         self._history = history
         self._ask_to_lose = ask_to_lose
-        self._mounts = [(str(each.target), str(each.source), each.writable) for each in reversed(effective(mounts))]
+        self._mounts = [
+            (str(mount.target), str(mount.source), mount.writable) for mount in reversed(effective_mounts(mounts))
+        ]
         self._names = {syscalls.number(name): name for name in _CALLS if syscalls.has_call(name)}
         self._processes: int | None = None  # the workbench's /proc
 
@@ -65,15 +72,15 @@ class FileWatch:
             self._processes = None
 
     def answer(self, call: Call) -> int:
-        """Returns 0 to let the call go ahead, or the errno with which it is to fail."""
+        """Return 0 to let the call go ahead, or the errno with which it is to fail."""
         name = self._names[call.number]
         action, places = _CALLS[name]
         try:
             flags = _flags(name, call)
             is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
             follows = action in ("write", "chmod") or (action == "open" and not (flags & os.O_NOFOLLOW or is_exclusive))
-            paths = [_path(call, folder, text, follows) for folder, text in places]
-            real = [self._on_the_host(call.thread, path) for path in paths]
+            paths = [_resolve_path(call, folder, text, follows) for folder, text in places]
+            real = [self._host_path(call.thread, path) for path in paths]
             if any(path and self._history.store.contains(path) for path in real):
                 return errno.EPERM
             if not all(real):
@@ -95,17 +102,17 @@ class FileWatch:
                     self._processes = os.open(f"/proc/{thread}/root/proc", os.O_RDONLY | os.O_DIRECTORY)
                 recorder.is_running = lambda: self._has_process(mark)
                 try:
-                    _announce(recorder, action, flags, paths)
+                    _record_change(recorder, action, flags, paths)
                     return 0
                 except CannotKeepError as error:
                     reason = str(error)
-            # Refused, touch sets the time without opening the file.
+            # If its open is refused, touch sets the time another way, so the user need not be asked.
             if recorder.may_lose is False or (action == "open" and flags == _AS_TOUCH_OPENS):
                 return errno.EPERM
             recorder.may_lose = self._ask_to_lose(shown, reason)
 
-    def _on_the_host(self, thread: int, path: str) -> str:
-        """Empty unless it is in a writable folder of the user's."""
+    def _host_path(self, thread: int, path: str) -> str:
+        """Return a workbench's path as the host sees it, or an empty string unless it is in a writable bound folder."""
         for target, source, writable in self._mounts:
             if is_inside(path, target):
                 if not (writable and self._history.store.is_in_writable_folder(source)):
@@ -117,6 +124,7 @@ class FileWatch:
         return ""
 
     def _has_process(self, mark: int) -> bool:
+        """Return whether any process of the command with this mark is still running."""
         if self._processes is None:
             return False
         for name in filter(str.isdecimal, os.listdir(self._processes)):
@@ -127,11 +135,11 @@ class FileWatch:
 
 
 def file_watch(history: UndoHistory, mounts: Sequence[Mount], ask_to_lose: AskToLose) -> FileWatch | None:
-    """None where the kernel cannot report the calls."""
+    """Return a FileWatch, or None where the kernel cannot report the calls."""
     return FileWatch(history, mounts, ask_to_lose) if can_watch_files() else None
 
 
-def _announce(recorder: Recorder, action: str, flags: int, paths: list[str]) -> None:
+def _record_change(recorder: Recorder, action: str, flags: int, paths: list[str]) -> None:
     path = paths[-1]
     if action == "remove":
         recorder.remove(path)
@@ -151,24 +159,26 @@ def _flags(name: str, call: Call) -> int:
     if name == "creat":
         return os.O_WRONLY | os.O_CREAT | os.O_TRUNC
     if name == "openat2":
-        return int(struct.unpack("Q", _memory(call.thread, call.arguments[2], 8).ljust(8, b"\0"))[0])
+        return int(struct.unpack("Q", _read_memory(call.thread, call.arguments[2], 8).ljust(8, b"\0"))[0])
     place = {"open": 1, "openat": 2, "renameat2": 4}.get(name)
     return 0 if place is None else call.arguments[place] & 0xFFFFFFFF
 
 
-def _memory(thread: int, address: int, length: int) -> bytes:
-    """Up to `length` bytes. Unlike /proc/PID/mem, this also reads a process that forbids core dumps."""
+def _read_memory(thread: int, address: int, length: int) -> bytes:
+    """Read up to `length` bytes. Unlike /proc/PID/mem, this also works on a process that forbids core dumps."""
     buffer = ctypes.create_string_buffer(length)
     ours, theirs = (struct.pack("PN", start, length) for start in (ctypes.addressof(buffer), address))
     count = syscalls.call("process_vm_readv", thread, ours, 1, theirs, 1, 0)
     return buffer.raw[:count]
 
 
-def _path(call: Call, folder_argument: int | None, name_argument: int | None, follows: bool) -> str:
-    """Absolute and with links resolved, as the workbench sees it."""
+def _resolve_path(call: Call, folder_argument: int | None, name_argument: int | None, follows: bool) -> str:
+    """Return the path that a call names, absolute and with links resolved, as the workbench sees it."""
     name = ""
     if name_argument is not None:
-        name = os.fsdecode(_memory(call.thread, call.arguments[name_argument], _MAX_PATH_BYTES).partition(b"\0")[0])
+        name = os.fsdecode(
+            _read_memory(call.thread, call.arguments[name_argument], _MAX_PATH_BYTES).partition(b"\0")[0]
+        )
     reached = ""
     if not name.startswith("/"):
         folder = _AT_FDCWD if folder_argument is None else ctypes.c_int(call.arguments[folder_argument]).value
@@ -182,13 +192,13 @@ def _path(call: Call, folder_argument: int | None, name_argument: int | None, fo
             reached = step
         else:
             reached = "" if target.startswith("/") else reached
-            remaining += [each for each in reversed(target.split("/")) if each not in ("", ".")]
+            remaining += [piece for piece in reversed(target.split("/")) if piece not in ("", ".")]
             links += 1
     return reached or "/"
 
 
 def _link_target(thread: int, path: str) -> str | None:
-    """/proc/self, to which /dev/stdout and /dev/fd lead, must mean the caller and not the host."""
+    """Return a link's target, or None. /proc/self, where /dev/stdout leads, must mean the caller and not the host."""
     own = _OWN_PROCESS.match(path)
     try:
         return os.readlink(f"/proc/{thread}{path[own.end() :]}" if own else f"/proc/{thread}/root{path}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import fcntl
 import functools
+import logging
 import os
 import select
 import struct
@@ -15,26 +16,31 @@ from ofa.common.errors import suppress
 from ofa.common.ipc import in_background
 from ofa.sandbox import seccomp, syscalls
 
+log = logging.getLogger(__name__)
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
 _CONTINUE = _SYNC_WAKE_UP = 1
 
 
 class Call(NamedTuple):
-    ticket: int
+    """A system call that waits for the host's answer."""
+
+    call_id: int
     thread: int
     number: int
     arguments: tuple[int, ...]
 
 
 class FileCalls(Protocol):
+    """Decides on the calls that change files, as file_watch.FileWatch does."""
+
     def answer(self, call: Call) -> int: ...
 
     def close(self) -> None: ...
 
 
 def supervise(listener: int, file_calls: FileCalls | None) -> None:
-    """Until the last process behind the filter has ended."""
+    """Answer the listener's calls until the last process behind its filter has ended."""
     with suppress(OSError):  # from Linux 6.6, which then switches straight between the two processes
         fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
     connect, waiting = syscalls.number("connect"), select.poll()
@@ -45,19 +51,21 @@ def supervise(listener: int, file_calls: FileCalls | None) -> None:
             try:
                 fcntl.ioctl(listener, _RECEIVE, notification)
             except OSError:  # the caller was killed meanwhile
+                log.debug("Could not receive a system call", exc_info=True)
                 continue
-            ticket, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
-            call = Call(ticket, thread, number, tuple(arguments))
+            call_id, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
+            call = Call(call_id, thread, number, tuple(arguments))
             if number == connect:
                 try:
                     in_background(_connect, os.dup(listener), call)
                 except (OSError, RuntimeError):  # no descriptor or thread is left, and the caller must not hang
+                    log.warning("Could not make a workbench's connection", exc_info=True)
                     with suppress(OSError):
-                        _answer(listener, ticket, errno.EMFILE)
+                        _answer(listener, call_id, errno.EMFILE)
             else:
                 error = file_calls.answer(call) if file_calls else errno.ENOSYS
                 with suppress(OSError):
-                    _answer(listener, ticket, error, 0 if error else _CONTINUE)
+                    _answer(listener, call_id, error, 0 if error else _CONTINUE)
     finally:
         os.close(listener)  # from here on such calls fail, so none goes unwatched
         if file_calls:
@@ -66,7 +74,7 @@ def supervise(listener: int, file_calls: FileCalls | None) -> None:
 
 @functools.cache
 def can_watch_files() -> bool:
-    """Tried rather than judged by the kernel's version, since distributions add features to old kernels."""
+    """Return whether file calls can be watched. It tries, since distributions add features to old kernels."""
     errors = []
 
     def attempt() -> None:  # a filter binds only the thread that installs it
@@ -83,16 +91,16 @@ def can_watch_files() -> bool:
     in_background(attempt).join()
     yama = Path("/proc/sys/kernel/yama/ptrace_scope")
     may_read_paths = not yama.exists() or int(yama.read_text()) < 2
-    return may_read_paths and errors == [errno.ENOENT]  # the flag is known, and only the ticket is not
+    return may_read_paths and errors == [errno.ENOENT]  # the flag is known, and only the call's id is not
 
 
 def _connect(listener: int, call: Call) -> None:
     from ofa.sandbox.supervisor.connect_filter import connect_for
 
     with suppress(OSError):
-        _answer(listener, call.ticket, connect_for(call.thread, *call.arguments[:3]))
+        _answer(listener, call.call_id, connect_for(call.thread, *call.arguments[:3]))
     os.close(listener)
 
 
-def _answer(listener: int, ticket: int, error: int, flags: int = 0) -> None:
-    fcntl.ioctl(listener, _SEND, struct.pack("QqiI", ticket, 0, -error, flags))
+def _answer(listener: int, call_id: int, error: int, flags: int = 0) -> None:
+    fcntl.ioctl(listener, _SEND, struct.pack("QqiI", call_id, 0, -error, flags))

@@ -1,9 +1,12 @@
-"""Letting a new job in: the person's yes beforehand, then the site's limits on the job as Slurm took it."""
+"""Admitting a new job: first the user's approval, then the site's limits on the job as Slurm took it.
+
+This keeps the assistant from spending the user's allocation unasked, and from gaining a network through a job on
+several nodes. A job's wrapper runs nothing until `admit` has marked its spool.
+"""
 
 from __future__ import annotations
 
 import math
-import re
 import shlex
 import shutil
 import time
@@ -14,18 +17,25 @@ from ofa.common import walltime
 from ofa.common.errors import SlurmError, suppress
 from ofa.sandbox.context import Context
 from ofa.slurm.commands import Slurm
-from ofa.slurm.grammar import Grammar, Options, array_size, most_nodes
-from ofa.slurm.ledger import DAY_SECONDS, Ledger, QueuedJob
+from ofa.slurm.grammar import Grammar, Options, array_size, max_nodes
+from ofa.slurm.ledger import Ledger, QueuedJob
 from ofa.slurm.limits import check_limits, check_request, gpu_count, gpus_in_gres
 from ofa.slurm.spool import ADMITTED
+from ofa.slurm.usage import DAY_SECONDS
 
-# Given what is to be submitted and what it will run; returns the reason for a no.
+# Asks the user, given a description of the job and its script. Returns the reason for a refusal, or None for a yes.
 Approver = Callable[[str, str], "str | None"]
 NETWORK_NOTE = "On more than one node, it and any job that it submits can use the nodes' network."
 _KEEP_SPOOL_DAYS = 7
 
 
 class Admission:
+    """The approval and the limits for one broker.
+
+    `approve` is None where there is nobody to ask, as in a job. Then `may_give_network` says whether new jobs may have
+    a network.
+    """
+
     def __init__(
         self, context: Context, slurm: Slurm, ledger: Ledger, approve: Approver | None, may_give_network: bool
     ) -> None:
@@ -34,15 +44,15 @@ class Admission:
         self._ledger = ledger
         self._approve = approve
         self._may_give_network = may_give_network
-        self._tidied = False
+        self._has_removed_old_spools = False
 
-    def ask(self, grammar: Grammar, options: Options, script: str, hints: Sequence[str] = ()) -> bool:
-        """Whether the job may have a network."""
+    def approve_job(self, grammar: Grammar, options: Options, script: str, hints: Sequence[str] = ()) -> bool:
+        """Ask the user, and return whether the job may have a network. Raise SlurmError for a refusal."""
         check_request(self._context.settings.limits, options)
         several_tasks = options.get("ntasks", "1") != "1" or options.get("gpus", "1") != "1"
-        may_span = most_nodes(options) > 1 or (several_tasks and not most_nodes(options))
+        may_span = max_nodes(options) > 1 or (several_tasks and not max_nodes(options))
         if self._approve is None:
-            if most_nodes(options) > 1 and not self._may_give_network:
+            if max_nodes(options) > 1 and not self._may_give_network:
                 raise SlurmError(
                     "a job on several nodes has a network, and this job was approved as having none. "
                     "Submit it from the chat."
@@ -50,22 +60,27 @@ class Admission:
             return self._may_give_network
         network = may_span or "sbatch" in script.replace("#SBATCH", "")
         request = shlex.join([grammar.command, *grammar.command_line(options)])
-        self.confirm("\n".join([request, self._cost(options), *[NETWORK_NOTE] * network, *hints]), script)
+        notes = [NETWORK_NOTE, *hints] if network else hints
+        self._confirm("\n".join([request, self._describe_cost(options), *notes]), script)
         return network
 
-    def ask_for_step(self, nodes: int, job_id: str, command: str) -> bool:
-        """A step costs nothing more, so only its network needs a yes."""
+    def approve_step(self, nodes: int, job_id: str, command: str) -> bool:
+        """Return whether a step may have a network. It costs nothing more, so the user is asked only about that."""
         if self._approve and nodes > 1:
-            self.confirm(f"srun in job {job_id}, which has {nodes} nodes\n{NETWORK_NOTE}", command)
+            self._confirm(f"srun in job {job_id}, which has {nodes} nodes\n{NETWORK_NOTE}", command)
             return True
         return self._approve is None and self._may_give_network
 
-    def confirm(self, request: str, script: str) -> None:
+    def _confirm(self, request: str, script: str) -> None:
         if self._approve and (reason := self._approve(request, script)):
             raise SlurmError(f"not submitted: {reason}")
 
     def admit(self, job_id: str, spool: Path, options: Options) -> None:
-        """The job is queued but runs nothing yet, so simultaneous requests see each other. The lower id goes first."""
+        """Mark a queued job as free to run, or raise SlurmError if it exceeds a limit.
+
+        The job is in the queue but runs nothing yet, so simultaneous submissions see each other without a lock. The
+        lower id goes first.
+        """
         limits = self._context.settings.limits
         ours = [job for job in self._ledger.queue() if job.spool]
         job = next((job for job in ours if job.id == job_id), None)
@@ -77,42 +92,40 @@ class Admission:
         earlier = [other for other in ours if int(other.id) <= int(job_id) or _is_admitted(other)]
         check_limits(limits, job, self._with_whole_nodes_gpus(job, options), earlier, self._ledger.usage())
         (spool / ADMITTED).touch()
-        if not self._tidied:
-            self._tidied = True
+        if not self._has_removed_old_spools:
+            self._has_removed_old_spools = True
             self._remove_old_spools(ours)
 
     def _with_whole_nodes_gpus(self, job: QueuedJob, options: Options) -> Options:
-        """--exclusive takes all of a node's GPUs, whatever the job asks for."""
+        """Return options that count all of each node's GPUs if the job is --exclusive, since it takes them all."""
         if options.get("exclusive", "") is not None:
             return options
-        listing = self._slurm.output("sinfo", [f"--partition={','.join(job.partitions)}", "--noheader", "--format=%G"])
-        counts = list(map(gpus_in_gres, listing.split()))
-        likely = max if gpu_count(options, 1) else min
-        nodes = max(job.nodes, most_nodes(options))
-        return {"nodes": str(nodes), "gpus": str(max(likely(counts, default=0) * nodes, gpu_count(options, nodes)))}
+        gres = self._slurm.column("sinfo", [f"--partition={','.join(job.partitions)}"], "%G")
+        counts = list(map(gpus_in_gres, gres))
+        pick = max if gpu_count(options, 1) else min
+        nodes = max(job.nodes, max_nodes(options))
+        return {"nodes": str(nodes), "gpus": str(max(pick(counts, default=0) * nodes, gpu_count(options, nodes)))}
 
-    def _cost(self, options: Options) -> str:
-        """As Slurm would place the job now, where it will say."""
-        trial = self._slurm.run("sbatch", [*Grammar("sbatch").command_line(options), "--test-only"], b"#!/bin/sh\n")
-        placed = re.search(r"on nodes (\S+) in partition (\S+)", trial.stderr.decode(errors="replace"))
-        nodes, partition = most_nodes(options), options.get("partition") or "the default partition"
+    def _describe_cost(self, options: Options) -> str:
+        """Return the job's size and its most node-hours, as Slurm would place it now."""
+        placement = self._slurm.predict_placement(Grammar("sbatch").command_line(options))
+        nodes, partition = max_nodes(options), options.get("partition") or "the default partition"
         minutes = walltime.minutes(options.get("time") or "")
-        if placed:
-            nodes = nodes or len(self._slurm.output("scontrol", ["show", "hostnames", placed[1]]).split())
-            partition = placed[2]
-            times = self._slurm.output("sinfo", [f"--partition={partition}", "--noheader", "--format=%L %l"])
-            minutes = minutes or next(filter(None, map(walltime.minutes, times.split())), None)
+        if placement:
+            node_list, partition = placement
+            nodes = nodes or len(self._slurm.hostnames(node_list))
+            rows = self._slurm.table("sinfo", [f"--partition={partition}"], ["%L", "%l"])  # default, then maximum
+            minutes = minutes or next(filter(None, (walltime.minutes(limit) for row in rows for limit in row)), None)
         if "time" not in options:
             minutes = min(minutes or math.inf, self._context.settings.limits.max_minutes)
         nodes, minutes, count = nodes or 1, minutes or math.inf, array_size(options.get("array"))
         gpus = gpu_count(options, nodes)
-        parts = [
-            f"{nodes} node{'s' * (nodes > 1)}",
-            *[f"{gpus} GPU{'s' * (gpus > 1)}"] * (gpus > 0),
-            f"{minutes:g} min",
-        ]
-        each = f"{count} array tasks, each " if "array" in options else ""
-        return f"{each}{', '.join(parts)} in {partition}: up to {count * nodes * minutes / 60:.2f} node-hours."
+        parts = [f"{nodes} nodes" if nodes > 1 else "1 node"]
+        if gpus:
+            parts.append(f"{gpus} GPUs" if gpus > 1 else "1 GPU")
+        parts.append(f"{minutes:g} min")
+        prefix = f"{count} array tasks, each " if "array" in options else ""
+        return f"{prefix}{', '.join(parts)} in {partition}: up to {count * nodes * minutes / 60:.2f} node-hours."
 
     def _remove_old_spools(self, queue: Sequence[QueuedJob]) -> None:
         spools = {spool for kind in ("jobs", "steps") for spool in self._context.project_state(kind).iterdir()}

@@ -1,4 +1,4 @@
-"""The record of every request to the broker, and of its verdict. No container sees it."""
+"""The audit log of every request to the broker and its verdict. No container sees it, so none can erase it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ from ofa.slurm.broker.caller import Caller
 _MAX_CHARS = 4000
 
 
-class Audit:
+class AuditLog:
+    """Appends a line of JSON for each event to a daily file in ofa's state."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
 
@@ -27,7 +29,7 @@ class Audit:
             "verdict": verdict,
             **details,
         }
-        # A file for each host, since appends from several can overwrite each other on NFS.
+        # Each host has its own file, since appends from several can overwrite each other on NFS.
         path = self._context.paths.state_folder("audit") / f"{time.strftime('%Y-%m-%d')}-{socket.gethostname()}.jsonl"
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:

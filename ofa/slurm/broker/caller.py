@@ -1,4 +1,9 @@
-"""The broker's end of one call from a workbench. Nothing that arrives here is trusted."""
+"""The broker's end of one call from a workbench. Nothing that arrives here is trusted.
+
+Each read has a limit on its size, and a request has a deadline, so a caller can neither exhaust nor stall the host. The
+caller opens every file itself, inside the workbench, so no path or link of its choosing can make the host read or write
+anything.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +21,13 @@ from ofa.sandbox.guest import slurm_client
 REQUEST_SECONDS = 3
 _STDIN_SECONDS = 3600
 _MAX_REQUEST_BYTES = 4 << 20  # twice what Linux allows a command line and its environment
-_MAX_WORDS = 100_000
+_MAX_FIELDS = 100_000
 _SIGNALS = {getattr(signal, name) for name in slurm_client.FORWARDED_SIGNALS}
 
 
 class Caller:
+    """One Slurm command that a workbench has run, and the connection on which it waits for the answer."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self.command = "slurm"
@@ -29,7 +36,7 @@ class Caller:
         self.environment: dict[str, str] = {}
         self.umask = 0o022
         self.stack_limit = -1
-        self.job_id: str | None = None  # of the job that the call made
+        self.job_id: str | None = None  # set once the call has submitted a job
         self._descriptors: list[int] = []
 
     def read_request(self) -> None:
@@ -38,15 +45,15 @@ class Caller:
         if not numbers or not 0 < int(numbers[1]) <= len(fields) - 2 or not fields[0].startswith("/"):
             raise SlurmError("the request is malformed.")
         count, self.umask, self.stack_limit = map(int, numbers.groups())
-        if len(fields) > _MAX_WORDS:
-            raise SlurmError(f"the request has over {_MAX_WORDS} words and variables. Put them in a file.")
+        if len(fields) > _MAX_FIELDS:
+            raise SlurmError(f"the request has over {_MAX_FIELDS} words and variables. Put them in a file.")
         self.folder = fields[0]
         self.command, *self.arguments = fields[2 : 2 + count]
         entries = (entry.partition("=") for entry in fields[2 + count :])
         self.environment = {name: value for name, _, value in entries if name}
 
     def read_file(self, path: str | None) -> str:
-        """The caller opens it, inside the workbench; None is its standard input."""
+        """Return the text of a file, which the caller opens. None means its standard input."""
         self._send(slurm_client.READ_FILE, path or "")
         content = self._receive(slurm_client.CONTENT, slurm_client.MAX_FILE_BYTES + 1, _STDIN_SECONDS)
         if len(content) > slurm_client.MAX_FILE_BYTES:
@@ -56,15 +63,15 @@ class Caller:
         return os.fsdecode(content)
 
     def open_streams(self, files: Sequence[str], append: bool) -> list[int]:
-        """Its standard streams, or in their place the named files, which it opens. Valid until `close`."""
-        self._send(slurm_client.OPEN_STREAMS, "\0".join([*files, "append" * append]))
+        """Return the caller's three standard streams, or the named files in their place. They last until `close`."""
+        self._send(slurm_client.OPEN_STREAMS, "\0".join([*files, "append" if append else ""]))
         self._receive(slurm_client.STREAMS, 0, _STDIN_SECONDS)
         if len(self._descriptors) != 3:
             raise SlurmError("the request is malformed.")
         return self._descriptors
 
     def next_signal(self) -> int | None:
-        """None once the caller has gone."""
+        """Wait for a signal that the caller passes on. Return None once it has gone or sends anything else."""
         try:
             (number,) = self._receive(slurm_client.SIGNAL, 1, None)
         except (SlurmError, OSError, ValueError):
@@ -76,13 +83,14 @@ class Caller:
             if text:
                 self._send(kind, text)
 
-    def has_left(self, wait_seconds: float | None) -> bool:
-        """Also true if it has sent anything, which nothing has asked it to."""
-        waiting = select.poll()
-        waiting.register(self.connection, select.POLLIN)
-        return bool(waiting.poll(None if wait_seconds is None else max(0, wait_seconds) * 1000))
+    def has_disconnected(self, wait_seconds: float | None) -> bool:
+        """Wait, and return whether the caller has gone. Sending anything unasked counts as that too."""
+        poller = select.poll()
+        poller.register(self.connection, select.POLLIN)
+        return bool(poller.poll(None if wait_seconds is None else max(0, wait_seconds) * 1000))
 
     def finish(self, status: int) -> None:
+        """Send the command's exit status. A negative one stands for a signal."""
         self._send(slurm_client.STATUS, str(status if status >= 0 else 128 - status))
 
     def close(self) -> None:
@@ -95,18 +103,18 @@ class Caller:
 
     def _receive(self, expected: bytes, limit: int, seconds: float | None) -> bytes:
         deadline = None if seconds is None else time.monotonic() + seconds
-        header = self._exactly(5, deadline)
+        header = self._read_exactly(5, deadline)
         kind, length = header[:1], int.from_bytes(header[1:], "big")
         if kind == slurm_client.FAILURE and length < 10_000:
-            raise SlurmError(os.fsdecode(self._exactly(length, deadline)))
+            raise SlurmError(os.fsdecode(self._read_exactly(length, deadline)))
         if kind != expected or length > limit:
             raise SlurmError("the request is malformed, or over 4 MB.")
-        return self._exactly(length, deadline)
+        return self._read_exactly(length, deadline)
 
-    def _exactly(self, count: int, deadline: float | None) -> bytes:
+    def _read_exactly(self, count: int, deadline: float | None) -> bytes:
         data = bytearray()
         while len(data) < count:
-            if not self.has_left(None if deadline is None else deadline - time.monotonic()):
+            if not self.has_disconnected(None if deadline is None else deadline - time.monotonic()):
                 raise SlurmError("the request stalled.")
             room = 3 - len(self._descriptors)
             more, descriptors, _, _ = socket.recv_fds(self.connection, count - len(data), room)

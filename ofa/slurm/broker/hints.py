@@ -1,4 +1,7 @@
-"""What a script names that its job will not have. It reads only the text, so it reveals nothing of the host."""
+"""Warnings about the programs and paths that a script names and that its job will not have.
+
+They are advice and protect nothing. They come from the script's text alone, so they reveal nothing of the host's files.
+"""
 
 from __future__ import annotations
 
@@ -35,17 +38,20 @@ _MAX_SCANNED_CHARS = 200_000
 _MAX_PATHS = 5
 
 
-def hints(context: Context, script: str) -> list[str]:
+def script_hints(context: Context, script: str) -> list[str]:
+    """Return a sentence for each thing that the script is likely to miss in its workbench."""
     lines = script[:_MAX_SCANNED_CHARS].split("\n")
     text = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
     sandbox = context.settings.sandbox
-    foreign = next((line.split()[0] for line in lines if line.startswith(("#PBS ", "#BSUB "))), None)
-    found = [f"{foreign} lines have no effect here. Write them as #SBATCH lines."] if foreign else []
+    other_scheduler = next((line.split()[0] for line in lines if line.startswith(("#PBS ", "#BSUB "))), None)
+    found = [f"{other_scheduler} lines have no effect here. Write them as #SBATCH lines."] if other_scheduler else []
     for names, advice in {**_PROGRAMS, **(_SITE_PROGRAMS if sandbox.software == "image" else {})}.items():
         match = re.search(rf"{_START_OF_COMMAND}({names})[ \t]", text, re.MULTILINE)
         if match and not ("internet" in advice and sandbox.network == "host"):
             found.append(f"The script uses {match[1]}, but {advice}.")
-    system = [Path("/", name) for name in (*_ALWAYS_THERE, *["opt"] * (sandbox.software == "host"))]
+    system = [Path("/", name) for name in _ALWAYS_THERE]
+    if sandbox.software == "host":
+        system.append(Path("/opt"))
     visible = [*system, *(folder.target for folder in context.view.folders)]
     missing: dict[str, str] = {}
     for start, rest in _PATH.findall(text):
@@ -54,12 +60,12 @@ def hints(context: Context, script: str) -> list[str]:
             if os.path.lexists(context.project_state("home") / top):
                 continue
             real = context.paths.home / top
-            is_bound = any(within(context.paths.home / rest[1:], each) for each in visible)
+            is_bound = any(within(context.paths.home / rest[1:], folder) for folder in visible)
             advice = f"~ is {WORKBENCH_HOME} in a job. Write {real}"
             binding = f"{advice}, and run `ofa bind {shlex.quote(f'{real}:ro')}`, {_UNLESS_WRITTEN}"
             missing[f"{start}/{top}"] = advice if is_bound else _NO_SETTINGS if top.startswith(".") else binding
         # A path above a bound folder is usually the start of one that goes on with a variable.
-        elif not any(within(Path(start + rest), each) or within(each, Path(start + rest)) for each in visible):
+        elif not any(within(Path(start + rest), folder) or within(folder, Path(start + rest)) for folder in visible):
             is_personal = os.path.normpath(start + rest).startswith(f"{context.paths.home}/.")
             binding = (
                 f"only the project and bound folders are. Add its folder with `ofa bind DIR:ro`, {_UNLESS_WRITTEN}"

@@ -1,8 +1,13 @@
-"""Answering a workbench's Slurm commands. Each is parsed, judged and written anew."""
+"""The broker's server, which answers a workbench's Slurm commands.
+
+Each command is parsed against the allowlist, checked, written anew and recorded in the audit log. Limits on the number
+and the rate of calls keep a workbench from exhausting the host or Slurm's controller.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import logging
 import resource
 import socket
 import threading
@@ -10,44 +15,50 @@ import threading
 from ofa.common.errors import OfaError, SlurmError, explained, suppress
 from ofa.common.ipc import accept_forever, hang_up
 from ofa.sandbox.context import Context
-from ofa.slurm.broker.audit import Audit
+from ofa.slurm.broker.audit import AuditLog
 from ofa.slurm.broker.caller import Caller
 from ofa.slurm.broker.context import BrokerContext, ChatHooks
-from ofa.slurm.broker.control import jobs_to_cancel, scontrol_words
+from ofa.slurm.broker.control import jobs_to_cancel, scontrol_arguments
 from ofa.slurm.broker.queries import Queries, RateLimiter
 from ofa.slurm.broker.sbatch import sbatch
 from ofa.slurm.broker.srun import srun
-from ofa.slurm.grammar import Grammar, merged
+from ofa.slurm.grammar import Grammar, merge_options
 from ofa.slurm.options import OPTIONS
 
+log = logging.getLogger(__name__)
 _MAX_CALLS = 1000  # a script may start an srun for each core of its job
 _MAX_UNREAD = 200
-_DESCRIPTORS_A_CALL = 8
+_DESCRIPTORS_PER_CALL = 8
 
 
 class Broker:
-    def __init__(self, context: Context, chat: ChatHooks | None = None, may_give_network: bool = True) -> None:
+    """Serves the Slurm commands of one workbench, each in its own thread."""
+
+    def __init__(self, context: Context, hooks: ChatHooks | None = None, may_give_network: bool = True) -> None:
         self._context = context
-        self._desk = BrokerContext(context, chat or ChatHooks(), may_give_network)
-        self._queries = Queries(self._desk)
-        self._pace_of_changes = RateLimiter()
-        self._audit = Audit(context)
-        self._places = threading.Semaphore(_MAX_CALLS)
+        self._broker = BrokerContext(context, hooks or ChatHooks(), may_give_network)
+        self._queries = Queries(self._broker)
+        self._change_limiter = RateLimiter()
+        self._audit = AuditLog(context)
+        self._slots = threading.Semaphore(_MAX_CALLS)
         self._unread: dict[socket.socket, None] = {}  # oldest first
-        self._arriving = threading.Lock()
+        self._unread_lock = threading.Lock()
 
     def serve(self, listener: socket.socket) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_CALLS * _DESCRIPTORS_A_CALL)), hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_CALLS * _DESCRIPTORS_PER_CALL)), hard))
         accept_forever(listener, self.answer)
 
     def answer(self, connection: socket.socket) -> None:
+        """Carry out one call, and send its output and its exit status."""
         with contextlib.closing(Caller(connection)) as caller, suppress(OSError):
             try:
                 self._read_request(caller)
-                status = self._run_in_turn(caller)
+                status = self._run_if_not_busy(caller)
             except (OfaError, OSError) as error:
                 status = 1
+                # The reason and an unknown name are the workbench's text, so only the audit log gets them.
+                log.info("Refused %s", caller.command if caller.command in OPTIONS else "an unknown command")
                 self._record_end(caller, "refused", reason=explained(error)[:1000])
                 caller.write(stderr=f"{caller.command[:20]}: error: {explained(error)}\n")
             else:
@@ -55,15 +66,16 @@ class Broker:
             caller.finish(status)
 
     def _record_end(self, caller: Caller, verdict: str, **details: object) -> None:
-        """The caller must hear the outcome even so, or it would submit again what has been submitted."""
+        """Record the outcome. If that fails the caller must still hear it, or it would submit the same job again."""
         try:
             self._audit.record(caller, verdict, **details)
         except (OfaError, OSError) as error:
+            log.warning("Could not write the audit log", exc_info=True)
             caller.write(stderr=f"{caller.command[:20]}: ofa: This is not in the audit log. {explained(error)}\n")
 
     def _read_request(self, caller: Caller) -> None:
-        """Callers that stall make way for new ones."""
-        with self._arriving:
+        """Read the request. When too many are unread, drop the oldest, so that stalled callers block nobody."""
+        with self._unread_lock:
             self._unread[caller.connection] = None
             if len(self._unread) > _MAX_UNREAD:
                 oldest = next(iter(self._unread))
@@ -72,16 +84,16 @@ class Broker:
         try:
             caller.read_request()
         finally:
-            with self._arriving:
+            with self._unread_lock:
                 self._unread.pop(caller.connection, None)
 
-    def _run_in_turn(self, caller: Caller) -> int:
-        if not self._places.acquire(blocking=False):
+    def _run_if_not_busy(self, caller: Caller) -> int:
+        if not self._slots.acquire(blocking=False):
             raise SlurmError(f"{_MAX_CALLS} Slurm commands are running already. Wait for some to end.")
         try:
             return self._run(caller)
         finally:
-            self._places.release()
+            self._slots.release()
 
     def _run(self, caller: Caller) -> int:
         command, scheduler = caller.command, self._context.settings.scheduler
@@ -100,26 +112,27 @@ class Broker:
         if "version" in options or options.get("mpi") == "list":
             return self._queries.answer(caller, ["--version" if "version" in options else "--mpi=list"])
         if command in ("sbatch", "srun"):
-            self._before_a_change(caller)
-            return (sbatch if command == "sbatch" else srun)(self._desk, caller, grammar, options, operands)
-        arguments = grammar.command_line(merged(grammar.variables(caller.environment), options))
+            self._begin_change(caller)
+            return (sbatch if command == "sbatch" else srun)(self._broker, caller, grammar, options, operands)
+        arguments = grammar.command_line(merge_options(grammar.variables(caller.environment), options))
         if command == "scancel":
-            self._before_a_change(caller)
-            job_ids = jobs_to_cancel(self._desk, options, operands)
-            return self._desk.relay(caller, command, [*arguments, *job_ids]) if job_ids else 0
+            self._begin_change(caller)
+            job_ids = jobs_to_cancel(self._broker, options, operands)
+            return self._broker.forward(caller, command, [*arguments, *job_ids]) if job_ids else 0
         if command == "scontrol":
-            words, only_reads = scontrol_words(self._desk, caller, operands)
-            arguments += words
+            checked_operands, only_reads = scontrol_arguments(self._broker, caller, operands)
+            arguments += checked_operands
             if not only_reads:
-                self._before_a_change(caller)
-                return self._desk.relay(caller, command, arguments)
+                self._begin_change(caller)
+                return self._broker.forward(caller, command, arguments)
         elif operands:
             raise SlurmError(f"unexpected word {operands[0][:60]!r}. Give job ids with --jobs.")
         return self._queries.answer(caller, arguments)
 
-    def _before_a_change(self, caller: Caller) -> None:
+    def _begin_change(self, caller: Caller) -> None:
+        """Refuse a change in a read-only chat. Otherwise record it, and wait for the rate limit."""
         if self._context.read_only:
             raise SlurmError("this chat is read-only. Start ofa with another --approve to run or change jobs.")
-        self._audit.record(caller, "received")  # these can take long, or outlive us
+        self._audit.record(caller, "received")  # the command can take long, or outlive us
         if caller.command != "srun" or "SLURM_JOB_ID" not in self._context.environ:
-            self._pace_of_changes.wait_turn(caller)
+            self._change_limiter.wait_turn(caller)

@@ -5,16 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ofa.common.errors import SlurmError
-from ofa.slurm.grammar import Grammar, array_size, merged
-from ofa.slurm.limits import gpu_count
+from ofa.slurm.grammar import Grammar, array_size, merge_options
 from ofa.slurm.options import OPTIONS, REFUSALS
-from ofa.slurm.spool import expand_name
 
 SBATCH = Grammar("sbatch")
 NAMES = sorted({option.name for options in OPTIONS.values() for option in options} | set(REFUSALS))
 values = st.sampled_from(["1", "4G", "a", "/etc/x", "-x", "--", "", "a\nb", "1:00"]) | st.text(max_size=6)
 long_options = st.sampled_from(NAMES).map("--{}".format)
-words = st.one_of(
+arguments = st.one_of(
     long_options,
     long_options.map(lambda name: name[:6]),
     st.builds("{}={}".format, long_options, values),
@@ -24,21 +22,21 @@ words = st.one_of(
 
 
 @pytest.mark.parametrize("command", OPTIONS)
-@given(st.lists(words, max_size=3))
-def test_any_words_give_a_refusal_or_a_command_line_that_reads_one_way(command, typed):
+@given(st.lists(arguments, max_size=3))
+def test_any_arguments_give_a_refusal_or_a_command_line_that_reads_one_way(command, typed):
     grammar = Grammar(command)
     try:
         options, _ = grammar.parse(typed)
     except SlurmError:
         return
     line = grammar.command_line(options)
-    assert all(re.fullmatch(r"--[\w-]+(=[^\x00-\x1f]+)?", word) for word in line)
-    assert not {word[2:].partition("=")[0] for word in line} & set(REFUSALS)
-    forwarded = {name: value for name, value in options.items() if not grammar.options[name].local}
+    assert all(re.fullmatch(r"--[\w-]+(=[^\x00-\x1f]+)?", argument) for argument in line)
+    assert not {argument[2:].partition("=")[0] for argument in line} & set(REFUSALS)
+    forwarded = {name: value for name, value in options.items() if not grammar.options[name].handled_by_ofa}
     assert grammar.parse(line) == (forwarded, [])
 
 
-@given(st.lists(st.lists(words, max_size=3).map(lambda line: "#SBATCH " + " ".join(line)) | st.text(), max_size=4))
+@given(st.lists(st.lists(arguments, max_size=3).map(lambda line: "#SBATCH " + " ".join(line)) | st.text(), max_size=4))
 def test_any_script_gives_known_options_or_a_refusal_with_its_line(lines):
     try:
         assert SBATCH.directives("\n".join(lines)).keys() <= SBATCH.options.keys()
@@ -61,13 +59,13 @@ def test_a_heterogeneous_job_is_told_what_to_use():
 def test_a_plugin_option_cannot_stand_for_one_of_slurms():
     grammar = Grammar("srun", ["--prolog=", "--task-pro=", "--gpumps"])
     assert grammar.parse(["--gpumps"]) == ({"gpumps": None}, [])
-    for word in ("--prolog=x", "--task-pro=x"):
+    for argument in ("--prolog=x", "--task-pro=x"):
         with pytest.raises(SlurmError, match="not allowed"):
-            grammar.parse([word])
+            grammar.parse([argument])
 
 
 def test_a_later_source_replaces_an_options_alternatives():
-    assert merged({"mem": "1G", "time": "5"}, {"mem-per-cpu": "2G"}) == {"time": "5", "mem-per-cpu": "2G"}
+    assert merge_options({"mem": "1G", "time": "5"}, {"mem-per-cpu": "2G"}) == {"time": "5", "mem-per-cpu": "2G"}
 
 
 @pytest.mark.parametrize(("indexes", "count"), [(None, 1), ("0-15%4", 16), ("1,3,5-7", 5), ("0-15:4", 4)])
@@ -76,22 +74,52 @@ def test_array_size(indexes, count):
 
 
 @pytest.mark.parametrize(
-    ("options", "count"),
+    ("typed", "options", "operands"),
     [
-        ({"gres": "gpu"}, 2),
-        ({"gres": "gpu:a100:4,tmp:9"}, 8),
-        ({"gpus": "mi250:3"}, 3),
-        ({"gpus-per-task": "2", "ntasks-per-node": "4"}, 16),
-        ({"ntasks": "7", "ntasks-per-gpu": "2"}, 4),
+        ("-N2 -t 5 job.sh", {"nodes": "2", "time": "5"}, ["job.sh"]),
+        ("-vOn4", {"verbose": None, "overcommit": None, "ntasks": "4"}, []),
+        ("--parti gpu --tasks-per-node=2", {"partition": "gpu", "ntasks-per-node": "2"}, []),
+        ("--exclusive job.sh", {"exclusive": None}, ["job.sh"]),
+        ("job.sh --prolog=x", {}, ["job.sh", "--prolog=x"]),
+        ("-- --prolog=x", {}, ["--prolog=x"]),
     ],
 )
-def test_gpus_on_two_nodes(options, count):
-    assert gpu_count(options, 2) == count
+def test_a_command_line_is_read_as_slurm_reads_it(typed, options, operands):
+    assert SBATCH.parse(typed.split()) == (options, operands)
 
 
 @pytest.mark.parametrize(
-    ("pattern", "name"), [("%x-%4j.%%", "run-0012.%"), ("%A_%a", "10_2"), ("%q", "%q"), ("a\\%j", "a%j")]
+    ("typed", "reason"),
+    [
+        ("--nodelist=/etc/hosts", "without /"),
+        ("--job-name=a\nb", "one line"),
+        ("--nodes=2x", "MIN-MAX"),
+        ("--get-user", "not allowed"),
+        ("--from-a-later-slurm", "not available"),
+        ("-Z", "not available"),
+        ("--hold=1", "takes no value"),
+        ("--time", "needs a value"),
+    ],
 )
-def test_log_names(pattern, name):
-    job = {"JOB_ID": "12", "JOB_NAME": "run", "ARRAY_JOB_ID": "10", "ARRAY_TASK_ID": "2"}
-    assert expand_name(pattern, {f"SLURM_{key}": value for key, value in job.items()}) == name
+def test_a_bad_option_or_value_is_refused(typed, reason):
+    with pytest.raises(SlurmError, match=reason):
+        SBATCH.parse([typed])
+
+
+def test_slurm_is_given_no_path_and_no_command():
+    options, _ = SBATCH.parse(
+        ["-o", "/a", "-e", "/b", "-i", "/c", "-D", "/d", "--wrap=e", "--export=F=1", "--mail-user=g", "-n2"]
+    )
+    assert SBATCH.command_line(options) == ["--ntasks=2"]
+
+
+def test_directives_end_at_the_first_command():
+    script = "#!/bin/sh\n\n# text\n#SBATCH -J 'a #b' -n2 # --prolog=x\n #SBATCH -n3\ntrue\n#SBATCH -n4\n"
+    assert SBATCH.directives(script) == {"job-name": "a #b", "ntasks": "2"}
+
+
+def test_variables_are_checked_like_options():
+    variables = {"SBATCH_TIMELIMIT": "5", "SBATCH_REQUEUE": "yes", "SBATCH_WAIT": "0", "SBATCH_GET_USER_ENV": "1"}
+    assert SBATCH.variables(variables) == {"time": "5", "requeue": None}
+    with pytest.raises(SlurmError, match="SBATCH_PARTITION is set"):
+        SBATCH.variables({"SBATCH_PARTITION": "/x"})

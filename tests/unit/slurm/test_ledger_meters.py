@@ -8,7 +8,8 @@ import pytest
 from ofa.common.errors import SlurmError
 from ofa.sandbox.context import Context
 from ofa.slurm.commands import Slurm
-from ofa.slurm.ledger import Ledger, UsageMeter
+from ofa.slurm.ledger import Ledger
+from ofa.slurm.usage import UsageMeter
 
 
 def test_the_ledger_counts_meters_with_and_without_a_version_and_refuses_a_later_one(tmp_path):

@@ -1,4 +1,4 @@
-"""The real broker on a socket, sent what no stub would send."""
+"""The real broker on a socket, sent malformed and oversized requests."""
 
 import contextlib
 import os
@@ -14,11 +14,10 @@ from ofa.sandbox.guest.slurm_client import CONTENT, REQUEST, frame
 from ofa.slurm import commands
 from ofa.slurm.broker import caller
 from ofa.slurm.broker.server import Broker
-from ofa.slurm.node.pmi import _CLEAN_UP, Censor
 
 
-def request(*words):
-    return frame(REQUEST, "\0".join(["/", f"{len(words)} 18 -1", *words]).encode())
+def request(*argv):
+    return frame(REQUEST, "\0".join(["/", f"{len(argv)} 18 -1", *argv]).encode())
 
 
 HELP = request("squeue", "--help")
@@ -106,11 +105,3 @@ def test_descriptors_that_were_not_asked_for_are_closed(address):
 def test_a_timeout_is_reported_as_one(address, monkeypatch):
     monkeypatch.setattr(commands, "_TIMEOUT_SECONDS", 0.1)
     assert b"sinfo gave no answer" in reply_to(address, request("sinfo"))
-
-
-@given(st.lists(st.sampled_from([b"pmix.reg.cleanup", b"pmix.", b"reg.clean", b"up", b"p", b"\0"])), st.integers(1, 40))
-def test_the_censor_spoils_a_request_however_it_is_split(parts, size):
-    stream, censor = b"".join(parts), Censor(_CLEAN_UP)
-    passed = b"".join(censor(stream[start : start + size]) for start in range(0, len(stream), size))
-    assert len(passed) == len(stream) and not _CLEAN_UP.search(passed)
-    assert passed == stream or _CLEAN_UP.search(stream)
