@@ -52,7 +52,9 @@ def test_the_models_partition_is_not_a_debug_down_or_cpu_one(tmp_path):
         "up|gpu|130|gpu:h100:4(S:0-1),tmp:9|360000+|2-00:00:00",
     ]
     listing = "echo '{}'".format("\n".join(rows))
-    environ = environ_with_fake_programs(tmp_path, salloc="", scontrol="echo 'ClusterName = big'", sinfo=listing.replace("|", "\x1f"))
+    environ = environ_with_fake_programs(
+        tmp_path, salloc="", scontrol="echo 'ClusterName = big'", sinfo=listing.replace("|", "\x1f")
+    )
     proposed = {proposal.key: proposal.value for proposal in propose_settings(Context(environ, Path("/")))}
     assert (proposed["scheduler.partition"], proposed["scheduler.mem"]) == ("gpu", "90000M")
     assert proposed["limits.max_nodes"] == 16 and "scheduler.account_discovery" not in proposed
@@ -75,7 +77,9 @@ def test_doctor_gives_up_on_a_runtime_that_hangs(tmp_path, monkeypatch):
 
 def test_the_wizard_asks_again_for_what_slurm_would_refuse(tmp_path, monkeypatch, capsys):
     listing = "echo 'up|gpu|4|gpu:4|360000|1:00:00'; echo 'down|new|4|gpu:4|360000|1:00:00'"
-    environ = environ_with_fake_programs(tmp_path, salloc="", scontrol="echo 'ClusterName = big'", sinfo=listing.replace("|", "\x1f"))
+    environ = environ_with_fake_programs(
+        tmp_path, salloc="", scontrol="echo 'ClusterName = big'", sinfo=listing.replace("|", "\x1f")
+    )
     asked = [
         proposal
         for proposal in propose_settings(Context(environ, Path("/")))

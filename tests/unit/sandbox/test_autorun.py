@@ -55,4 +55,4 @@ def test_a_search_that_runs_out_of_time_goes_on_and_forgets_nothing(tmp_path, mo
     assert list(itertools.islice(searches, 4)) == [([], False)] * 2 + [([first], True)] * 2
     later.mkdir(parents=True)
     *meanwhile, last = itertools.islice(searches, 8)
-    assert all(first in each.found for each in meanwhile) and last == ([first, later], True)
+    assert all(first in result.found for result in meanwhile) and last == ([first, later], True)
