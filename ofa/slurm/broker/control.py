@@ -40,10 +40,8 @@ def scontrol_arguments(broker: BrokerContext, caller: Caller, operands: Sequence
     """Return the operands to give scontrol, and whether that command only reads."""
     verb, *rest = operands or [""]
     if verb.lower() in _CHANGES and rest:
-        return [
-            verb.lower(),
-            ",".join(_require_own_jobs(broker, [operand.lower().removeprefix("jobid=") for operand in rest])),
-        ], False
+        job_ids = _require_own_jobs(broker, [operand.lower().removeprefix("jobid=") for operand in rest])
+        return [verb.lower(), ",".join(job_ids)], False
     if verb.lower() in ("ping", "version") and not rest:
         return [verb.lower()], True
     entity, _, name = (rest or [""])[0].partition("=")

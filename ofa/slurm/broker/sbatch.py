@@ -104,15 +104,9 @@ def _submit(
         (spool / SCRIPT).write_bytes(os.fsencode(script))
         (spool / SCRIPT).chmod(0o500)
         wrapper = f"#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -m ofa.slurm.job {shlex.quote(str(spool))}\n"
+        own_arguments = ["--hold", "--parsable", "--export=ALL", f"--chdir={spool}"]
         # slurmstepd opens the log outside any container, so it must be where no workbench can write.
-        own_arguments = [
-            "--hold",
-            "--parsable",
-            "--export=ALL",
-            f"--chdir={spool}",
-            "--output=%j.log",
-            "--open-mode=append",
-        ]
+        own_arguments += ["--output=%j.log", "--open-mode=append"]
         # Slurm may take the job and its answer be lost. sbatch holds the guard's pipe, since it outlives a killed ofa.
         guard.watch(str(spool))
         reply = broker.slurm.run("sbatch", [*arguments, *own_arguments], os.fsencode(wrapper), pass_fds=[guard.pipe])

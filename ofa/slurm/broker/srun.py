@@ -57,9 +57,8 @@ def srun(
     step, environ = _Step(broker, caller, grammar, stream_arguments), broker.context.environ
     job_id = given_options.get("jobid") or environ.get("SLURM_JOB_ID")
     if job_id and job_id == environ.get("SLURM_JOB_ID"):
-        allowed = broker.admission.approve_step(
-            int(environ.get("SLURM_JOB_NUM_NODES", 1)), job_id, shlex.join(operands)
-        )
+        nodes = int(environ.get("SLURM_JOB_NUM_NODES", 1))
+        allowed = broker.admission.approve_step(nodes, job_id, shlex.join(operands))
         origin = caller.environment.get("SLURM_SUBMIT_DIR", caller.folder)
         request = request._replace(is_job=False, may_have_network=allowed, submit_folder=origin)
         return step.run(request, options, _job_variables(environ, caller.environment))
@@ -112,12 +111,8 @@ class _Step:
         streams, request = self._open_streams(request, variables)
         spool = request.write_spool(self._broker.context)
         placement = [f"--jobid={job_id}"] if job_id else []
-        argv = [
-            self._broker.slurm.path("srun"),
-            *self._grammar.command_line(options),
-            *self._stream_arguments,
-            *placement,
-        ]
+        argv = [self._broker.slurm.path("srun"), *self._grammar.command_line(options)]
+        argv += [*self._stream_arguments, *placement]
         argv += ["--export=ALL", f"--chdir={spool}", sys.executable, "-I", "-m", "ofa.slurm.node.task", str(spool)]
         with contextlib.ExitStack() as stack:
             if not request.is_job:

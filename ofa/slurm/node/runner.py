@@ -50,7 +50,7 @@ class NodeRunner:
     """Runs the request in the spool that this process's argument names.
 
     It refuses a spool that the broker did not make or has not admitted. It derives the sandbox anew from the site's
-    settings, and takes no mount from the request but the project.
+    settings, and binds no folder that the request names but the project.
     """
 
     def __init__(self) -> None:
@@ -147,20 +147,10 @@ class NodeRunner:
             environment["PMI_FD"] = str(descriptors[0])
         if self._pmix_port:
             environment.update(pmi.PMIX_SETTINGS)
-        environment["BASH_ENV_"] = environment.pop(
-            "BASH_ENV", ""
-        )  # it is meant for the job's bash, not for _REDIRECT's
+        environment["BASH_ENV_"] = environment.pop("BASH_ENV", "")  # it is for the job's bash, not for _REDIRECT's
+        redirect = ["/bin/bash", "--norc", "-c", _REDIRECT, "ofa", *self.stream_files(), "append" if append else ""]
         command = Command(
-            argv=[
-                "/bin/bash",
-                "--norc",
-                "-c",
-                _REDIRECT,
-                "ofa",
-                *self.stream_files(),
-                "append" if append else "",
-                *argv,
-            ],
+            argv=[*redirect, *argv],
             environment=environment,
             folder=request.folder,
             own_terminal=os.isatty(0),
