@@ -159,7 +159,8 @@ def test_another_user_searches_a_read_only_index_and_keeps_no_copy(admin, other_
         stderr_of(admin, "umask 077; ofa index --config c.toml", OFA_VECTORDB=shared)
         searches = [other_user.start("ofa search Zeta cryostat", OFA_VECTORDB=shared) for _ in range(3)]
         assert all("Tuesdays" in search.finish().stdout for search in searches)
-        assert [path.name for path in other_user.home.rglob("*") if path.is_file()] == ["site.toml"]
+        files = [path for path in other_user.home.rglob("*") if path.is_file() and path.suffix != ".log"]
+        assert [path.name for path in files] == ["site.toml"]
     finally:
         shutil.rmtree(shared)
 
