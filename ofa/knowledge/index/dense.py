@@ -17,7 +17,7 @@ from ofa.knowledge.index import graph
 
 log = logging.getLogger(__name__)
 
-# Up to this size an exact search takes about 10 ms at most, which is a hundredth of the time to import Chroma.
+# At this size an exact query takes 14 ms. Importing Chroma and loading its graph takes as long as about 80 of them.
 MAX_EXACT_PASSAGES = 100_000
 _GRAPH_FOLDER = "chroma"
 _COPY_PREFIX = "ofa-index-"
