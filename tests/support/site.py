@@ -46,7 +46,12 @@ class Site:
         self.variables = dict(line.removeprefix("export ").split("=") for line in exports.splitlines())
         self.top = Path(self.variables["SLURM_CONF"]).parents[1]
         self.prefix = self.top / "site"
-        self.apptainer = self.top / "apptainer/bin/apptainer"
+        self.slurm_version = tuple(map(int, self.variables["OFA_TEST_SLURM"].split(".")[:2]))
+        self.has_cgroups = self.variables["OFA_TEST_CGROUPS"] == "1"
+        self.is_setuid = self.variables["OFA_TEST_SETUID"] == "1"
+        self.has_munge = self.variables["OFA_TEST_AUTH"] == "munge"
+        self.auth_socket = self.top / "run/munge/socket" if self.has_munge else Path("/run/slurm/sack.socket")
+        self.apptainer = self.top / ("run" if self.is_setuid else "") / "apptainer/bin/apptainer"
         if not self.apptainer.exists():
             self.apptainer = Path(shutil.which("apptainer"))
 
