@@ -6,15 +6,22 @@ network. This turns all of that off, so a container has only the mounts that are
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ofa.config.paths import IMAGE_PYTHON
 from ofa.sandbox.gpu import NO_GPUS, Gpus
 from ofa.sandbox.mounts import Mount
 
+if TYPE_CHECKING:
+    from ofa.sandbox.context import Context
+    from ofa.sandbox.runtime import Runtime
+
+_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _FIXES = {
     r"network namespace|--net\b|network requires": (
         "Apptainer could not make a network namespace, which keeps commands and the model off the network. "
@@ -40,9 +47,55 @@ def has_network_namespaces() -> bool:
     return not limit.exists() or int(limit.read_text()) > 0
 
 
-def is_setuid(apptainer: Path) -> bool:
-    """Return whether this is a setuid install. Its containers have no user namespace, so no task can join them."""
-    return any(apptainer.parent.parent.glob("libexec/*/bin/starter-suid"))
+@functools.cache
+def has_user_namespaces() -> bool:
+    """Return whether this process can make a user namespace, and has capabilities in it.
+
+    It tries, since no one file tells: a sysctl, AppArmor, SELinux, seccomp or a chroot can each forbid it.
+    """
+    from ofa.sandbox import syscalls
+
+    if pid := os.fork():
+        return os.waitpid(pid, 0)[1] == 0
+    try:
+        syscalls.call("unshare", _CLONE_NEWUSER)
+        syscalls.call("unshare", _CLONE_NEWNS)
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def is_setuid(apptainer: Path, environ: Mapping[str, str]) -> bool:
+    """Return whether the runtime says that it starts a user's containers through its setuid starter."""
+    from ofa.sandbox.runtime import ask_runtime
+
+    return ask_runtime(apptainer, apptainer_environment(apptainer, environ)).is_setuid
+
+
+@functools.lru_cache(maxsize=1)  # a wrapper and its workbench must get the same answer
+def can_join(apptainer: Path, context: Context) -> bool:
+    """Return whether a job's workbench on this node can have a user namespace, without which no task can enter it.
+
+    Where one is plainly to be had, the answer takes no call of the runtime's.
+    """
+    from ofa.sandbox.runtime import recall_runtime
+
+    if has_user_namespaces():
+        environment = apptainer_environment(apptainer, context.environ)
+        runtime = recall_runtime(apptainer, environment, context.paths.state_folder("runtimes"))
+        root_is_folder = context.settings.sandbox.software == "host" or context.paths.image.is_dir()
+        if runtime.allows("user ns") and (root_is_folder or _mounts_unprivileged(runtime, environment["PATH"])):
+            return True
+    return not is_setuid(apptainer, context.environ)
+
+
+def _mounts_unprivileged(runtime: Runtime, search_path: str) -> bool:
+    """Return whether the runtime can mount a SIF in a user namespace. Otherwise it would unpack it at each start.
+
+    SingularityCE mounts through the setuid fusermount, which a shielded process cannot run.
+    """
+    has_squashfuse = any(runtime.find_helper(name, search_path) for name in ("squashfuse_ll", "squashfuse"))
+    return runtime.is_apptainer and has_squashfuse and os.access("/dev/fuse", os.R_OK | os.W_OK)
 
 
 def effective_mounts(mounts: Sequence[Mount]) -> list[Mount]:
@@ -56,9 +109,12 @@ def effective_mounts(mounts: Sequence[Mount]) -> list[Mount]:
 
 
 def apptainer_argv(
-    apptainer: Path, image: Path, mounts: Sequence[Mount], *, network: bool, gpus: Gpus = NO_GPUS
+    apptainer: Path, image: Path, mounts: Sequence[Mount], *, network: bool, gpus: Gpus = NO_GPUS, userns: bool = False
 ) -> list[str]:
-    """Return the command line that starts the image's Python, to which the caller adds that Python's arguments."""
+    """Return the command line that starts the image's Python, to which the caller adds that Python's arguments.
+
+    With `userns`, a setuid install works as an unprivileged one does.
+    """
     unmounted = "bind-paths,hostfs,cwd"
     if any(mount.target == Path("/tmp") for mount in mounts):
         unmounted += ",tmp"
@@ -66,6 +122,8 @@ def apptainer_argv(
     command += ["--no-mount", unmounted, "--pwd", "/", *gpus.flags]
     if os.getuid() == 0:
         command += ["--userns", "--no-privs"]
+    elif userns:
+        command.append("--userns")
     if not network:
         command += ["--net", "--network", "none"]
     for mount in mounts:

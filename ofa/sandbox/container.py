@@ -36,7 +36,8 @@ class Container:
     """A running container, whose `module` begins with `ofa.sandbox.guest.handshake` and then receives `start`.
 
     It inherits the `shared` sockets and the `descriptors`, and no others. `root` is a folder to use in place of the
-    image. A `shielded` one ignores a job's signals (shield.py).
+    image. A `shielded` one ignores a job's signals (shield.py), and has a user namespace, since the shield leaves
+    a setuid starter without its privileges.
     """
 
     def __init__(
@@ -64,7 +65,9 @@ class Container:
         ]
         mounts = effective_mounts(with_submounts(mounts))
         fingerprints = [mount.fingerprint() for mount in mounts]
-        command = apptainer_argv(apptainer, root or context.image(), mounts, network=network, gpus=gpus)
+        command = apptainer_argv(
+            apptainer, root or context.image(), mounts, network=network, gpus=gpus, userns=shielded
+        )
         log.info("Starting %s: %s", module, shlex.join(command))
         ours, theirs = socket.socketpair()
         self.lifeline = Channel(ours)

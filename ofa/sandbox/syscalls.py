@@ -12,6 +12,7 @@ _COMMON = {"io_uring_setup": 425, "pidfd_open": 434, "openat2": 437, "pidfd_getf
 _NUMBERS = {
     "prctl": (157, 167),
     "setns": (308, 268),
+    "unshare": (272, 97),
     "seccomp": (317, 277),
     "rt_sigaction": (13, 134),
     "process_vm_readv": (310, 270),

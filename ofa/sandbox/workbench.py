@@ -20,7 +20,7 @@ from ofa.common.ipc import hang_up, in_background, report_shortage
 from ofa.common.protocol import Command, StartWorkbench
 from ofa.config.paths import trash_name, user_name
 from ofa.sandbox import host_software
-from ofa.sandbox.apptainer import has_network_namespaces, is_setuid
+from ofa.sandbox.apptainer import can_join, has_network_namespaces
 from ofa.sandbox.autorun.git_grant import git_grant
 from ofa.sandbox.container import Container, Streams
 from ofa.sandbox.context import Context
@@ -168,7 +168,7 @@ def workbench(
                 descriptors=descriptors,
                 gpus=_gpus(context),
                 root=host_software.root(context) if on_host else None,
-                shielded=for_job and not is_setuid(context.apptainer()),
+                shielded=for_job and can_join(context.apptainer(), context),
             )
         try:
             yield Workbench(container, broker, ours, mounts)

@@ -222,14 +222,22 @@ def test_a_running_step_keeps_the_model_from_being_idle(user):
     assert "through" in json.loads(user.output("ofa --no-rag --approve auto go"))["messages"][-1]["content"]
 
 
-def test_with_a_setuid_apptainer_each_task_has_its_own_workbench(user):
-    user.write(user.home / "setuid/libexec/apptainer/bin/starter-suid", "")
-    folder = user.site.apptainer.parent
+@pytest.mark.parametrize(("allow_user_ns", "workbenches"), [("yes", 1), ("no", 2)])
+def test_under_a_setuid_apptainer_tasks_share_a_workbench_if_it_can_have_a_user_namespace(
+    user, allow_user_ns, workbenches
+):
+    # Only the report is changed, since all clusters share the install. With OFA_TEST_SETUID=1 the starter is real.
+    configuration = user.write(user.home / "apptainer.conf", f"allow user ns = {allow_user_ns}\n")
+    report = f"s|SUID_INSTALL=.*|SUID_INSTALL=1|; s|CONF_FILE=.*|CONF_FILE={configuration}|"
     wrapper = user.write(
-        user.home / "setuid/bin/apptainer", f'#!/bin/sh\nPATH={folder}:$PATH exec apptainer "$@"', 0o755
+        user.home / "setuid/apptainer",
+        f"#!/bin/sh\nPATH={user.site.apptainer.parent}:$PATH\n"
+        f'if [ "$1" = buildcfg ]; then apptainer buildcfg | sed "{report}"; else exec apptainer "$@"; fi',
+        0o755,
     )
     script = "srun --mpi=pmi2 sh -c 'ls /proc/self/fd/$PMI_FD >/dev/null && readlink /proc/self/ns/pid; sleep 1'"
-    assert len(set(user.job(script, "-N1 -n2", OFA_APPTAINER=wrapper).split())) == 2
+    namespaces = user.job(script, "-N1 -n2", OFA_APPTAINER=wrapper).split()
+    assert len(namespaces) == 2 and len(set(namespaces)) == workbenches, namespaces
 
 
 def test_what_a_job_will_lack_is_pointed_out(user):

@@ -18,7 +18,7 @@ from ofa.host.doctor.runner import BUSY, QUEUE_SECONDS, Runner
 from ofa.host.hardware import local_gpu
 from ofa.host.model_daemon.plan import allocation_options, uses_slurm
 from ofa.host.trial_project import OFA
-from ofa.sandbox.apptainer import has_network_namespaces, is_setuid
+from ofa.sandbox.apptainer import can_join, has_network_namespaces, is_setuid
 from ofa.sandbox.context import Context
 
 _OLDEST = {"apptainer": (1, 2), "singularity": (3, 11)}  # with --no-mount bind-paths
@@ -45,7 +45,10 @@ class Trials:
         found = re.match(r"(apptainer|singularity)\S* version (\d+)\.(\d+)", output)
         if not found or (int(found[2]), int(found[3])) < _OLDEST[found[1]]:
             raise Failed(f"{program} says {output!r}.", "Use Apptainer 1.2 or SingularityCE 3.11, or a later one.")
-        return f"{output}, {'setuid' if is_setuid(program) else 'unprivileged'}, at {program}."
+        if not is_setuid(program, self._context.environ):
+            return f"{output}, unprivileged, at {program}."
+        tasks = "share one workbench" if can_join(program, self._context) else "each get a workbench of their own"
+        return f"{output}, setuid, at {program}. On a node like this one, a job's tasks {tasks}."
 
     def scratch(self) -> str:
         state = self._context.paths.state_folder()

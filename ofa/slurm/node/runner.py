@@ -19,7 +19,7 @@ from ofa.common.errors import SandboxError, SlurmError, exit_status, suppress
 from ofa.common.ipc import in_background
 from ofa.common.protocol import Command
 from ofa.config.paths import Paths
-from ofa.sandbox.apptainer import is_setuid
+from ofa.sandbox.apptainer import can_join
 from ofa.sandbox.context import Context
 from ofa.sandbox.guest.exec_command import JOB_SIGNALS
 from ofa.sandbox.join import JoinedCommand
@@ -63,7 +63,7 @@ class NodeRunner:
         self.context = Context(os.environ, folder=Path(self.request.project))
         if self.context.view.project != Path(self.request.project):
             raise SandboxError(" ".join(self.context.view.notices))
-        self.can_join = not is_setuid(self.context.apptainer())
+        self.can_join = can_join(self.context.apptainer(), self.context)
         self.has_network = self.request.may_have_network and job_nodes(os.environ) > 1
         self._pmix_port = pmi.pmix_port(os.environ)
         if self._pmix_port and not (

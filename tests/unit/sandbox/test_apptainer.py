@@ -16,6 +16,7 @@ def test_a_container_has_only_the_listed_mounts_and_no_network(monkeypatch):
         '--mount "type=bind","source=/a","destination=/tmp","ro" /opt/ofa.sif /ofa/python/bin/python3 -I'
     )
     assert "--net" not in apptainer_argv(APPTAINER, IMAGE, [], network=True)
+    assert "--userns" in apptainer_argv(APPTAINER, IMAGE, [], network=True, userns=True)
 
 
 def test_root_gets_no_privileges(monkeypatch):
