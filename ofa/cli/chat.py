@@ -72,12 +72,16 @@ def add_arguments(parser: Parser) -> None:
 
 
 def make_request(arguments: argparse.Namespace) -> Request:
-    request = _private_request(arguments) or _serve_request(arguments) or _chat_request(arguments)
+    private, serve = _private_request(arguments), _serve_request(arguments)
+    if private and (serve or arguments.list_models or arguments.list_modes):
+        raise ConfigError(
+            "The flags for private collections go with neither --serve nor a listing. Run each by itself."
+        )
     if arguments.list_modes:
         return ListModesRequest()
-    if arguments.list_models and not isinstance(request, PrivateRequest):
+    if arguments.list_models:
         return ModelsRequest(action="list")
-    return request
+    return private or serve or _chat_request(arguments)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -10,6 +10,7 @@ import logging
 import os
 import re
 import socket
+import threading
 import time
 import traceback
 from pathlib import Path
@@ -23,8 +24,8 @@ RELAYED = "ofa-log: "  # starts each line that the model's container sends to it
 KEEP_DAYS = 7
 MAX_BYTES = 32 << 20
 _FORMAT = "%(asctime)s %(process)d %(levelname)s %(name)s:%(lineno)d %(message)s"
-_URL_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
-_URL_QUERY = re.compile(r"(://[^\s?]*\?)[^\s\"']+")
+_URL_PASSWORD = re.compile(r"(?<=://)\S*@")
+_URL_QUERY = re.compile(r"(://[^\s?#]*[?#])[^\s\"']+")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -45,7 +46,7 @@ class _Handler(logging.StreamHandler):  # type: ignore[type-arg]  # not generic 
 
 
 def without_url_secrets(text: str) -> str:
-    """Remove the password and the query from each URL."""
+    """Remove the password, the query and the fragment from each URL."""
     return _URL_QUERY.sub(r"\1...", _URL_PASSWORD.sub("...@", text))
 
 
@@ -87,10 +88,17 @@ def start_stream_log(stream: TextIO, process: str, prefix: str = "") -> None:
     """Send this process's records to a stream that is open already, as in a container."""
     handler = _Handler(stream)
     handler.setFormatter(_Formatter(prefix + _FORMAT))
+    threading.excepthook = _log_thread_crash
     logger = logging.getLogger("ofa")
     logger.handlers = [handler]
     logger.setLevel(logging.DEBUG if is_debugging() else logging.INFO)
     logging.getLogger(__name__).info("Started: %s, version %s", process, __version__)
+
+
+def _log_thread_crash(crash: threading.ExceptHookArgs) -> None:
+    if crash.exc_type is not SystemExit:
+        logging.getLogger(__name__).critical("A thread crashed", exc_info=crash.exc_value)
+        traceback.print_exception(crash.exc_type, crash.exc_value, crash.exc_traceback)
 
 
 def log_relayed(line: str) -> bool:

@@ -215,8 +215,8 @@ class ModelStatus(Struct):
     state: ModelState
     job: str | None = None
     reason: str | None = None  # why the job waits
-    start: int | None = None  # when it is expected to start
-    end: int | None = None  # when it reaches its time limit
+    start: int | None = None  # when it is expected to start, in seconds since the epoch
+    end: int | None = None  # when it reaches its time limit, likewise
     worker: WorkerInfo | None = None
     chats: int = 0
     lost: str = ""  # why the caller's previous model went away

@@ -6,6 +6,7 @@ It stands in for dataclasses, whose import would add 10 ms to the start of every
 from __future__ import annotations
 
 import json
+import os
 
 TYPE_CHECKING = False  # typing is slow to import too
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class Struct:
 
     def __init_subclass__(cls) -> None:
         _classes[cls.__name__] = cls
-        cls._fields = frozenset(getattr(cls, "__annotations__", ()))
+        cls._fields = cls._fields.union(getattr(cls, "__annotations__", ()))
 
     def __init__(self, **fields: object) -> None:
         cls = type(self)
@@ -55,7 +56,7 @@ def encode(message: Struct) -> str:
 
 
 def decode(line: str | bytes) -> Any:
-    """Undo `encode`. Raise ValueError for anything that it cannot have written."""
+    """Undo `encode`. Raise ValueError for an unknown class or wrong fields. The values' types are not checked."""
     try:
         return json.loads(line, object_hook=_from_json)
     except (TypeError, KeyError, RecursionError) as error:
@@ -65,7 +66,7 @@ def decode(line: str | bytes) -> Any:
 def _to_json(value: Any) -> dict[str, object]:
     if isinstance(value, Struct):
         return {_TYPE_KEY: type(value).__name__, **vars(value)}
-    return {_TYPE_KEY: "Path", "path": value.__fspath__()}
+    return {_TYPE_KEY: "Path", "path": os.fspath(value)}
 
 
 def _from_json(fields: dict[str, Any]) -> object:

@@ -87,7 +87,7 @@ def run_agent(
     sees_private_index: bool = True,
 ) -> int:
     """Run the request in the agent's container, on the user's terminal, and return its exit status."""
-    if (rpc or server) and sees_private_index:  # with `rpc` it can ask for a workbench
+    if (rpc or server) and sees_private_index:  # it serves a model, whose commands must not read that index
         refuse_visible_private_index(context)
     terminal = TerminalModes()
     start = StartAgent(request=request, model=model, view=view, server=server)

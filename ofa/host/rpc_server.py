@@ -82,8 +82,14 @@ class RpcServer:
                     report_shortage("The launcher had to refuse a request")
                     for descriptor in descriptors:
                         os.close(descriptor)
-                else:
-                    in_background(self._answer, *(socket.socket(fileno=each) for each in descriptors))
+                    continue
+                sockets = [socket.socket(fileno=descriptor) for descriptor in descriptors]
+                try:
+                    in_background(self._answer, *sockets)
+                except RuntimeError:
+                    report_shortage("The launcher had to refuse a request", "No thread can be started")
+                    for each in sockets:
+                        each.close()
 
     def _answer(self, connection: socket.socket, *extra: socket.socket) -> None:
         with contextlib.ExitStack() as stack, suppress(OSError):
@@ -120,7 +126,7 @@ class RpcServer:
             with asking:
                 agent.send(question)
                 verdict = agent.receive(protocol.Verdict)
-            return (verdict.refusal or None) if verdict else "the chat has ended."
+            return verdict.refusal if verdict else "the chat has ended."
 
         def approve_job(job: str, script: str) -> str | None:
             return ask(protocol.ApproveJob(request=job, script=script))

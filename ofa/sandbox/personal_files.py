@@ -35,19 +35,20 @@ class PersonalFiles(NamedTuple):
 
     settings: list[Path]
     keys: list[Path]
-    data_folders: list[Path]  # what lies below these is not settings, even if they are hidden
+    data_folders: list[Path]  # exceptions within the settings, such as ~/.cache, whose subfolders may be writable
 
     def holds_settings(self, path: Path) -> bool:
         """Return whether the path is within the user's settings."""
-        holders = [setting for setting in self.settings if within(path, setting)]
+        exceptions = [folder for folder in self.data_folders if within(path, folder) and path != folder]
+        # An exception lifts only a rule that covers all of it, and not one for a file inside it.
         return any(
-            not any(within(path, data) and path != data and within(data, holder) for data in self.data_folders)
-            for holder in holders
+            within(path, setting) and not any(within(folder, setting) for folder in exceptions)
+            for setting in self.settings
         )
 
 
 def personal_files(paths: Paths, environ: Mapping[str, str], folder: Path) -> PersonalFiles:
-    """Find them. Whatever is hidden in the home folder counts as settings, since no list could name every tool."""
+    """Return the user's files. All that is hidden in the home folder counts, since no list could name every tool."""
     home, config = paths.home, paths.user_config.parent
     hidden = [path for path in _entries(home) if path.name.startswith(".")]
     links = [path for path in (*hidden, *_entries(config)) if os.path.islink(path)]

@@ -1,4 +1,5 @@
 import logging
+import threading
 
 import pytest
 from support.file_server import FileServer
@@ -15,7 +16,7 @@ def server(monkeypatch):
 @pytest.fixture(autouse=True)
 def no_log_outlives_its_test():
     logger = logging.getLogger("ofa")
-    handlers, level = list(logger.handlers), logger.level
+    handlers, level, hook = list(logger.handlers), logger.level, threading.excepthook
     yield
-    logger.handlers = handlers
+    logger.handlers, threading.excepthook = handlers, hook
     logger.setLevel(level)

@@ -36,8 +36,8 @@ class Toolbox:
                 tool.on_turn_start(message)
 
     def offer_for(self, message: str, passages: str = "") -> None:
-        """List each tool whose keywords match the message, or the opening tag of its passages."""
-        text = f"{message}\n{passages[:10]}"
+        """Offer the model each tool whose keywords match the message, or the tag that says it has documentation."""
+        text = f"{message}\n{passages[:10]}"  # the tag alone, since a passage's words must not bring in tools
         self._offer([tool for tool in self._unlisted if re.search(tool.keywords, text, re.IGNORECASE)])
 
     def has_tool(self, name: str) -> bool:

@@ -104,8 +104,12 @@ def _earlier_problems(logs: Sequence[Path]) -> list[str]:
 
 
 def _secrets(paths: Paths) -> list[str]:
-    """Return the keys that ofa is given, in case a server has quoted one in an error."""
+    """Return the keys, and the settings that may hold one, since a check or a logged command line may quote them."""
     values = [value for name, value in os.environ.items() if re.search("KEY$|TOKEN$|JWT$|PASSWORD$|SECRET$", name)]
+    with suppress(ConfigError):
+        settings = load_settings(paths, os.environ)
+        scheduler = settings.scheduler
+        values += [settings.model.endpoint.rstrip("/"), scheduler.account_discovery, *scheduler.extra_args]
     return [value for value in (*values, *_lines(paths.scratch / KEY_FILE)) if len(value) >= 8]
 
 

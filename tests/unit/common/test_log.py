@@ -6,6 +6,7 @@ import pytest
 
 from ofa.common import log
 from ofa.common.errors import ConfigError, exit_status, suppress
+from ofa.common.ipc import in_background
 
 logger = logging.getLogger("ofa.example")
 
@@ -48,6 +49,18 @@ def test_a_record_is_one_line_and_holds_no_password_from_a_url(start):
     logger.info("GET %s", "https://me:hunter2@example.org/v1?key=sesame\n2027-01-01 1 ERROR forged\x1b[2J")
     (line,) = lines()
     assert "example.org/v1" in line and not any(part in line for part in ("hunter2", "sesame", "\x1b"))
+
+
+@pytest.mark.parametrize("url", ["https://me:hun/ter2@example.org/v1", "https://example.org/v1#token=hunter2"])
+def test_an_unusual_url_loses_its_secret_too(url):
+    masked = log.without_url_secrets(url)
+    assert "example.org/v1" in masked and "ter2" not in masked
+
+
+def test_a_thread_that_crashes_is_logged(start):
+    lines = start()
+    in_background(lambda: 1 / 0).join()
+    assert "CRITICAL" in lines()[0] and "ZeroDivisionError" in lines()[0]
 
 
 def test_the_log_is_private_and_bounded(start, tmp_path, monkeypatch):
