@@ -35,8 +35,8 @@ DURATION = ValueType(r"[0-9][0-9:-]{0,20}|(?i:unlimited|infinite)", "a time, suc
 DATE = ValueType(r"[\w:+./ -]{1,40}", "a time, such as now+1hour")
 INDEXES = ValueType(r"[0-9][0-9,:%-]{0,4000}", "indexes, such as 0-15%4")
 GPUS = ValueType(r"([\w.-]{1,60}:)?[0-9]{1,6}(,([\w.-]{1,60}:)?[0-9]{1,6}){0,20}", "[TYPE:]COUNT")
-# A slash is refused, since Slurm would read a node list from that file on the host.
-NAMES = ValueType(r"[\w.,:=@*&|?!%()\[\]+ -]{1,4000}", "names and numbers, without /")
+# A slash is refused, since Slurm would read a node list from that file on the host. mpirun spells out every node.
+NAMES = ValueType(r"[\w.,:=@*&|?!%()\[\]+ -]{1,120000}", "names and numbers, without /")
 LINE = ValueType(r"[^\x00-\x1f\x7f]{1,1000}", "one line of text")
 TEXT = ValueType(r"[^\x00]*", "text")
 
@@ -94,6 +94,8 @@ OPTIONS = {
         *_options(COUNT, "kill-on-bad-exit/K immediate/I", optional=True),
         *_options(None, "label/l unbuffered/u overlap exact whole pty quiet/Q preserve-env/E"),
         *_options(None, "disable-status/X quit-on-interrupt"),
+        # Its step has one task a node and shares all that the job has, as the batch script does, but no more.
+        *_options(None, "external-launcher"),
         *_options(COUNT, "jobid", handled_by_ofa=True),
     ],
     "squeue": [
@@ -179,6 +181,7 @@ VARIABLES = {
             {
                 **_RENAMED,
                 "EXPORT_ENV": "export",
+                "EXTERNAL_LAUNCHER": "external-launcher",
                 "JOB_NUM_NODES": "nodes",
                 "KILL_BAD_EXIT": "kill-on-bad-exit",
                 "LABELIO": "label",

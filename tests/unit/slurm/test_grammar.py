@@ -123,3 +123,25 @@ def test_variables_are_checked_like_options():
     assert SBATCH.variables(variables) == {"time": "5", "requeue": None}
     with pytest.raises(SlurmError, match="SBATCH_PARTITION is set"):
         SBATCH.variables({"SBATCH_PARTITION": "/x"})
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "--ntasks-per-node=1 --kill-on-bad-exit --mpi=none --external-launcher --nodes=1 --nodelist={} --ntasks=1",
+        "--ntasks-per-node=1 --no-kill --kill-on-bad-exit=0 --mpi=none --cpu-bind=none --external-launcher --ntasks=2",
+        "--ntasks-per-node=1 --kill-on-bad-exit --cpu_bind=none --export=ALL --ntasks=2",
+        "--nodelist {}, -N 2 -n 2 --input none --external-launcher",
+        "-N 2 -n 2 --ntasks-per-node 1 --nodelist {} --input none --overlap --external-launcher",
+    ],
+)
+def test_srun_takes_what_mpirun_passes_on_5000_nodes(typed):
+    nodes = ",".join(f"compute-{number:04}" for number in range(5000))
+    options, operands = Grammar("srun").parse([*typed.format(nodes).split(), "daemon", "--proxy-id", "-1"])
+    assert operands == ["daemon", "--proxy-id", "-1"]
+    assert ("external-launcher" in options) == ("--external-launcher" in typed)
+
+
+def test_srun_takes_the_variables_that_mpirun_sets():
+    variables = {"SLURM_EXTERNAL_LAUNCHER": "1", "SLURM_CPU_BIND": "none", "SLURM_OVERLAP": "1"}
+    assert Grammar("srun").variables(variables) == {"external-launcher": None, "cpu-bind": "none", "overlap": None}
