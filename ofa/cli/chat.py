@@ -74,9 +74,7 @@ def add_arguments(parser: Parser) -> None:
 def make_request(arguments: argparse.Namespace) -> Request:
     private, serve = _private_request(arguments), _serve_request(arguments)
     if private and (serve or arguments.list_models or arguments.list_modes):
-        raise ConfigError(
-            "Flags for private collections go with neither --serve nor a listing. Run each by itself."
-        )
+        raise ConfigError("Flags for private collections go with neither --serve nor a listing. Run each by itself.")
     if arguments.list_modes:
         return ListModesRequest()
     if arguments.list_models:

@@ -21,7 +21,7 @@ _ONLY_FOR_THE_MODEL = ("--gres=", "--job-name=", "--ntasks-per-node=", "--no-bel
 def index_in_jobs(context: Context, argv: Sequence[str], count: int) -> int:
     slurm = Slurm.for_context(context)
     slurm.environment["OFA_APPTAINER"] = str(context.apptainer())
-    cores = min([_CORES_A_JOB, *map(parse_count, slurm.column("sinfo", ["--exact"], "%c"))])
+    cores = min([_CORES_A_JOB, *map(parse_count, slurm.column("sinfo", ["--exact"], "%c", check=False))])
     logs = Path(tempfile.mkdtemp(dir=context.paths.state_folder("index-jobs")))
     options = [option for option in allocation_options(context) if not option.startswith(_ONLY_FOR_THE_MODEL)]
     options += ["--parsable", "--job-name=ofa-index", f"--cpus-per-task={cores}", f"--chdir={logs}"]

@@ -167,8 +167,8 @@ def format_for_log(argv: Sequence[str]) -> str:
 
 def parse_job_id(stdout: str) -> str | None:
     """Return the id that `sbatch --parsable` printed. A site's plug-ins may print other lines around it."""
-    match = re.search(r"(?m)^([0-9]+)(;.*)?$", stdout)
-    return match[1] if match else None
+    found = re.findall(r"(?m)^(?:Submitted batch job )?([0-9]+)(?:;.*| on cluster .*)?$", stdout)
+    return found[-1] if found else None
 
 
 def parse_count(text: str) -> int:

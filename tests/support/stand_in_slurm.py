@@ -43,6 +43,13 @@ class StandInCluster(Account):
         for name in COMMANDS:
             self.write(f"{name}.out")
             self.program(name, f"/bin/cat {top}/{name}.out")
+        # Asked about one job in detail, squeue tells of a held one that no filter has rewritten.
+        details = "0|1|1|*|OK|1|cpu=1|N/A|N/A|N/A|N/A|/dev/null|%j.log|%j.log|".replace("|", "\x1f")
+        self.program(
+            "squeue",
+            f'case $* in *STDOUT*) /bin/sed -n "s,^${{1#--jobs=}}\x1f.*\x1f,{details},p" {top}/squeue.out;;\n'
+            f"*) /bin/cat {top}/squeue.out; esac",
+        )
 
     def context(self, *arguments, **options):
         context = super().context(*arguments, **options)

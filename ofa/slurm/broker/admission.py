@@ -7,6 +7,7 @@ several nodes. A job's wrapper runs nothing until `admit` has marked its spool.
 from __future__ import annotations
 
 import math
+import re
 import shlex
 import shutil
 import time
@@ -21,12 +22,14 @@ from ofa.slurm.grammar import Grammar, Options, array_size, max_nodes
 from ofa.slurm.ledger import Ledger, QueuedJob
 from ofa.slurm.limits import check_limits, check_request, gpu_count, gpus_in_gres
 from ofa.slurm.spool import ADMITTED
+from ofa.slurm.submit_filters import read_back
 from ofa.slurm.usage import DAY_SECONDS
 
 # Asks the user, given a description of the job and its script. Returns the reason for a refusal, or None for a yes.
 Approver = Callable[[str, str], "str | None"]
 NETWORK_NOTE = "On more than one node, it and any job that it submits can use the nodes' network."
 _KEEP_SPOOL_DAYS = 7
+_NO_SUCH_NODES = re.compile("node configuration is not available|Invalid generic resource")
 
 
 class Admission:
@@ -75,13 +78,14 @@ class Admission:
         if self._approve and (reason := self._approve(request, script)):
             raise SlurmError(f"not submitted: {reason}")
 
-    def admit(self, job_id: str, spool: Path, options: Options) -> None:
-        """Mark a queued job as free to run, or raise SlurmError if it exceeds a limit.
+    def admit(self, job_id: str, spool: Path, options: Options) -> bool:
+        """Mark a queued job as free to run, and return whether it is held. Raise SlurmError if it exceeds a limit.
 
         The job is in the queue but runs nothing yet, so simultaneous submissions see each other without a lock. The
         lower id goes first.
         """
         limits = self._context.settings.limits
+        submitted = read_back(self._slurm, job_id, spool, options)
         ours = [job for job in self._ledger.queue() if job.spool]
         job = next((job for job in ours if job.id == job_id), None)
         if job is None:
@@ -90,21 +94,37 @@ class Admission:
             self._slurm.output("scontrol", ["update", f"JobId={job_id}", f"TimeLimit={limits.max_time}"])
             job = job._replace(minutes=limits.max_minutes)
         earlier = [other for other in ours if int(other.id) <= int(job_id) or _is_admitted(other)]
-        check_limits(limits, job, self._with_whole_nodes_gpus(job, options), earlier, self._ledger.usage())
+        check_limits(limits, job, self._with_whole_nodes_gpus(job, submitted.size), earlier, self._ledger.usage())
         (spool / ADMITTED).touch()
         if not self._has_removed_old_spools:
             self._has_removed_old_spools = True
             self._remove_old_spools(ours)
+        return submitted.is_held
 
     def _with_whole_nodes_gpus(self, job: QueuedJob, options: Options) -> Options:
         """Return options that count all of each node's GPUs if the job is --exclusive, since it takes them all."""
         if options.get("exclusive", "") is not None:
             return options
-        gres = self._slurm.column("sinfo", [f"--partition={','.join(job.partitions)}"], "%G")
+        nodes = max(job.nodes, max_nodes(options))
+        gres = self._slurm.column("sinfo", [f"--partition={','.join(job.partitions)}"], "%G", check=False)
+        if not gres:
+            self._rule_out_too_many_gpus(job, nodes)
         counts = list(map(gpus_in_gres, gres))
         pick = max if gpu_count(options, 1) else min
-        nodes = max(job.nodes, max_nodes(options))
         return {"nodes": str(nodes), "gpus": str(max(pick(counts, default=0) * nodes, gpu_count(options, nodes)))}
+
+    def _rule_out_too_many_gpus(self, job: QueuedJob, nodes: int) -> None:
+        """Raise SlurmError unless Slurm denies having such nodes. With PrivateData, it tells no more than that."""
+        limit = self._context.settings.limits.max_gpus
+        trial = [f"--partition={','.join(job.partitions)}", f"--gres=gpu:{limit // nodes + 1}", "--test-only"]
+        accounts = self._slurm.column("squeue", [f"--jobs={job.id}", "--all"], "%a")
+        trial += [f"--account={account}" for account in accounts[:1] if account != "(null)"]
+        reply = self._slurm.run("sbatch", [*trial, "--time=1"], b"#!/bin/sh\n").stderr.decode(errors="replace")
+        if not _NO_SUCH_NODES.search(reply):
+            raise SlurmError(
+                f"this job takes whole nodes, which may have more than {limit} GPUs in all (limits.max_gpus), and "
+                "sinfo does not show them. Ask for fewer nodes, drop --exclusive, or choose a partition without GPUs."
+            )
 
     def _describe_cost(self, options: Options) -> str:
         """Return the job's size and its most node-hours, as Slurm would place it now."""
@@ -114,7 +134,8 @@ class Admission:
         if placement:
             node_list, partition = placement
             nodes = nodes or len(self._slurm.hostnames(node_list))
-            rows = self._slurm.table("sinfo", [f"--partition={partition}"], ["%L", "%l"])  # default, then maximum
+            # The default time, then the maximum. PrivateData may hide both.
+            rows = self._slurm.table("sinfo", [f"--partition={partition}"], ["%L", "%l"], check=False)
             minutes = minutes or next(filter(None, (walltime.minutes(limit) for row in rows for limit in row)), None)
         if "time" not in options:
             minutes = min(minutes or math.inf, self._context.settings.limits.max_minutes)

@@ -11,6 +11,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -110,17 +111,31 @@ def _submit(
         # Slurm may take the job and its answer be lost. sbatch holds the guard's pipe, since it outlives a killed ofa.
         guard.watch(str(spool))
         reply = broker.slurm.run("sbatch", [*arguments, *own_arguments], os.fsencode(wrapper), pass_fds=[guard.pipe])
-        job_id = parse_job_id(os.fsdecode(reply.stdout))
-        messages = os.fsdecode(reply.stderr)
+        job_id, messages = _read_reply(broker, reply, spool)
         if not job_id:
             if "(connect failure)" in messages:
                 guard.disarm()
-            raise SlurmError(messages.strip().removeprefix("sbatch: error: ") or "Slurm's reply has no job id.")
+            *earlier, last = messages.strip().splitlines(keepends=True) or ["Slurm's reply has no job id."]
+            caller.write(stderr="".join(earlier))
+            raise SlurmError(last.removeprefix("sbatch: error: "))
+        guard.watch(job_id)  # a submit filter may have changed its working directory
         caller.write(stderr=messages)
         undo.callback(broker.slurm.run, "scancel", [job_id])
-        broker.admission.admit(job_id, spool, options)
-        if "hold" not in options:
+        if broker.admission.admit(job_id, spool, options) and "hold" not in options:
             broker.slurm.output("scontrol", ["release", job_id])
         undo.pop_all()
         guard.disarm()
     return job_id, spool
+
+
+def _read_reply(
+    broker: BrokerContext, reply: subprocess.CompletedProcess[bytes], spool: Path
+) -> tuple[str | None, str]:
+    """Return the new job's id, if there is one, and all else that sbatch printed."""
+    lines = os.fsdecode(reply.stdout).splitlines()
+    job_id = None if reply.returncode else parse_job_id("\n".join(lines))
+    if len(lines) > 1 or (not job_id and (lines or not reply.returncode)):
+        # A site's wrapper has spoken, and a number in its text need not be the job's.
+        job_id = next((job.id for job in broker.ledger.queue() if job.spool == spool), job_id)
+    others = [f"{line}\n" for line in lines if not job_id or parse_job_id(line) != job_id]
+    return job_id, "".join(others) + os.fsdecode(reply.stderr)

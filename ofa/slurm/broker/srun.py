@@ -30,8 +30,9 @@ from ofa.slurm.commands import log_call
 from ofa.slurm.grammar import Grammar, Options, merge_options
 from ofa.slurm.options import HETEROGENEOUS, VARIABLES
 from ofa.slurm.spool import JobRequest, expand_filename
+from ofa.slurm.submit_filters import refuse_moved_allocation
 
-_SUBMISSION_SECONDS = 120
+_USUAL_SUBMISSION_SECONDS, _SUBMISSION_SECONDS = 0.5, 120
 # The values of --input, --output and --error that do not name a file.
 _KEYWORDS = {"input": r"(?i:all|none)|[0-9]+", "output": r"(?i:all|none)", "error": r"(?i:all|none)"}
 
@@ -166,5 +167,7 @@ class _Step:
             for job in self._broker.ledger.project_jobs(polling=True):
                 if job.spool == spool:
                     self._caller.job_id = job.id
-                    return self._broker.admission.admit(job.id, spool, options)
-        return None
+                    self._broker.admission.admit(job.id, spool, options)
+                    return
+            if waited > _USUAL_SUBMISSION_SECONDS:
+                refuse_moved_allocation(self._broker.slurm, process.pid, spool)
