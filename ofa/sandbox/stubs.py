@@ -6,5 +6,5 @@ STUBS = IMAGE_ROOT / "python/stubs"  # in the Python folder, which the launcher'
 BROKER_SOCKET = "/dev/shm/.ofa-broker"  # as in ofa/sandbox/guest/slurm_client.py, which can import nothing
 STUB_COMMANDS = (
     *("sacct", "sacctmgr", "salloc", "sattach", "sbatch", "sbcast", "scancel", "scontrol"),
-    *("sinfo", "sprio", "squeue", "srun", "sshare", "sstat"),
+    *("seff", "sinfo", "sprio", "squeue", "sreport", "srun", "sshare", "sstat"),
 )

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ofa.sandbox.context import Context
 
 log = logging.getLogger(__name__)
+CLUSTERS_VARIABLE = "SLURM_CLUSTERS"
 _TIMEOUT_SECONDS = 60
 _MAX_CONCURRENT = 8
 _USER_DEFAULTS = ("SQUEUE_", "SCANCEL_")  # these variables are filters, which could hide a job from us
@@ -49,7 +50,16 @@ class Slurm:
         """Return a runner whose jobs inherit only what they need to build the same sandbox as this run."""
         from ofa.slurm.environment import submission_environment
 
-        return cls(submission_environment(context))
+        return cls(with_cluster(submission_environment(context), home_cluster(context.environ)))
+
+    @property
+    def cluster(self) -> str:
+        """Return the name of the cluster that the commands go to, or nothing for this machine's own."""
+        return self.environment.get(CLUSTERS_VARIABLE, "")
+
+    def on_cluster(self, cluster: str) -> Slurm:
+        """Return a runner like this one, for another cluster."""
+        return Slurm(with_cluster(self.environment, cluster), self._timeout_seconds)
 
     def path(self, name: str) -> str:
         """Return the full path of a Slurm command, or raise SlurmError."""
@@ -58,9 +68,12 @@ class Slurm:
             raise SlurmError(f"Slurm's {name} is not on this machine's PATH. Load Slurm before starting ofa.")
         return found
 
+    def has(self, name: str) -> bool:
+        return bool(shutil.which(name, path=self.environment["PATH"]))
+
     def is_configured(self) -> bool:
         """Return whether Slurm is installed and this machine is part of a cluster."""
-        if not shutil.which("salloc", path=self.environment["PATH"]):
+        if not self.has("salloc"):
             return False
         if "SLURM_CONF" in self.environment or os.path.exists("/etc/slurm/slurm.conf"):
             return True
@@ -74,6 +87,7 @@ class Slurm:
         *,
         pass_fds: Sequence[int] = (),
         polling: bool = False,
+        variables: Mapping[str, str] | None = None,
     ) -> subprocess.CompletedProcess[bytes]:
         """Run a command and return its result, whatever its status. Raise SlurmError if it is missing or hangs."""
         argv, timeout = [self.path(name), *arguments], self._timeout_seconds or _TIMEOUT_SECONDS
@@ -86,7 +100,7 @@ class Slurm:
                     capture_output=True,
                     pass_fds=pass_fds,
                     cwd="/",
-                    env=self.environment,
+                    env={**self.environment, **(variables or {})},
                     timeout=timeout,
                     start_new_session=True,  # Ctrl-C must not interrupt a submission halfway
                     check=False,
@@ -116,11 +130,13 @@ class Slurm:
         """
         if name == "sacct":
             layout = ["--parsable2", f"--delimiter={_SEPARATOR}", f"--format={','.join(columns)}"]
+            layout += [f"--clusters={self.cluster}"] if self.cluster else []  # sacct ignores the variable
         elif columns[0].startswith("%"):
             layout = [f"--format={_SEPARATOR.join(columns)}"]
         else:  # NAME:SUFFIX prints the value at its full length, and then the suffix
             layout = ["--Format=" + f"{_SEPARATOR},".join(f"{column}:" for column in columns)]
         text = self.output(name, [*arguments, "--noheader", *layout], check=check, polling=polling)
+        text = text.removeprefix(f"CLUSTER: {self.cluster}\n")
         rows = (line.split(_SEPARATOR, len(columns) - 1) for line in text.split("\n") if line)
         return [row for row in rows if len(row) == len(columns)]
 
@@ -152,6 +168,25 @@ class Slurm:
         result = self.run("sbatch", [*sbatch_arguments, "--test-only"], b"#!/bin/sh\n")
         match = re.search(r"on nodes (\S+) in partition (\S+)", result.stderr.decode(errors="replace"))
         return (match[1], match[2]) if match else None
+
+
+def with_cluster(environment: Mapping[str, str], cluster: str) -> dict[str, str]:
+    """Return an environment whose Slurm commands go to that cluster, or with no name to this machine's own."""
+    others = {name: value for name, value in environment.items() if name != CLUSTERS_VARIABLE}
+    return {**others, CLUSTERS_VARIABLE: cluster} if cluster else others
+
+
+def home_cluster(environ: Mapping[str, str]) -> str:
+    """Return the one cluster that has the model's job and ofa's own, or nothing if that is this machine's.
+
+    A job's id means something on one cluster only, so of several in SLURM_CLUSTERS the first is taken.
+    """
+    first = environ.get(CLUSTERS_VARIABLE, "").partition(",")[0]
+    if not first or "SLURMD_NODENAME" in environ:
+        return ""
+    if "SLURM_JOB_ID" in environ and "SLURM_CLUSTER_NAME" in environ:  # the shell of the user's own salloc
+        return environ["SLURM_CLUSTER_NAME"]
+    return "" if first.lower() == "all" else first
 
 
 def log_call(argv: Sequence[str], status: int, started: float, polling: bool = False) -> None:

@@ -46,6 +46,7 @@ def variables_from_slurm(environ: Mapping[str, str]) -> dict[str, str]:
         *_INHERITED,
         *HOST_ONLY_VARIABLES,
         *_FROM_PATHS,
+        "SLURM_CLUSTERS",
         "SLURM_OPEN_MODE",
         "TMPDIR",
         "PWD",

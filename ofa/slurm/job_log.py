@@ -11,7 +11,7 @@ import json
 import os
 from pathlib import Path
 
-from ofa.common.errors import suppress
+from ofa.common.errors import SlurmError, suppress
 from ofa.common.state_files import read_state
 from ofa.sandbox.context import Context
 from ofa.sandbox.workbench import run_in_workbench
@@ -24,7 +24,7 @@ _MAX_BYTES = 1 << 20
 
 def register_log(context: Context, job_id: str, spool: Path, log: str) -> Path:
     """Write and return a note of where the job's lines belong. It stays until the last of them is copied."""
-    note = context.project_state("open-logs") / job_id
+    note = context.project_state("open-logs") / f"{job_id}.{spool.name}"  # two clusters can give the same id
     with suppress(OSError):  # on a full scratch Slurm can write no lines either, but the job can run
         (spool / f"{job_id}.note").write_text(json.dumps({"spool": str(spool), "log": log}))
         (spool / f"{job_id}.note").replace(note)
@@ -33,7 +33,7 @@ def register_log(context: Context, job_id: str, spool: Path, log: str) -> Path:
 
 def copy_slurm_lines(context: Context, note: Path) -> None:
     """Append the lines that nobody has copied yet to the log that the note names."""
-    job_id = note.name
+    job_id = note.stem
     fields = read_state(note, {"spool": str, "log": str})
     if fields is None:
         return
@@ -56,11 +56,13 @@ def copy_late_lines(context: Context, ledger: Ledger) -> None:
     """Copy the remaining lines of the project's ended jobs, and remove what those jobs left behind."""
     notes = [] if context.read_only else list(context.project_state("open-logs").iterdir())
     if notes:
-        running = {job.own_id for job in ledger.queue()}
-        for note in (note for note in notes if note.name not in running):
+        queue = ledger.queue()
+        try:
+            running = {job.own_id for job in (*queue, *ledger.other_clusters_jobs(queue))}
+        except SlurmError:  # the lines can wait until that cluster answers
+            return
+        for note in (note for note in notes if note.stem not in running):
             copy_slurm_lines(context, note)
-            for leftover in context.project_state(JOIN_SOCKETS).glob(
-                f"{note.name}-*"
-            ):  # a killed job leaves its socket
+            for leftover in context.project_state(JOIN_SOCKETS).glob(f"{note.stem}-*"):  # a killed job's socket
                 leftover.unlink(missing_ok=True)
             note.unlink(missing_ok=True)

@@ -10,10 +10,12 @@ import math
 import os
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ofa.common import walltime
+from ofa.common.errors import SlurmError
 from ofa.config.paths import within
 from ofa.sandbox.context import Context
 from ofa.slurm.commands import Slurm
@@ -60,6 +62,30 @@ class Ledger:
         """Return the jobs that ofa submitted for this project."""
         spools = self._context.project_state("jobs")
         return [job for job in self.queue(max_age, polling) if job.spool and job.spool.parent == spools]
+
+    def knows_cluster(self, cluster: str) -> bool:
+        return (self._context.paths.state / "clusters" / cluster).exists()
+
+    def note_cluster(self, cluster: str) -> None:
+        """Record that ofa is about to have a job on this cluster, so that its jobs there count on the others too."""
+        (self._context.paths.state_folder("clusters") / cluster).touch()
+
+    def other_clusters_jobs(self, known: Sequence[QueuedJob]) -> list[QueuedJob]:
+        """Return ofa's jobs on the recorded clusters, but for the known ones. Their ids start with the cluster."""
+        spools = {None, *(job.spool for job in known)}
+        found = []
+        for record in sorted((self._context.paths.state / "clusters").glob("*")):
+            if record.name == self._slurm.cluster:
+                continue
+            try:
+                queue = Ledger(self._context, self._slurm.on_cluster(record.name)).queue()
+            except SlurmError as error:
+                raise SlurmError(
+                    f"ofa's jobs on {record.name} cannot be counted: {str(error).rstrip('.')}. "
+                    f"Try again later, or remove {record} if it has none there."
+                ) from None
+            found += [job._replace(id=f"{record.name}:{job.id}") for job in queue if job.spool not in spools]
+        return found
 
     def usage(self) -> Usage:
         return read_usage(self._context)

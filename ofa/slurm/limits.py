@@ -71,7 +71,8 @@ def gpu_count(options: Options, nodes: int) -> int:
     tasks = max(total("ntasks"), total("ntasks-per-node") * nodes, nodes)
     shared = math.ceil(tasks / total("ntasks-per-gpu")) if total("ntasks-per-gpu") else 0
     per_node = max(by_gres, total("gpus-per-node"), total("gpus-per-socket") * total("sockets-per-node"))
-    return max(total("gpus"), per_node * nodes, total("gpus-per-task") * tasks, shared)
+    per_task = max(total("gpus-per-task"), gpus_in_gres((options.get("tres-per-task") or "").replace("=", ":")))
+    return max(total("gpus"), per_node * nodes, per_task * tasks, shared)
 
 
 def gpus_in_gres(gres: str) -> int:

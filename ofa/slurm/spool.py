@@ -44,6 +44,7 @@ class JobRequest(NamedTuple):
     may_have_network: bool = False  # the user agreed to that, or did not have to be asked
     slurm_temporary_folder: str = "/tmp"  # where PMIx tells MPI to keep its files
     is_job: bool = True  # false for a step in an allocation that exists already
+    submit_line: str = ""  # the caller's command line, for sacct to show
 
     def write_spool(self, context: Context) -> Path:
         """Make a new spool that holds this request, and return its path."""

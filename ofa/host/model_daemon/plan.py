@@ -9,7 +9,7 @@ from ofa.common.errors import ConfigError, SlurmError
 from ofa.common.protocol import ModelPlan, StartModel
 from ofa.common.struct import encode
 from ofa.sandbox.context import Context
-from ofa.slurm.commands import Slurm, parse_count
+from ofa.slurm.commands import Slurm, home_cluster, parse_count, with_cluster
 
 _STEP_OPTIONS = ("--nodes=1", "--ntasks=1", "--mpi=none", "--cpu-bind=none", "--export=ALL", "--chdir=/")
 _SMALL_WEIGHTS_MB, _MAX_CONTEXT_MB = 400, 8192
@@ -41,7 +41,7 @@ def model_plan(context: Context, is_local: bool) -> ModelPlan:
             launcher = [slurm.path("salloc"), *options, slurm.path("srun"), *_STEP_OPTIONS]
     return ModelPlan(
         argv=[*launcher, sys.executable, "-I", "-m", "ofa.host.model_daemon.node", encode(start)],
-        environment=dict(environ),
+        environment=with_cluster(environ, home_cluster(environ)),
         allocates=allocates,
         identity=f"the image {start.image} and the weights in {start.weights}",
         idle_minutes=scheduler.idle_minutes,

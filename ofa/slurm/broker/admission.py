@@ -62,7 +62,8 @@ class Admission:
                 )
             return self._may_give_network
         network = may_span or "sbatch" in script.replace("#SBATCH", "")
-        request = shlex.join([grammar.command, *grammar.command_line(options)])
+        cluster = [f"--clusters={self._slurm.cluster}"] if self._slurm.cluster else []
+        request = shlex.join([grammar.command, *cluster, *grammar.command_line(options)])
         notes = [NETWORK_NOTE, *hints] if network else hints
         self._confirm("\n".join([request, self._describe_cost(options), *notes]), script)
         return network
@@ -94,16 +95,18 @@ class Admission:
             self._slurm.output("scontrol", ["update", f"JobId={job_id}", f"TimeLimit={limits.max_time}"])
             job = job._replace(minutes=limits.max_minutes)
         earlier = [other for other in ours if int(other.id) <= int(job_id) or _is_admitted(other)]
+        elsewhere = self._ledger.other_clusters_jobs(ours)
+        earlier += elsewhere
         check_limits(limits, job, self._with_whole_nodes_gpus(job, submitted.size), earlier, self._ledger.usage())
         (spool / ADMITTED).touch()
         if not self._has_removed_old_spools:
             self._has_removed_old_spools = True
-            self._remove_old_spools(ours)
+            self._remove_old_spools([*ours, *elsewhere])
         return submitted.is_held
 
     def _with_whole_nodes_gpus(self, job: QueuedJob, options: Options) -> Options:
         """Return options that count all of each node's GPUs if the job is --exclusive, since it takes them all."""
-        if options.get("exclusive", "") is not None:
+        if "exclusive" not in options or (options["exclusive"] or "").lower() in ("user", "mcs", "oversubscribe"):
             return options
         nodes = max(job.nodes, max_nodes(options))
         gres = self._slurm.column("sinfo", [f"--partition={','.join(job.partitions)}"], "%G", check=False)

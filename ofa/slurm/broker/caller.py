@@ -52,12 +52,17 @@ class Caller:
         entries = (entry.partition("=") for entry in fields[2 + count :])
         self.environment = {name: value for name, _, value in entries if name}
 
-    def read_file(self, path: str | None) -> str:
-        """Return the text of a file, which the caller opens. None means its standard input."""
+    def read_bytes(self, path: str | None) -> bytes:
+        """Return the content of a file, which the caller opens. None means its standard input."""
         self._send(slurm_client.READ_FILE, path or "")
         content = self._receive(slurm_client.CONTENT, slurm_client.MAX_FILE_BYTES + 1, _STDIN_SECONDS)
         if len(content) > slurm_client.MAX_FILE_BYTES:
             raise SlurmError("the script is over 4 MB. Move its data to a file.")
+        return content
+
+    def read_file(self, path: str | None) -> str:
+        """Return the text of a script or of a list."""
+        content = self.read_bytes(path)
         if b"\0" in content:
             raise SlurmError("the script holds NUL bytes. Save it as UTF-8 text, or use --wrap to run a program.")
         return os.fsdecode(content)

@@ -14,26 +14,35 @@ from ofa.common.errors import SlurmError
 from ofa.config.paths import user_name
 from ofa.slurm.broker.caller import Caller
 from ofa.slurm.broker.context import BrokerContext
+from ofa.slurm.broker.listings import scontrol_show
 from ofa.slurm.grammar import Options
-from ofa.slurm.options import NAMES
 from ofa.slurm.spool import ADMITTED
 
-_JOB_ID = re.compile(r"([0-9]+)(_[0-9]+|_\[[0-9,%-]+\])?(\.([0-9]+|batch))?")
-_SCANCEL_FILTERS = {"me", "user", "name", "state", "partition", "account", "qos", "nodelist"}
-_SHOWN = ("jobs", "steps", "nodes", "partitions", "reservations", "licenses", "topology", "config")
-_HOST_LISTS = ("hostnames", "hostlist", "hostlistsorted")
-_CHANGES = ("hold", "release", "requeue", "requeuehold")
+_JOB_ID = re.compile(r"([0-9]+)(_[0-9]+|_\[[0-9,%-]+\])?(\.([0-9]+|batch|extern))?")
+_SCANCEL_FILTERS = {"me", "user", "name", "state", "partition", "account", "qos", "nodelist", "reservation", "wckey"}
+_CHANGES = ("hold", "uhold", "release", "requeue", "requeuehold")
 
 
-def jobs_to_cancel(broker: BrokerContext, options: Options, operands: Sequence[str]) -> list[str]:
-    """Return the job ids to give scancel. Its filters, such as --name, can only narrow that list."""
+def scancel(broker: BrokerContext, caller: Caller, arguments: list[str], options: Options, operands: list[str]) -> int:
+    """Cancel those of the project's jobs that are named, on each cluster. Filters such as --name only narrow that."""
     if options.get("user", user_name()) not in (user_name(), str(os.getuid())):
         raise SlurmError("only your own jobs can be cancelled.")
-    if operands:
-        return _require_own_jobs(broker, operands)
-    if not _SCANCEL_FILTERS & options.keys():
+    if not operands and not _SCANCEL_FILTERS & options.keys():
         raise SlurmError("No job identification provided")
-    return sorted({job.id for job in broker.ledger.project_jobs()})
+    clusters = broker.on_clusters(options)
+    if operands:
+        named = _split_job_ids(operands)
+        chosen = [_own_jobs(cluster, named) for cluster in clusters]
+        # Tools cancel jobs that have ended meanwhile, which is no error to Slurm.
+        others = sorted(set(named).difference(*chosen))
+        active = {job_id for cluster in clusters for job_id in _active_jobs(cluster)} if others else set()
+        for job_id in others:
+            if not (match := _JOB_ID.fullmatch(job_id)) or match[1] in active:
+                raise _not_ours(job_id)
+    else:
+        chosen = [sorted({job.id for job in cluster.ledger.project_jobs()}) for cluster in clusters]
+    statuses = [each.forward(caller, "scancel", [*arguments, *ids]) for each, ids in zip(clusters, chosen) if ids]
+    return max(statuses, default=0)
 
 
 def scontrol_arguments(broker: BrokerContext, caller: Caller, operands: Sequence[str]) -> tuple[list[str], bool]:
@@ -42,33 +51,42 @@ def scontrol_arguments(broker: BrokerContext, caller: Caller, operands: Sequence
     if verb.lower() in _CHANGES and rest:
         job_ids = _require_own_jobs(broker, [operand.lower().removeprefix("jobid=") for operand in rest])
         return [verb.lower(), ",".join(job_ids)], False
-    if verb.lower() in ("ping", "version") and not rest:
+    if verb.lower() in ("ping", "version", "completing") and not rest:
         return [verb.lower()], True
-    entity, _, name = (rest or [""])[0].partition("=")
-    entity = {"jobid": "jobs", "nodename": "nodes", "partitionname": "partitions"}.get(entity.lower(), entity.lower())
-    matches = [known for known in (*_SHOWN, *_HOST_LISTS) if len(entity) > 2 and known.startswith(entity)]
-    if verb.lower() != "show" or not matches or len(rest) > 2:
-        raise SlurmError(
-            f"ofa's sandbox has scontrol {'|'.join(_CHANGES)} JOB, and scontrol show "
-            f"{'|'.join(_SHOWN + _HOST_LISTS)}. To change a job otherwise, cancel it and submit it again."
-        )
-    default = caller.environment.get("SLURM_JOB_NODELIST", "") if matches[0] == "hostnames" else ""
-    name = name or "".join(rest[1:]) or default
-    if name and (name.startswith("-") or not re.fullmatch(NAMES.pattern, name, re.ASCII)):
-        raise SlurmError(f"{name[:60]!r} must be {NAMES.description}.")
-    return ["show", matches[0], *filter(None, [name])], True
+    if len(verb) > 2 and "show".startswith(verb.lower()):
+        return ["show", *scontrol_show(rest, caller)], True
+    raise SlurmError(
+        f"ofa's sandbox has scontrol show, and scontrol {'|'.join(_CHANGES)} JOB. "
+        "To change a job otherwise, cancel it and submit it again."
+    )
 
 
 def _require_own_jobs(broker: BrokerContext, operands: Sequence[str]) -> list[str]:
     """Return the job ids in the operands. Raise SlurmError unless each is an admitted job of this project."""
+    job_ids = _split_job_ids(operands)
+    for job_id in set(job_ids).difference(_own_jobs(broker, job_ids)):
+        raise _not_ours(job_id)
+    return job_ids
+
+
+def _split_job_ids(operands: Sequence[str]) -> list[str]:
+    return [part for operand in operands for part in re.findall(r"(?:\[[^\[\]]*\]|[^,])+", operand[:10_000])] or [""]
+
+
+def _own_jobs(broker: BrokerContext, job_ids: Sequence[str]) -> list[str]:
+    """Return those of the ids that are admitted jobs of this project."""
     admitted = [job for job in broker.ledger.project_jobs() if job.spool and (job.spool / ADMITTED).exists()]
     own = {job.id for job in admitted} | {job.own_id for job in admitted}
-    job_ids = [part for operand in operands for part in re.findall(r"(?:\[[^\[\]]*\]|[^,])+", operand[:10_000])]
-    for job_id in job_ids or [""]:
-        match = _JOB_ID.fullmatch(job_id)
-        if not match or match[1] not in own:
-            raise SlurmError(
-                f"{job_id[:60]} is not an active job that ofa submitted for this project. "
-                "Change other jobs yourself, outside ofa."
-            )
-    return job_ids
+    return [job_id for job_id in job_ids if (match := _JOB_ID.fullmatch(job_id)) and match[1] in own]
+
+
+def _active_jobs(broker: BrokerContext) -> set[str]:
+    """Return the ids of everybody's queued and running jobs."""
+    return {job_id for row in broker.slurm.column("squeue", ["--all"], "%F %A") for job_id in re.findall("[0-9]+", row)}
+
+
+def _not_ours(job_id: str) -> SlurmError:
+    return SlurmError(
+        f"{job_id[:60]} is not an active job that ofa submitted for this project. "
+        "Change other jobs yourself, outside ofa."
+    )

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import os
-import re
 import threading
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from ofa.common.errors import SlurmError, suppress
+from ofa.common.errors import SlurmError
 from ofa.slurm.broker.caller import Caller
 from ofa.slurm.broker.context import BrokerContext
-from ofa.slurm.spool import JobRequest, expand_filename
+from ofa.slurm.broker.listings import query_operands
+from ofa.slurm.broker.own_files import View, own_files_view
+from ofa.slurm.grammar import Grammar, Setting, checked
+from ofa.slurm.options import QUERY_VARIABLES
 
 BURST = 100
 PER_SECOND = 2.0
@@ -57,49 +57,38 @@ class Queries:
         self._rate_limiter = RateLimiter()
         self._last: _CachedAnswer | None = None
 
-    def answer(self, caller: Caller, arguments: Sequence[str]) -> int:
-        key, answer = (self._broker.queue_changes, caller.command, *arguments), self._last
+    def run(self, caller: Caller, grammar: Grammar, settings: Sequence[Setting], operands: Sequence[str]) -> int:
+        """Carry out a command that has no way to change anything, or that is held to its listings."""
+        checked_operands = query_operands(caller.command, operands)
+        if caller.command == "seff" and not self._broker.slurm.has("seff"):
+            from ofa.slurm.broker.seff import seff
+
+            self._rate_limiter.wait_turn(caller)
+            return seff(self._broker.slurm, caller, dict(settings), checked_operands)
+        view = own_files_view(self._broker.context, caller.command, settings, _variables(caller))
+        return self.answer(caller, [*grammar.arguments(view.settings), *checked_operands], view)
+
+    def answer(self, caller: Caller, arguments: Sequence[str], view: View | None = None) -> int:
+        """Run a command whose arguments have been checked, pass on what it prints, and return its status."""
+        view = view or own_files_view(self._broker.context, caller.command, [], _variables(caller))
+        key = (self._broker.all_queue_changes(), caller.command, *arguments, *view.variables.items())
+        answer = self._last
         fresh = answer and answer.key == key and time.monotonic() - answer.time < _FRESH_SECONDS
         if not (answer and fresh and self._rate_limiter.is_slowed()):
             self._rate_limiter.wait_turn(caller)
             is_repeat = answer is not None and answer.key == key
-            result = self._broker.slurm.run(caller.command, arguments, polling=is_repeat)
-            stdout = self._hide_spools(os.fsdecode(result.stdout), caller.command)
-            answer = _CachedAnswer(key, time.monotonic(), result.returncode, stdout, os.fsdecode(result.stderr))
-            self._last = answer
-        caller.write(answer.stdout, answer.stderr)
+            result = self._broker.slurm.run(caller.command, arguments, polling=is_repeat, variables=view.variables)
+            stdout, stderr = os.fsdecode(result.stdout), os.fsdecode(result.stderr)
+            answer = self._last = _CachedAnswer(key, time.monotonic(), result.returncode, stdout, stderr)
+        caller.write(view.rewrite(answer.stdout), answer.stderr)
         return answer.status
 
-    def _hide_spools(self, text: str, command: str) -> str:
-        """Return Slurm's output with each job's own folder, script and logs in place of its spool's paths."""
-        spool = re.escape(str(self._broker.context.paths.state)) + r"/projects/\w+/jobs/\w+"
-        if not re.search(spool, text):
-            return text
-        records = re.split(r"(?m)^(?=JobId=)", text) if command == "scontrol" else [text]
-        text = "".join(_with_own_files(record, spool) for record in records)
-        return re.sub(spool, lambda found: getattr(_load_request(found[0]), "folder", found[0]), text)
 
-
-def _with_own_files(record: str, spool: str) -> str:
-    """Rewrite the script and the streams in one record of `scontrol show job`."""
-    folder = re.search(f"WorkDir=({spool})", record)
-    request = folder and _load_request(folder[1])
-    if not request or not request.output:
-        return record
-    fields = {"JOB_ID": "JobId", "ARRAY_JOB_ID": "ArrayJobId", "ARRAY_TASK_ID": "ArrayTaskId", "JOB_NAME": "JobName"}
-    found = {name: re.search(rf"\b{field}=(.*?)(?= \w+=|$)", record, re.MULTILINE) for name, field in fields.items()}
-    job = {f"SLURM_{name}": match[1] for name, match in found.items() if match}
-    for field, name in {"StdIn": request.input, "StdOut": request.output, "StdErr": request.error}.items():
-        path = os.path.join(request.folder, expand_filename(name, job))
-        record = re.sub(rf"\b{field}=({spool}\S*|/dev/null)", f"{field}={path}".replace("\\", r"\\"), record)
-    script = os.path.normpath(os.path.join(request.submit_folder, request.argv[0]))
-    return (
-        record.replace("Command=(null)", f"Command={script}") if request.argv[0] not in ("wrap", "sbatch") else record
-    )
-
-
-@functools.lru_cache(maxsize=1000)
-def _load_request(spool: str) -> JobRequest | None:
-    with suppress(OSError, SlurmError):
-        return JobRequest.load(Path(spool))
-    return None
+def _variables(caller: Caller) -> dict[str, str]:
+    """Return those of the caller's variables that shape this command's answer."""
+    prefixes = (f"{caller.command.upper()}_", "SLURM_")
+    return {
+        name: checked(name, value_type, caller.environment[name])
+        for name, value_type in QUERY_VARIABLES.items()
+        if name.startswith(prefixes) and name in caller.environment
+    }

@@ -17,7 +17,7 @@ from ofa.slurm.grammar import Options
 from ofa.slurm.spool import JobRequest
 
 # A job that submits a job must not hand on its own id, shape or GPUs. Its choices for srun may go on.
-_DESCRIBES_A_JOB = re.compile(r"SLURMD_|PMIX?_(?!MCA_)|SLURM_(?!MPI_TYPE|TIME_FORMAT|HINT|EXPORT_ENV|ACCOUNT)")
+_DESCRIBES_A_JOB = re.compile(r"SLURMD_|PMIX?_(?!MCA_)|SLURM_(?!MPI_TYPE|TIME_FORMAT|HINT|EXPORT_ENV|ACCOUNT|CLUSTERS)")
 # Matches ~ or a variable in a folder's name, which only a shell expands.
 # Making a folder named ~ or $HOME invites a fatal `rm -r`.
 _UNEXPANDED = re.compile(r"(?:^|/)\\?~|[$`].*/|(?:^|/)\$\{?\w+\}?$")
@@ -56,16 +56,28 @@ def build_request(context: Context, caller: Caller, options: Options, argv: Sequ
         submit_folder=caller.folder,
         folder=folder,
         argv=list(argv),
-        environment=_exported_environment(
-            options.get("export") or "ALL", caller.environment, workbench_environment(context)
-        ),
+        environment=_job_environment(caller, options, workbench_environment(context)),
         umask=caller.umask,
         stack_limit=caller.stack_limit,
         input=checked_path("input", folder, visible),
         output=checked_path("output", folder, writable),
         error=checked_path("error", folder, writable),
-        append=options.get("open-mode") == "append",
+        append=(options.get("open-mode") or "").lower().startswith("a"),
+        submit_line=" ".join([caller.command, *caller.arguments]),
     )
+
+
+def _job_environment(caller: Caller, options: Options, base: Mapping[str, str]) -> dict[str, str]:
+    """Return the job's variables. `base`, a new workbench's, stands in for those that a login would give."""
+    given = caller.environment
+    if path := options.get("export-file"):
+        text = os.fsdecode(caller.read_bytes(f"/dev/fd/{path}" if path.isdecimal() else path))
+        entries = (entry.partition("=") for entry in text.split("\0"))
+        given = {name: value for name, equals, value in entries if name and equals}
+        base = {**base, **given}
+    if path or "get-user-env" in options:
+        given = {**base, **given}
+    return _exported_environment(options.get("export") or "ALL", given, base)
 
 
 def _exported_environment(

@@ -22,7 +22,7 @@ from ofa.slurm.broker.context import BrokerContext
 from ofa.slurm.broker.hints import script_hints
 from ofa.slurm.cancel_guard import CancelGuard
 from ofa.slurm.commands import parse_job_id
-from ofa.slurm.grammar import Grammar, Options, merge_options
+from ofa.slurm.grammar import USAGE_STATUS, Grammar, Options, UsageError, merge_options
 from ofa.slurm.options import HETEROGENEOUS
 from ofa.slurm.records import job_records
 from ofa.slurm.spool import SCRIPT, JobRequest
@@ -36,6 +36,7 @@ def sbatch(
     script, name = _read_script(caller, given_options, operands)
     directives = {} if "wrap" in given_options else grammar.directives(script)
     options = merge_options({"job-name": name}, directives, grammar.variables(caller.environment), given_options)
+    broker = broker.for_new_job(options)
     output = options.get("output") or ("slurm-%A_%a.out" if "array" in options else "slurm-%j.out")
     files = {"input": os.devnull, "error": output, **options, "output": output}
     for stream in ("input", "output", "error"):
@@ -55,10 +56,11 @@ def sbatch(
         return 1
     job_id, spool = _submit(broker, caller, grammar.command_line(options), options, script, request)
     broker.note_submission(caller, job_id)
+    cluster = broker.slurm.cluster
     if "parsable" in options:
-        caller.write(f"{job_id}\n")
+        caller.write(f"{job_id};{cluster}\n" if cluster else f"{job_id}\n")
     elif "quiet" not in options:
-        caller.write(f"Submitted batch job {job_id}\n")
+        caller.write(f"Submitted batch job {job_id}{cluster and f' on cluster {cluster}'}\n")
     if "wait" not in options:
         return 0
     if not wait_for_job(broker.context, broker.ledger, job_id, caller.has_disconnected):
@@ -117,7 +119,8 @@ def _submit(
                 guard.disarm()
             *earlier, last = messages.strip().splitlines(keepends=True) or ["Slurm's reply has no job id."]
             caller.write(stderr="".join(earlier))
-            raise SlurmError(last.removeprefix("sbatch: error: "))
+            failure = UsageError if reply.returncode == USAGE_STATUS else SlurmError
+            raise failure(last.removeprefix("sbatch: error: "))
         guard.watch(job_id)  # a submit filter may have changed its working directory
         caller.write(stderr=messages)
         undo.callback(broker.slurm.run, "scancel", [job_id])

@@ -18,11 +18,12 @@ from ofa.sandbox.context import Context
 from ofa.slurm.broker.audit import AuditLog
 from ofa.slurm.broker.caller import Caller
 from ofa.slurm.broker.context import BrokerContext, ChatHooks
-from ofa.slurm.broker.control import jobs_to_cancel, scontrol_arguments
+from ofa.slurm.broker.control import scancel, scontrol_arguments
 from ofa.slurm.broker.queries import Queries, RateLimiter
 from ofa.slurm.broker.sbatch import sbatch
 from ofa.slurm.broker.srun import srun
-from ofa.slurm.grammar import Grammar, merge_options
+from ofa.slurm.commands import home_cluster
+from ofa.slurm.grammar import USAGE_STATUS, Grammar, Options, UsageError, combine, merge_options
 from ofa.slurm.options import OPTIONS
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ class Broker:
                 self._read_request(caller)
                 status = self._run_if_not_busy(caller)
             except (OfaError, OSError) as error:
-                status = 1
+                status = USAGE_STATUS if isinstance(error, UsageError) and caller.command in ("sbatch", "srun") else 1
                 # The reason and an unknown name are the workbench's text, so only the audit log gets them.
                 log.info("Refused %s", caller.command if caller.command in OPTIONS else "an unknown command")
                 self._record_end(caller, "refused", reason=explained(error)[:1000])
@@ -103,31 +104,56 @@ class Broker:
             )
         if scheduler.kind == "none":
             raise SlurmError('the site file says that there is no Slurm here (scheduler.kind = "none").')
-        grammar = Grammar(command, scheduler.plugin_options)
-        options, operands = grammar.parse(caller.arguments)
-        if options.keys() & {"help", "usage"}:
-            names = " ".join(f"--{name}" for name in grammar.options)
-            caller.write(f"In ofa's sandbox, {command} takes these options, and their short forms:\n{names}\n")
-            return 0
-        if "version" in options or options.get("mpi") == "list":
-            return self._queries.answer(caller, ["--version" if "version" in options else "--mpi=list"])
-        if command in ("sbatch", "srun"):
+        grammar = Grammar(command, scheduler.plugin_options, caller.read_file)
+        settings, operands = grammar.parse_in_order(caller.arguments)
+        options = combine(settings)
+        if asked := [name for name in options if name in ("help", "usage", "version")]:
+            return self._describe(caller, grammar, asked[0])
+        if options.get("mpi") == "list":
+            return self._queries.answer(caller, ["--mpi=list"])
+        if command == "sbatch":
             self._begin_change(caller)
-            return (sbatch if command == "sbatch" else srun)(self._broker, caller, grammar, options, operands)
-        arguments = grammar.command_line(merge_options(grammar.variables(caller.environment), options))
-        if command == "scancel":
+            return sbatch(self._broker, caller, grammar, options, operands)
+        if command == "srun":
             self._begin_change(caller)
-            job_ids = jobs_to_cancel(self._broker, options, operands)
-            return self._broker.forward(caller, command, [*arguments, *job_ids]) if job_ids else 0
-        if command == "scontrol":
-            checked_operands, only_reads = scontrol_arguments(self._broker, caller, operands)
-            arguments += checked_operands
-            if not only_reads:
-                self._begin_change(caller)
-                return self._broker.forward(caller, command, arguments)
-        elif operands:
-            raise SlurmError(f"unexpected word {operands[0][:60]!r}. Give job ids with --jobs.")
-        return self._queries.answer(caller, arguments)
+            return srun(self._cluster_of_step(caller, grammar, options), caller, grammar, options, operands)
+        if command in ("scancel", "scontrol"):
+            return self._control(
+                caller, grammar, merge_options(grammar.variables(caller.environment), options), operands
+            )
+        return self._queries.run(caller, grammar, settings, operands)
+
+    def _describe(self, caller: Caller, grammar: Grammar, option: str) -> int:
+        """Pass on the real command's own text, since tools look there for what this Slurm can do."""
+        status = self._queries.answer(caller, [f"--{option}"])
+        if option != "version" and grammar.refusals:
+            names = " ".join(f"--{name}" for name in grammar.refusals if name not in grammar.options)
+            caller.write(stderr=f"{caller.command}: ofa: The sandbox refuses {names}\n")
+        return status
+
+    def _cluster_of_step(self, caller: Caller, grammar: Grammar, options: Options) -> BrokerContext:
+        """Return the context for an srun. A step of the broker's own job is on that job's cluster."""
+        environ = self._context.environ
+        if (own := environ.get("SLURM_JOB_ID")) and options.get("jobid", own) == own:
+            return self._broker.on_clusters({"clusters": home_cluster(environ)})[0]
+        options = merge_options(grammar.variables(caller.environment), options)
+        return self._broker.on_clusters(options)[0] if "jobid" in options else self._broker.for_new_job(options)
+
+    def _control(self, caller: Caller, grammar: Grammar, options: Options, operands: list[str]) -> int:
+        """Carry out scancel or scontrol."""
+        arguments = grammar.command_line(options)
+        if caller.command == "scancel":
+            self._begin_change(caller)
+            return scancel(self._broker, caller, arguments, options, operands)
+        broker, *others = self._broker.on_clusters(options)
+        if others:
+            raise SlurmError("Only one cluster can be used at a time with scontrol")
+        checked_operands, only_reads = scontrol_arguments(broker, caller, operands)
+        if only_reads:
+            cluster = [f"--clusters={broker.slurm.cluster}"] if broker.slurm.cluster else []
+            return self._queries.answer(caller, [*cluster, *arguments, *checked_operands])
+        self._begin_change(caller)
+        return broker.forward(caller, "scontrol", [*arguments, *checked_operands])
 
     def _begin_change(self, caller: Caller) -> None:
         """Refuse a change in a read-only chat. Otherwise record it, and wait for the rate limit."""

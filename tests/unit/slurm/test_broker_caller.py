@@ -20,7 +20,7 @@ def request(*argv):
     return frame(REQUEST, "\0".join(["/", f"{len(argv)} 18 -1", *argv]).encode())
 
 
-HELP = request("squeue", "--help")
+TYPO = request("squeue", "--noheaders")  # the answer suggests the right name, and needs no Slurm
 
 
 @pytest.fixture(scope="module")
@@ -55,14 +55,14 @@ def reply_to(address, data, then_close=True):
 fields = st.sampled_from([b"/", b"1 18 -1", b"2 0 8", b"3 18 -1", b"sbatch", b"srun", b"scontrol", b"--wrap=x"])
 payloads = st.lists(fields | st.binary(max_size=8), max_size=6).map(b"\0".join)
 mutations = st.builds(
-    lambda at, new: HELP[:at] + new + HELP[at + 1 :], st.integers(0, len(HELP)), st.binary(max_size=2)
+    lambda at, new: TYPO[:at] + new + TYPO[at + 1 :], st.integers(0, len(TYPO)), st.binary(max_size=2)
 )
 
 
 @given(st.binary(max_size=40) | payloads.map(lambda payload: frame(REQUEST, payload)) | mutations)
 def test_any_bytes_get_a_status_and_leave_the_broker_working(address, data):
     assert reply_to(address, data)[-1:] in b"01"
-    assert b"--noheader" in reply_to(address, HELP)
+    assert b"--noheader?" in reply_to(address, TYPO)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_any_bytes_get_a_status_and_leave_the_broker_working(address, data):
         (request("sbatch") + CONTENT + b"\xff" * 4, b"over 4 MB"),
         (request("sbatch") + frame(CONTENT, b"#!/bin/sh\n\0"), b"NUL"),
         (request("squeue", *"v" * 100_000), b"100000 words"),
-        (HELP[:-3], b"cut short"),
+        (TYPO[:-3], b"cut short"),
     ],
     ids=["request", "script", "binary", "words", "truncated"],
 )
@@ -82,21 +82,21 @@ def test_oversized_and_truncated_requests_are_refused_by_name(address, data, cau
 
 def test_a_stalled_request_is_refused(address, monkeypatch):
     monkeypatch.setattr(caller, "REQUEST_SECONDS", 0.1)
-    assert b"stalled" in reply_to(address, HELP[:-3], then_close=False)
+    assert b"stalled" in reply_to(address, TYPO[:-3], then_close=False)
 
 
 def test_stalled_callers_hold_up_nobody(address, monkeypatch):
     monkeypatch.setattr(caller, "REQUEST_SECONDS", 3600)
     with contextlib.ExitStack() as stack:
         for _ in range(300):
-            stack.enter_context(connect(address)).send(HELP[:7])
-        assert b"--noheader" in reply_to(address, HELP)
+            stack.enter_context(connect(address)).send(TYPO[:7])
+        assert b"--noheader?" in reply_to(address, TYPO)
 
 
 def test_descriptors_that_were_not_asked_for_are_closed(address):
     reading, writing = os.pipe()
     with connect(address) as connection:
-        socket.send_fds(connection, [HELP], [writing] * 50)
+        socket.send_fds(connection, [TYPO], [writing] * 50)
         os.close(writing)
         assert os.read(reading, 1) == b""
     os.close(reading)

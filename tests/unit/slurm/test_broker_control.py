@@ -60,6 +60,7 @@ def test_a_filter_cancels_nothing_in_a_project_without_jobs(cluster):
         "scontrol token",
         "scontrol show hostnames /etc/hosts",
         "scontrol show job -- --json",
+        "scontrol show dwstat sessions",
     ],
 )
 def test_anything_else_is_refused(cluster, run, command):
@@ -81,3 +82,25 @@ def test_the_log_names_a_refused_command_and_the_audit_log_has_the_rest(cluster,
     (audit,) = (cluster.scratch / ".ofa/audit").iterdir()
     entry = json.loads(audit.read_text().splitlines()[0])
     assert (entry["request"], entry["verdict"]) == (["squeue", "--private"], "refused")
+
+
+def test_cancelling_a_job_that_has_ended_is_no_error(cluster, run):
+    assert run("scancel", "99", OURS) == (0, "")
+    assert cluster.calls("scancel") == [OURS]
+
+
+@pytest.mark.parametrize(
+    "operands", ["", "add user x", "-i delete user x", "dump c file=/x", "load /x", "show ru", "show o", "list lost"]
+)
+def test_sacctmgr_only_lists(cluster, run, operands):
+    cluster.program("sacctmgr", "")
+    assert run("sacctmgr", *operands.split())[0] == 1
+    assert run("sacctmgr", "-inP", "list", "assoc", "format=user%9") == (0, "")
+    assert cluster.calls("sacctmgr") == ["--noheader --parsable2 --readonly show associations format=user%9"]
+
+
+def test_a_sites_own_seff_answers(cluster, run):
+    cluster.program("seff", "echo theirs")
+    assert run("seff", "-d", "7_1") == (0, "theirs\n")
+    assert run("seff", "-f", "/x", "7")[0] == 1
+    assert cluster.calls("seff") == ["-d 7_1"]

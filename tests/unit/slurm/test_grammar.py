@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ofa.common.errors import SlurmError
-from ofa.slurm.grammar import Grammar, array_size, merge_options
+from ofa.slurm.grammar import Grammar, array_size, max_nodes, merge_options, node_list
 from ofa.slurm.options import OPTIONS, REFUSALS
 
 SBATCH = Grammar("sbatch")
@@ -30,8 +30,10 @@ def test_any_arguments_give_a_refusal_or_a_command_line_that_reads_one_way(comma
     except SlurmError:
         return
     line = grammar.command_line(options)
-    assert all(re.fullmatch(r"--[\w-]+(=[^\x00-\x1f]+)?", argument) for argument in line)
-    assert not {argument[2:].partition("=")[0] for argument in line} & set(REFUSALS)
+    assert all(re.fullmatch(r"--[\w-]+(=[^\x00]*)?|-[a-z][\w.+-]*", argument) for argument in line)
+    assert not {argument[2:].partition("=")[0] for argument in line} & (
+        grammar.refusals.keys() - grammar.options.keys()
+    )
     forwarded = {name: value for name, value in options.items() if not grammar.options[name].handled_by_ofa}
     assert grammar.parse(line) == (forwarded, [])
 
@@ -94,7 +96,7 @@ def test_a_command_line_is_read_as_slurm_reads_it(typed, options, operands):
         ("--nodelist=/etc/hosts", "without /"),
         ("--job-name=a\nb", "one line"),
         ("--nodes=2x", "MIN-MAX"),
-        ("--get-user", "not allowed"),
+        ("--task-pro", "not allowed"),
         ("--from-a-later-slurm", "not available"),
         ("-Z", "not available"),
         ("--hold=1", "takes no value"),
@@ -119,7 +121,7 @@ def test_directives_end_at_the_first_command():
 
 
 def test_variables_are_checked_like_options():
-    variables = {"SBATCH_TIMELIMIT": "5", "SBATCH_REQUEUE": "yes", "SBATCH_WAIT": "0", "SBATCH_GET_USER_ENV": "1"}
+    variables = {"SBATCH_TIMELIMIT": "5", "SBATCH_REQUEUE": "yes", "SBATCH_WAIT": "0", "SBATCH_CONTAINER": "/x"}
     assert SBATCH.variables(variables) == {"time": "5", "requeue": None}
     with pytest.raises(SlurmError, match="SBATCH_PARTITION is set"):
         SBATCH.variables({"SBATCH_PARTITION": "/x"})
@@ -145,3 +147,46 @@ def test_srun_takes_what_mpirun_passes_on_5000_nodes(typed):
 def test_srun_takes_the_variables_that_mpirun_sets():
     variables = {"SLURM_EXTERNAL_LAUNCHER": "1", "SLURM_CPU_BIND": "none", "SLURM_OVERLAP": "1"}
     assert Grammar("srun").variables(variables) == {"external-launcher": None, "cpu-bind": "none", "overlap": None}
+
+
+@pytest.mark.parametrize("command", OPTIONS)
+def test_an_older_slurm_cannot_take_an_option_for_a_refused_one(command):
+    grammar = Grammar(command)
+    forwarded = [name for name, option in grammar.options.items() if not option.handled_by_ofa and len(name) > 1]
+    withheld = grammar.options.keys() - set(forwarded) | grammar.refusals.keys() - grammar.options.keys()
+    assert [(name, other) for name in forwarded for other in withheld if other.startswith(name)] == []
+
+
+def test_a_query_keeps_each_use_of_an_option_in_order():
+    grammar = Grammar("sacct")
+    settings, _ = grammar.parse_in_order(["-j1", "-bj", "2", "--fields=a", "-j", "1"])
+    assert grammar.arguments(settings) == ["--jobs=1", "--brief", "--jobs=2", "--format=a", "--jobs=1"]
+
+
+def test_a_jobs_cumulative_options_add_up_across_sources():
+    script = "#!/bin/sh\n#SBATCH --mail-type=BEGIN -t1\n#SBATCH --mail-type=END -v\n"
+    options = merge_options(SBATCH.directives(script), SBATCH.parse(["-vv", "-t2"])[0])
+    assert SBATCH.command_line(options) == ["--mail-type=BEGIN", "--mail-type=END", *["--verbose"] * 3, "--time=2"]
+
+
+@pytest.mark.parametrize(("nodes", "most"), [("2", 2), ("2-8", 8), ("9,1,4", 9), ("1-15:4", 15)])
+def test_the_most_nodes_count(nodes, most):
+    assert max_nodes(SBATCH.parse(["-N", nodes])[0]) == most
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"), [("-F hosts", "nodelist"), ("-w ./hosts", "nodelist"), ("--exclude=/hosts", "exclude")]
+)
+def test_a_file_of_nodes_is_read_by_the_caller(typed, name):
+    grammar = Grammar("sbatch", read_file=lambda path: "# all\na*2 # twice\nb[1,3],c\n")
+    assert grammar.parse(typed.split()) == ({name: "a,a,b[1,3],c"}, [])
+    with pytest.raises(SlurmError, match="without /"):
+        Grammar("sbatch", read_file=lambda path: "/etc/hosts").parse(typed.split())
+
+
+@given(st.text("ab1*,# \n[]-"))
+def test_any_file_of_nodes_gives_one_list_or_a_refusal(text):
+    try:
+        assert not re.search(r"[\s#]", node_list(text))
+    except SlurmError as error:
+        assert "too long" in str(error)

@@ -56,7 +56,7 @@ def test_the_stored_keys_are_those_that_queued_jobs_have(context):
     (old / "request.json").write_text(json.dumps(stored))
     request = JobRequest.load(old)
     assert request.argv == ["a", "b"]
-    assert json.loads((request.write_spool(context) / "request.json").read_text()) == stored
+    assert json.loads((request.write_spool(context) / "request.json").read_text()).items() >= stored.items()
 
 
 @pytest.mark.parametrize(
