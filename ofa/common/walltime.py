@@ -19,3 +19,8 @@ def minutes(text: str) -> float | None:
     units = (3600, 60, 1) if match[1] or len(fields) == 3 else (60, 1)
     seconds = int(match[1] or 0) * 86400 + sum(field * unit for field, unit in zip(fields, units))
     return math.ceil(seconds / 60) or math.inf
+
+
+def text(length: float) -> str:
+    """Return a finite number of minutes as hours:minutes:seconds."""
+    return f"{int(length) // 60:02}:{int(length) % 60:02}:00"

@@ -20,6 +20,7 @@ OLLAMA_REGISTRY = "registry.ollama.ai"
 SMALL_SOURCE = "hf:ibm-granite/granite-3.3-2b-instruct"
 SMALL_MODEL = "granite-3.3-2b-instruct"
 SMALL_MEMORY_GB = 4
+_TINY_WEIGHTS_MB, _MAX_CONTEXT_MB = 400, 8192
 DEMO_SOURCE = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 DEMO_MODEL = "smollm2-135m-instruct"
 DEMO_WARNING = (
@@ -121,6 +122,12 @@ def installed_models(weights: Path) -> list[str]:
     found = {str(ModelName(*path.parts[-4:])) for path in (weights / "manifests").glob("*/*/*/[!.]*")}
     ranked = [name for name in KNOWN_MODELS if name in found] + sorted(found - KNOWN_MODELS.keys())
     return sorted(ranked, key=lambda name: name == DEMO_MODEL)
+
+
+def memory_for_weights(weights: Path) -> int:
+    """Return the megabytes that the largest installed model needs with its context, or 0 if all are tiny."""
+    largest = max((blob.stat().st_size >> 20 for blob in weights.glob("blobs/*")), default=0)
+    return 0 if largest < _TINY_WEIGHTS_MB else largest + min(2 * largest, _MAX_CONTEXT_MB)
 
 
 def choose_model(requested: str | None, settings: ModelSettings, weights: Path) -> str:

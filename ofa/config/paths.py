@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 import pwd
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.common.errors import ConfigError, cause
+from ofa.common.errors import ConfigError, cause, suppress
 
 IMAGE_ROOT = Path("/ofa")
 IMAGE_PYTHON = IMAGE_ROOT / "python/bin/python3"
 # The user's other tools run what these files and folders hold, without asking.
 AUTORUN_NAMES = (".git", ".vscode", ".envrc", ".opencode", "opencode.json")
 TRASH_PREFIX = ".ofa-trash-"
+_VARIABLE = r"\$(?:\{(\w+)\}|(\w+))"
 
 
 def in_image() -> bool:
@@ -38,6 +40,29 @@ def trash_name() -> str:
 def within(path: Path, folder: Path) -> bool:
     """Return whether `path` is `folder` or lies below it. Links are not resolved."""
     return path.parts[: len(folder.parts)] == folder.parts
+
+
+def expand_scratch(pattern: str, environ: Mapping[str, str]) -> Path | None:
+    """Return the folder that a value of site.scratch names, or None if this user can neither write nor make it."""
+    if not pattern:
+        return None
+    values = {**environ, "USER": user_name()}
+    if not all(values.get(braced or bare) for braced, bare in re.findall(_VARIABLE, pattern)):
+        return None
+    folder = Path(re.sub(_VARIABLE, lambda match: values[match[1] or match[2]], pattern))
+    is_writable = os.access(folder if os.path.lexists(folder) else folder.parent, os.W_OK)
+    return folder if folder.is_absolute() and is_writable else None
+
+
+def _usual_scratch(site_toml: Path, environ: Mapping[str, str]) -> Path | None:
+    """Return this user's folder under site.scratch, or else in /scratch, if they have either."""
+    from ofa.config.toml_files import read_toml
+
+    with suppress(ConfigError, AttributeError, TypeError):  # loading the settings reports a bad file
+        if folder := expand_scratch(read_toml(site_toml).get("site", {}).get("scratch", ""), environ):
+            return folder
+    folder = Path("/scratch") / user_name()
+    return folder if os.access(folder, os.W_OK) else None
 
 
 class Paths(NamedTuple):
@@ -71,13 +96,15 @@ class Paths(NamedTuple):
         )
         has_weights = in_image() and (IMAGE_ROOT / "models").exists()
         user_state = path_from("XDG_STATE_HOME", home / ".local/state") / "ofa"
-        scratch = Path("/scratch") / user_name()
-        scratch = path_from("OFA_SCRATCH", scratch if os.access(scratch, os.W_OK) else user_state)
+        site_toml = path_from("OFA_SITE_TOML", root / "site.toml")
+        scratch = path_from("OFA_SCRATCH", user_state)
+        if not environ.get("OFA_SCRATCH"):
+            scratch = Path(os.path.realpath(_usual_scratch(site_toml, environ) or user_state))
         return cls(
             home=home,
             root=root,
             image=path_from("OFA_IMAGE", Path(running_image or root / "ofa.sif")),
-            site_toml=path_from("OFA_SITE_TOML", root / "site.toml"),
+            site_toml=site_toml,
             user_config=path_from("XDG_CONFIG_HOME", home / ".config") / "ofa",
             scratch=scratch,
             models=path_from("OLLAMA_MODELS", (IMAGE_ROOT if has_weights else root) / "models"),

@@ -24,6 +24,7 @@ class SiteSettings(NamedTuple):
     long_name: str = ""
     description: str = ""
     login_host: str = ""
+    scratch: str = ""  # Paths.find reads this by itself, since the log starts before the settings are loaded
     protected_roots: tuple[str, ...] = ()
     locked: tuple[str, ...] = ()  # the keys, or whole tables, that users cannot change
 
@@ -138,8 +139,8 @@ _ENVIRONMENT_OVERRIDES = {
 def load_settings(paths: Paths, environ: Mapping[str, str]) -> Settings:
     """Combine site.toml, the user's settings.toml and the environment.
 
-    The site keeps the last word on locked keys, limits, protected roots, the shared port, plugin options and turning
-    the web off.
+    The site keeps the last word on locked keys, limits, protected roots, scratch, the shared port, plugin options and
+    turning the web off.
     """
     site = Settings()
     if environ.get("OFA_SITE_TOML") or paths.site_toml.exists():
@@ -156,7 +157,7 @@ def load_settings(paths: Paths, environ: Mapping[str, str]) -> Settings:
     prefixes = environ.get("OFA_PROTECTED_PREFIXES", "").replace(",", ":").split(":")
     protected = (*site.site.protected_roots, *settings.site.protected_roots, *filter(None, prefixes))
     return settings._replace(
-        site=settings.site._replace(protected_roots=tuple(dict.fromkeys(protected))),
+        site=settings.site._replace(scratch=site.site.scratch, protected_roots=tuple(dict.fromkeys(protected))),
         limits=_stricter_limits(site.limits, settings.limits, user_file),
         model=settings.model._replace(allow_shared_port=site.model.allow_shared_port),
         scheduler=settings.scheduler._replace(plugin_options=site.scheduler.plugin_options),
@@ -219,6 +220,8 @@ def _validation_problem(key: str, value: Any) -> str | None:
         return 'is not a size. Use a whole number and a unit, such as "80G"'
     if key in _ABSOLUTE_PATH_KEYS and not all(map(os.path.isabs, value)):
         return "has a relative path. Start each with /"
+    if key == "site.scratch" and value and not (value.startswith(("/", "$")) and "$" in value):
+        return 'is not a folder of each user\'s own. Write it as "/scratch/$USER" or "$SCRATCH"'
     if key == "scheduler.plugin_options" and not all(re.fullmatch(r"--\w[\w-]*=?", name) for name in value):
         return 'is not valid. Write each as "--flag", or as "--name=" if it takes a value'
     if key == "model.endpoint_timeout" and not 0 < value <= 86400:

@@ -7,6 +7,7 @@ import re
 import subprocess
 from pathlib import Path
 
+from ofa.config.models import KNOWN_MODELS
 from ofa.host.model_daemon.plan import uses_slurm
 from ofa.sandbox.context import Context
 from ofa.sandbox.gpu import gpu_flag
@@ -27,6 +28,11 @@ def cluster_gpu(context: Context) -> str | None:
     rows = Slurm.for_context(context).table("sinfo", [], ["%G", "%f"], check=False)
     with_gpus = " ".join(f"{gres} {features}" for gres, features in rows if "gpu:" in gres.lower()).lower()
     return ("rocm" if re.search(r"(?<![a-z])mi[0-9]{2,3}", with_gpus) else "cuda") if with_gpus else None
+
+
+def suggested_model_gb(has_gpu: bool) -> int:
+    """Return the memory of the model that `ofa models setup` would fetch for a cluster's node."""
+    return max(needed for needed in KNOWN_MODELS.values() if needed <= (_CLUSTER_GPU_GB if has_gpu else _CPU_MODEL_GB))
 
 
 def model_memory_gb(context: Context) -> int:

@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING
 from ofa.config.paths import IMAGE_PYTHON
 from ofa.sandbox.gpu import NO_GPUS, Gpus
 from ofa.sandbox.mounts import Mount
+from ofa.sandbox.runtime import SQUASHFUSE, Runtime, ask_runtime, recall_runtime
 
 if TYPE_CHECKING:
     from ofa.sandbox.context import Context
-    from ofa.sandbox.runtime import Runtime
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _FIXES = {
@@ -67,8 +67,6 @@ def has_user_namespaces() -> bool:
 
 def is_setuid(apptainer: Path, environ: Mapping[str, str]) -> bool:
     """Return whether the runtime says that it starts a user's containers through its setuid starter."""
-    from ofa.sandbox.runtime import ask_runtime
-
     return ask_runtime(apptainer, apptainer_environment(apptainer, environ)).is_setuid
 
 
@@ -78,11 +76,9 @@ def can_join(apptainer: Path, context: Context) -> bool:
 
     Where one is plainly to be had, the answer takes no call of the runtime's.
     """
-    from ofa.sandbox.runtime import recall_runtime
-
     if has_user_namespaces():
         environment = apptainer_environment(apptainer, context.environ)
-        runtime = recall_runtime(apptainer, environment, context.paths.state_folder("runtimes"))
+        runtime = recall_runtime(apptainer, environment, context.paths)
         root_is_folder = context.settings.sandbox.software == "host" or context.paths.image.is_dir()
         if runtime.allows("user ns") and (root_is_folder or _mounts_unprivileged(runtime, environment["PATH"])):
             return True
@@ -94,7 +90,7 @@ def _mounts_unprivileged(runtime: Runtime, search_path: str) -> bool:
 
     SingularityCE mounts through the setuid fusermount, which a shielded process cannot run.
     """
-    has_squashfuse = any(runtime.find_helper(name, search_path) for name in ("squashfuse_ll", "squashfuse"))
+    has_squashfuse = any(runtime.find_helper(name, search_path) for name in SQUASHFUSE)
     return runtime.is_apptainer and has_squashfuse and os.access("/dev/fuse", os.R_OK | os.W_OK)
 
 
@@ -134,6 +130,8 @@ def apptainer_argv(
 def apptainer_environment(apptainer: Path, environ: Mapping[str, str]) -> dict[str, str]:
     """Return Apptainer's own environment. It has no APPTAINER* variable, since those could add binds."""
     kept = {name: environ[name] for name in ("HOME", "USER", "LD_LIBRARY_PATH") if environ.get(name)}
+    if apptainer.name == "singularity":
+        kept["SINGULARITY_NO_OCI"] = "1"  # a site's `oci mode = yes` takes other options. 3.11 has no --no-oci
     return {**kept, "PATH": f"{apptainer.parent}:{environ['PATH']}"}
 
 

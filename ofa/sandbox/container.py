@@ -26,6 +26,7 @@ from ofa.sandbox.apptainer import apptainer_argv, apptainer_environment, effecti
 from ofa.sandbox.context import Context
 from ofa.sandbox.gpu import NO_GPUS, Gpus
 from ofa.sandbox.mounts import Mount, with_submounts
+from ofa.sandbox.repacked import quickest_image
 
 Streams = tuple[int, int, int]
 _GRACE_SECONDS = 5
@@ -65,9 +66,8 @@ class Container:
         ]
         mounts = effective_mounts(with_submounts(mounts))
         fingerprints = [mount.fingerprint() for mount in mounts]
-        command = apptainer_argv(
-            apptainer, root or context.image(), mounts, network=network, gpus=gpus, userns=shielded
-        )
+        root = root or quickest_image(apptainer, context.image(), context.paths, context.environ, shielded)
+        command = apptainer_argv(apptainer, root, mounts, network=network, gpus=gpus, userns=shielded)
         log.info("Starting %s: %s", module, shlex.join(command))
         ours, theirs = socket.socketpair()
         self.lifeline = Channel(ours)

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ofa.common.errors import ConfigError, SandboxError, suppress
 from ofa.common.state_files import read_state
-from ofa.config.paths import Paths, within
+from ofa.config.paths import Paths, expand_scratch, within
 from ofa.config.settings import load_settings
 from ofa.sandbox.autorun.find import Autorun, find_autorun
 from ofa.sandbox.modules import LOADED_MARK, search_paths_with
@@ -60,6 +60,8 @@ class Context:
         own = Path(sys.prefix).parent
         self.install = own if own.parent.name == "versions" else (self.paths.root / "current").resolve()
         named = {name: self.folder / environ[name] for name in _PATH_VARIABLES if environ.get(name)}
+        if site_scratch := expand_scratch(self.settings.site.scratch, environ):
+            named.setdefault("OFA_SCRATCH", site_scratch)
         self.protected = self._protected_paths(list(named.values()))
         self.read_only = read_only
         binds = remembered_binds(self.paths, self.folder) if with_remembered_binds else []

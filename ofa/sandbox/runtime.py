@@ -12,9 +12,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ofa.common.errors import suppress
+from ofa.common.errors import ConfigError, suppress
 from ofa.common.state_files import read_state, write_state
+from ofa.config.paths import Paths
 
+SQUASHFUSE = ("squashfuse_ll", "squashfuse")
 _ANSWER_SECONDS = 30
 _DEFAULT_BINARY_PATH = "$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 log = logging.getLogger(__name__)
@@ -29,13 +31,28 @@ class Runtime(NamedTuple):
     @classmethod
     def from_build(cls, build: Mapping[str, str]) -> Runtime:
         """Read the configuration file that `buildcfg` names."""
+        runtime = cls(build, {})
         with suppress(OSError):
-            return cls(build, parse_directives(Path(_parameter(build, "CONF_FILE")).read_text(errors="replace")))
-        return cls(build, {})
+            return cls(build, parse_directives(Path(runtime.configuration_file).read_text(errors="replace")))
+        return runtime
+
+    @property
+    def configuration_file(self) -> str:
+        return _parameter(self.build, "CONF_FILE")
+
+    @property
+    def own_programs(self) -> str:
+        """The folder of its starters, and of the helpers that came with it."""
+        return f"{self.build.get('LIBEXECDIR', '')}/{'apptainer' if self.is_apptainer else 'singularity'}/bin"
 
     @property
     def is_apptainer(self) -> bool:
         return self.build.get("PACKAGE_NAME") == "apptainer"
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """The major and the minor number."""
+        return tuple(map(int, re.findall("[0-9]+", self.build.get("PACKAGE_VERSION", ""))[:2]))
 
     @property
     def is_setuid(self) -> bool:
@@ -48,9 +65,10 @@ class Runtime(NamedTuple):
 
     def find_helper(self, name: str, search_path: str) -> str | None:
         """Find a program such as squashfuse where Apptainer looks for it: its own folder, then `binary path`."""
-        own = f"{self.build.get('LIBEXECDIR', '')}/{'apptainer' if self.is_apptainer else 'singularity'}/bin"
-        configured = self.directives.get("binary path", _DEFAULT_BINARY_PATH)
-        return shutil.which(name, path=f"{own}:{configured.replace('$PATH', search_path)}")
+        # The runtime's own folder is first on its PATH, also where a wrapper starts it.
+        inherited = ":".join(filter(None, [self.build.get("BINDIR"), search_path]))
+        configured = self.directives.get("binary path", _DEFAULT_BINARY_PATH).replace("$PATH", inherited)
+        return shutil.which(name, path=f"{self.own_programs}:{configured}")
 
 
 def parse_directives(text: str) -> dict[str, str]:
@@ -77,19 +95,21 @@ def ask_runtime(program: Path, environment: Mapping[str, str]) -> Runtime:
     return Runtime.from_build(dict(re.findall(r"(?m)^(\w+)=(.*)$", os.fsdecode(output))))
 
 
-def recall_runtime(program: Path, environment: Mapping[str, str], records: Path) -> Runtime:
-    """Do as `ask_runtime`, but keep the answer in `records` for as long as the program's file is unchanged.
+def recall_runtime(program: Path, environment: Mapping[str, str], paths: Paths) -> Runtime:
+    """Do as `ask_runtime`, but keep the answer in ofa's state for as long as the program's file is unchanged.
 
     Do not trust `is_setuid` of the result: the setuid starter is a package of its own, which a node may have or lack.
     """
     status = program.stat()
     name = hashlib.sha256(os.fsencode(f"{program} {status.st_size} {status.st_mtime_ns}")).hexdigest()[:16]
-    if build := read_state(records / f"{name}.json", {str: str}):
+    record = paths.state / "runtimes" / f"{name}.json"
+    if build := read_state(record, {str: str}):
         return Runtime.from_build(build)
     runtime = ask_runtime(program, environment)
     if runtime.build:
-        with suppress(OSError):
-            write_state(records / f"{name}.json", runtime.build)
+        with suppress(OSError, ConfigError):  # the model's node need not have scratch
+            paths.state_folder()
+            write_state(record, runtime.build)
     return runtime
 
 

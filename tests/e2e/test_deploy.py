@@ -30,7 +30,7 @@ def admin(site):
             PREFIX=admin.prefix,
         )
         admin.output("mkdir $PREFIX; apptainer run -B $PREFIX ofa.sif unpack $PREFIX")
-        wizard = admin.terminal(f". {LMOD}; umask 077; $PREFIX/bin/ofa install $PREFIX --image ofa.sif")
+        wizard = admin.terminal(f". {LMOD}; umask 077; $PREFIX/bin/ofa install $PREFIX --image ofa.sif --no-repack")
         answers = {"The cluster's name": "Tiny", "Most nodes": "many", "That value is not valid": "1"}
         asked = 0
         while "Installed" not in wizard.text:

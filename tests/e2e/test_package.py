@@ -69,7 +69,8 @@ def test_a_wheel_or_a_git_url_builds_an_image_with_a_sites_knowledge_and_weights
         "cwd": top / "project",
         "env": {**variables, "OFA_NUM_PREDICT": "5"},
     }
-    run("ofa", "build", "--gpu=cpu", f"--config={top}/site/collections.toml", f"--weights={site.prefix}/models", **here)
+    baked = [f"--config={top}/site/collections.toml", f"--weights={site.prefix}/models"]
+    run("ofa", "build", "--gpu=cpu", "--compression=lz4", *baked, **here)
     shutil.rmtree(top / "site")
 
     try:

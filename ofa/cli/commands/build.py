@@ -16,7 +16,7 @@ def add_arguments(parser: Parser) -> None:
     add("--only-vscode", action="store_true", help="build only the VS Code extension")
     add("--gpu", choices=("auto", "cuda", "rocm", "cpu"), default="auto")
     add("--base", default="docker://debian:bookworm-slim", metavar="URI", help="a Debian base image")
-    add("--compression", choices=("lz4", "gzip", "zstd"), default="lz4")
+    add("--compression", choices=("gzip", "lz4", "zstd"), default="gzip", help="only gzip mounts everywhere")
 
 
 def run(arguments: argparse.Namespace) -> int:

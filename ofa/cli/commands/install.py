@@ -14,8 +14,14 @@ def add_arguments(parser: Parser) -> None:
     add("prefix", type=path)
     add("--image", type=Path, metavar="SIF", help="default: the one in use")
     add("--non-interactive", action="store_true", help="take every proposal for site.toml")
+    add("--no-repack", action="store_true", help="make no second copy of the image, which would start sooner")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    install(arguments.prefix, arguments.image, is_interactive=not arguments.non_interactive)
+    install(
+        arguments.prefix,
+        arguments.image,
+        is_interactive=not arguments.non_interactive,
+        may_repack=not arguments.no_repack,
+    )
     return 0

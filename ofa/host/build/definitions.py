@@ -12,7 +12,30 @@ from typing import Any
 
 from spython.main import get_client
 
-from ofa.host.build.cache import BuildCache
+from ofa.host.build.cache import BuildCache, BuildError
+from ofa.sandbox.apptainer import apptainer_environment
+from ofa.sandbox.context import Context
+from ofa.sandbox.runtime import ask_runtime
+
+_OLDEST_BUILDER = (1, 2)  # with --build-arg
+_OLDEST_WITH_MKSQUASHFS_ARGS = (1, 4)
+# gzip's default level takes several times as long, for an image that is a tenth smaller and starts no sooner.
+_MKSQUASHFS_ARGS = {"gzip": "-comp gzip -Xcompression-level 1", "lz4": "-comp lz4", "zstd": "-comp zstd"}
+
+
+def packing_options(context: Context, compression: str) -> list[str]:
+    """Return the options of `apptainer build` for a compression, or raise BuildError if this runtime cannot build."""
+    program = context.apptainer()
+    runtime = ask_runtime(program, apptainer_environment(program, context.environ))
+    fix = "Set OFA_APPTAINER to one, or build elsewhere and copy the SIF."
+    # SingularityCE has neither --ignore-subuid nor --ignore-fakeroot-command.
+    if not runtime.is_apptainer or runtime.version < _OLDEST_BUILDER:
+        raise BuildError(f"{program} cannot build the image, which takes Apptainer 1.2 or later. {fix}")
+    if runtime.version >= _OLDEST_WITH_MKSQUASHFS_ARGS:
+        return [f"--mksquashfs-args={_MKSQUASHFS_ARGS[compression]}"]
+    if compression != "gzip":
+        raise BuildError(f"--compression {compression} takes Apptainer 1.4 or later. {fix}")
+    return []
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from ofa.config.paths import IMAGE_ROOT
 from ofa.host.build import ollama
 from ofa.host.build.base import build_base
 from ofa.host.build.cache import BuildCache, BuildError, digest
-from ofa.host.build.definitions import build_definition, image_labels
+from ofa.host.build.definitions import build_definition, image_labels, packing_options
 from ofa.host.build.extension import build_extension
 from ofa.host.build.sources import Sources, checkout_from_package, gather_sources, is_checkout, require_weights
 from ofa.host.hardware import cluster_gpu, local_gpu
@@ -76,10 +76,10 @@ def build(options: BuildOptions) -> None:
         if options.only_vscode:
             tell(f"Built {shutil.copy(extension, output)}.")
             return
-        context.apptainer()
+        packing = packing_options(context, options.compression)
         gpu, sources = _choose_gpu(context, options.gpu), gather_sources(cache, options.config)
         _make_stages(cache, sources, gpu, options.base)
-        _make_image(cache, sources.tree, weights, gpu, options.compression, output / "ofa.sif")
+        _make_image(cache, sources.tree, weights, gpu, packing, output / "ofa.sif")
         _install_beside_image(context, output / "ofa.sif")
 
 
@@ -188,9 +188,9 @@ def _index_documents(cache: BuildCache, configs: Sequence[Collections], folder: 
         cache.run("env", *variables, *command, "-m", "ofa", "index", *options)
 
 
-def _make_image(cache: BuildCache, tree: Path, weights: Path | None, gpu: str, compression: str, image: Path) -> None:
+def _make_image(cache: BuildCache, tree: Path, weights: Path | None, gpu: str, packing: list[str], image: Path) -> None:
     definition = cache.source / "container/ofa.def"
-    key = digest([definition, tree, *cache.keys.values(), compression, weights / "manifests" if weights else ""])
+    key = digest([definition, tree, *cache.keys.values(), *packing, weights / "manifests" if weights else ""])
     if image.exists() and image_labels(cache, image).get("ofa.inputs") == key:
         return
     tell("Assembling the image ...")
@@ -199,7 +199,7 @@ def _make_image(cache: BuildCache, tree: Path, weights: Path | None, gpu: str, c
     if weights:
         built.with_name("models").symlink_to(weights)
     labels = {"VERSION": __version__, "GPU": gpu, "INPUTS": key}
-    build_definition(cache, definition, built, labels, [f"--mksquashfs-args=-comp {compression}"])
+    build_definition(cache, definition, built, labels, packing)
     built.replace(image)
     tell(f"Built {image} ({image.stat().st_size / 1e6:.0f} MB, {gpu}).")
 

@@ -20,6 +20,7 @@ from ofa.host.model_daemon.plan import allocation_options, uses_slurm
 from ofa.host.trial_project import OFA
 from ofa.sandbox.apptainer import can_join, has_network_namespaces, is_setuid
 from ofa.sandbox.context import Context
+from ofa.sandbox.repacked import quickest_image
 
 _OLDEST = {"apptainer": (1, 2), "singularity": (3, 11)}  # with --no-mount bind-paths
 _TRIAL_BYTES = 32 << 20
@@ -72,7 +73,11 @@ class Trials:
                 f"The image is version {version}, and the launcher {__version__}.",
                 "Unset OFA_IMAGE, or run `ofa install PREFIX --image SIF`.",
             )
-        return f"{self._context.image()} starts, and is version {version}."
+        context = self._context
+        image = context.image()
+        is_repacked = quickest_image(context.apptainer(), image, context.paths, context.environ) != image
+        copy = "its quicker copy" if is_repacked else "no quicker copy; `ofa install` makes one where it can"
+        return f"{image} starts, and is version {version}. This node uses {copy}."
 
     def fuse(self) -> str:
         self._runner.in_image(

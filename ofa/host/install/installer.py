@@ -5,6 +5,7 @@ Each version keeps its own Python and image in PREFIX/versions, so running chats
 
 from __future__ import annotations
 
+import functools
 import os
 import shutil
 import subprocess
@@ -14,14 +15,17 @@ from pathlib import Path
 
 from ofa.common.atomic_write import atomic_symlink
 from ofa.common.errors import ConfigError, SandboxError, tell
+from ofa.host.install.placement import refusal
+from ofa.host.install.proposal import Proposal
 from ofa.host.install.proposals import propose_settings
-from ofa.host.install.wizard import confirm_proposals, fill_template
+from ofa.host.install.repack import repack
+from ofa.host.install.wizard import confirm_proposals, fill_template, settle_allocation
 from ofa.sandbox.apptainer import apptainer_argv, apptainer_environment, explain_failure
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
 
 
-def install(prefix: Path, image: Path | None, is_interactive: bool) -> None:
+def install(prefix: Path, image: Path | None, is_interactive: bool, may_repack: bool) -> None:
     """Install the image in the prefix as its default version, and write site.toml if there is none."""
     context = Context(os.environ, folder=Path("/"))  # the current folder may well be the prefix
     prefix = prefix.expanduser().resolve()
@@ -32,15 +36,17 @@ def install(prefix: Path, image: Path | None, is_interactive: bool) -> None:
     if not os.access(nearest, os.W_OK):  # check now, or the wizard's answers would be lost
         raise ConfigError(f"You cannot write to {nearest}. Have {prefix} made for you, or choose another prefix.")
     site_file = prefix / "site.toml"
-    proposals = [] if site_file.exists() else propose_settings(context)
-    if proposals and is_interactive and sys.stdin.isatty():
-        proposals = confirm_proposals(proposals)
+    proposals = [] if site_file.exists() else _first_settings(context, prefix, is_interactive and sys.stdin.isatty())
     version = add_version(context, image, prefix, shutil.copyfile)
     if site_file.exists():
         tell(f"{site_file} is kept as it is.")
     else:
-        site_file.write_text(fill_template((version / "site.toml").read_text(), proposals), encoding="utf-8")
+        template = (version / "site.toml").read_text()
+        proposals = [item for item in proposals if f"\n# {item.name} = " in template]  # an older image knows fewer
+        site_file.write_text(fill_template(template, proposals), encoding="utf-8")
         tell("".join([f"Wrote {site_file}.", *(f"\n  {item.key} = {item.value}" for item in proposals)]))
+    if may_repack:
+        repack(context, version / "ofa.sif")
     make_default(version)
     _link(prefix / "ofa.sif", version / "ofa.sif")
     tell(
@@ -51,6 +57,15 @@ def install(prefix: Path, image: Path | None, is_interactive: bool) -> None:
     )
     if closed := [folder for folder in (prefix, *prefix.parents) if not folder.stat().st_mode & 0o011]:
         tell(f"Other users cannot enter {closed[-1]}. Open it with chmod, or install elsewhere.")
+
+
+def _first_settings(context: Context, prefix: Path, may_ask: bool) -> list[Proposal]:
+    """Return the settings for a new site.toml: proposed, confirmed, and tried on Slurm."""
+    proposals = propose_settings(context, Path(context.environ.get("OLLAMA_MODELS") or prefix / "models"))
+    needs_allocation = any(proposal.table == "scheduler" for proposal in proposals)
+    if proposals and may_ask:
+        proposals = confirm_proposals(proposals)
+    return settle_allocation(proposals, functools.partial(refusal, context), may_ask) if needs_allocation else proposals
 
 
 def add_version(context: Context, image: Path, prefix: Path, copy: Callable[[Path, Path], object]) -> Path:

@@ -6,11 +6,11 @@ import json
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ofa.common.errors import ConfigError, did_you_mean, printable, tell
 from ofa.config.settings import Settings, overlay_settings
-from ofa.host.install.proposals import Proposal
+from ofa.host.install.proposal import Proposal
 
 
 def confirm_proposals(proposals: Sequence[Proposal]) -> list[Proposal]:
@@ -19,8 +19,27 @@ def confirm_proposals(proposals: Sequence[Proposal]) -> list[Proposal]:
     return [answer for proposal in proposals if (answer := _ask(proposal))]
 
 
+def settle_allocation(
+    proposals: Sequence[Proposal], refusal: Callable[[Sequence[Proposal]], str], may_ask: bool
+) -> list[Proposal]:
+    """Try the model's allocation, and ask about it again until Slurm accepts it or the answers stay the same."""
+    settled = list(proposals)
+    while reason := refusal(settled):
+        tell(f"Slurm would not start the model's allocation. {reason}")
+        answers = settled
+        if may_ask:
+            tell("Change a value, or keep them all to write them as they are.")
+            answers = [answer for item in settled if (answer := _ask(item) if item.table == "scheduler" else item)]
+        if answers == settled:
+            tell("Correct [scheduler] in site.toml before users start.")
+            return settled
+        settled = answers
+    tell("Slurm accepts the model's allocation.")
+    return settled
+
+
 def _ask(proposal: Proposal) -> Proposal | None:
-    table, name = proposal.key.split(".")
+    table, name = proposal.table, proposal.name
     shown = shlex.join(proposal.value) if isinstance(proposal.value, list) else proposal.value
     while True:
         print(printable(f"{proposal.question} [{shown}]: "), end="", file=sys.stderr, flush=True)
@@ -45,7 +64,7 @@ def _ask(proposal: Proposal) -> Proposal | None:
 def fill_template(template: str, proposals: Sequence[Proposal]) -> str:
     """Return the template with each proposed setting in place of its commented example."""
     for proposal in proposals:
-        name = proposal.key.partition(".")[2]
+        name = proposal.name
         before, after = re.split(rf"(?m)^# {name} = .*$", template, maxsplit=1)
         template = f"{before}{name} = {json.dumps(proposal.value, ensure_ascii=False)}{after}"
     return template

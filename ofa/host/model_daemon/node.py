@@ -12,9 +12,11 @@ from ofa.common.errors import SandboxError, exit_status
 from ofa.common.protocol import StartModel, StartWorker
 from ofa.common.struct import decode, encode
 from ofa.config.logs import start_log
+from ofa.config.paths import Paths
 from ofa.sandbox.apptainer import apptainer_argv, apptainer_environment, has_network_namespaces
 from ofa.sandbox.gpu import visible_gpus, worker_variables
 from ofa.sandbox.mounts import Mount
+from ofa.sandbox.repacked import quickest_image
 
 _WEIGHTS = Path("/weights")
 log = logging.getLogger("ofa.host.model_daemon.node")
@@ -34,7 +36,8 @@ def main() -> int:
             raise SandboxError(f"The {name}, {path}, is not on this node. Keep it on a shared file system.")
     gpus = visible_gpus(os.environ)
     mounts = [Mount(start.weights, _WEIGHTS)]
-    command = apptainer_argv(start.apptainer, start.image, mounts, network=shares_network, gpus=gpus)
+    image = quickest_image(start.apptainer, start.image, Paths.find(os.environ), os.environ)
+    command = apptainer_argv(start.apptainer, image, mounts, network=shares_network, gpus=gpus)
     command += [
         "-m",
         "ofa.model.ollama.worker",

@@ -8,11 +8,11 @@ import sys
 from ofa.common.errors import ConfigError, SlurmError
 from ofa.common.protocol import ModelPlan, StartModel
 from ofa.common.struct import encode
+from ofa.config.models import memory_for_weights
 from ofa.sandbox.context import Context
 from ofa.slurm.commands import Slurm, home_cluster, parse_count, with_cluster
 
 _STEP_OPTIONS = ("--nodes=1", "--ntasks=1", "--mpi=none", "--cpu-bind=none", "--export=ALL", "--chdir=/")
-_SMALL_WEIGHTS_MB, _MAX_CONTEXT_MB = 400, 8192
 
 
 def uses_slurm(context: Context) -> bool:
@@ -70,8 +70,8 @@ def allocation_options(context: Context) -> list[str]:
 def _memory_option(context: Context, slurm: Slurm) -> list[str]:
     """Return --mem where the site sets none, since Slurm's default of a GB or two would get a real model killed."""
     scheduler = context.settings.scheduler
-    weights = max((blob.stat().st_size >> 20 for blob in context.paths.models.glob("blobs/*")), default=0)
-    if scheduler.mem or weights < _SMALL_WEIGHTS_MB or any(each.startswith("--mem") for each in scheduler.extra_args):
+    needed = memory_for_weights(context.paths.models)
+    if scheduler.mem or not needed or any(each.startswith("--mem") for each in scheduler.extra_args):
         return []
     try:
         key, value = ("PartitionName", scheduler.partition) if scheduler.partition else ("Default", "YES")
@@ -87,7 +87,7 @@ def _memory_option(context: Context, slurm: Slurm) -> list[str]:
     if not defaults or any("DefMemPerGPU" in f"{key}={value}" for key, value in settings):
         return []
     key, megabytes = defaults[0]
-    wanted = min(weights + min(2 * weights, _MAX_CONTEXT_MB), max(map(parse_count, node_sizes), default=0))
+    wanted = min(needed, max(map(parse_count, node_sizes), default=0))
     tasks = max(scheduler.ntasks_per_node, 1) if key == "DefMemPerCPU" else 1
     return [f"--mem={wanted}M"] if wanted > int(megabytes) * tasks else []
 

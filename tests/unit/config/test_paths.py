@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from ofa.common.errors import ConfigError
-from ofa.config.paths import Paths, within
+from ofa.config.paths import Paths, user_name, within
 
 
 def test_paths_follow_the_root_with_links_resolved(tmp_path):
@@ -46,3 +46,22 @@ def test_the_private_index_is_recognised_without_its_lock(tmp_path):
     paths = Paths.find({"HOME": str(tmp_path), "OFA_SCRATCH": str(tmp_path / "scratch")})
     (paths.private_store() / "notes").mkdir()
     assert paths.private_store() == paths.private_vectordb
+
+
+@pytest.mark.parametrize(
+    ("setting", "variables", "expected"),
+    [
+        ('"{top}/$USER"', {}, user_name()),
+        ('"${{FAST}}/ofa"', {"FAST": ""}, "ofa"),
+        ('"{top}/$USER"', {"OFA_SCRATCH": "mine"}, "mine"),
+        ('"{top}/$UNSET"', {}, None),
+        ('"{top}/missing/$USER"', {}, None),
+        ("[1", {}, None),
+        ("1", {}, None),
+    ],
+)
+def test_scratch_is_the_users_choice_or_the_sites_where_they_have_it(tmp_path, setting, variables, expected):
+    (tmp_path / "site.toml").write_text(f"[site]\nscratch = {setting.format(top=tmp_path)}\n")
+    environ = {name: str(tmp_path / value) for name, value in {"HOME": "home", "OFA_ROOT": "", **variables}.items()}
+    usual = Paths.find({"HOME": environ["HOME"]}).scratch
+    assert Paths.find(environ).scratch == (tmp_path / expected if expected else usual)

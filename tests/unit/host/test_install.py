@@ -1,6 +1,7 @@
 """`ofa install`'s proposals and wizard, and how `ofa doctor` reports a failure."""
 
 import io
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -9,13 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ofa.cli.main import run
+from ofa.common import walltime
 from ofa.common.errors import ConfigError
+from ofa.config.paths import user_name
 from ofa.config.settings import ModuleSettings, Settings, overlay_settings
 from ofa.host.doctor import runner
 from ofa.host.doctor.failure import Failed
 from ofa.host.doctor.trials import Trials
-from ofa.host.install.proposals import Proposal, propose_settings
-from ofa.host.install.wizard import confirm_proposals, fill_template
+from ofa.host.install import software
+from ofa.host.install.interconnect import interconnect_devices
+from ofa.host.install.proposal import Proposal
+from ofa.host.install.proposals import propose_settings
+from ofa.host.install.scratch import find_scratch
+from ofa.host.install.wizard import confirm_proposals, fill_template, settle_allocation
 from ofa.sandbox.apptainer import explain_failure
 from ofa.sandbox.context import Context
 from ofa.sandbox.modules import modules_for_release
@@ -44,20 +51,104 @@ def environ_with_fake_programs(folder, **scripts):
     return {"HOME": str(folder / "home"), "PATH": str(folder), "SLURM_CONF": str(folder / "none")}
 
 
-def test_the_models_partition_is_not_a_debug_down_or_cpu_one(tmp_path):
-    rows = [
-        "up|short*|2000|(null)|240000|4:00:00",
-        "up|debug|200|gpu:h100:4(S:0-1)|360000|1:00:00",
-        "down|old|900|gpu:v100:2|100000|infinite",
-        "up|gpu|130|gpu:h100:4(S:0-1),tmp:9|360000+|2-00:00:00",
-    ]
-    listing = "echo '{}'".format("\n".join(rows))
-    environ = environ_with_fake_programs(
-        tmp_path, salloc="", scontrol="echo 'ClusterName = big'", sinfo=listing.replace("|", "\x1f")
+def propose_for(folder, rows, srun="", needs="", **partitions):
+    """Return the proposals for a cluster with no accounting. A row is PARTITION|NODES|GRES|MEMORY."""
+    names = {row.partition("|")[0].rstrip("*"): row.split("|")[1] for row in rows}
+    records = "\n\n".join(
+        f"PartitionName={name} State=UP TotalNodes={nodes} {partitions.get(name, '')}" for name, nodes in names.items()
     )
-    proposed = {proposal.key: proposal.value for proposal in propose_settings(Context(environ, Path("/")))}
-    assert (proposed["scheduler.partition"], proposed["scheduler.mem"]) == ("gpu", "90000M")
-    assert proposed["limits.max_nodes"] == 16 and "scheduler.account_discovery" not in proposed
+    environ = environ_with_fake_programs(
+        folder,
+        salloc="",
+        srun=srun,
+        scontrol=f"[ $2 = config ] && echo 'ClusterName = big' || echo '{records}'",
+        sinfo="echo '{}'".format("\n".join(rows).replace("|", "\x1f")),
+    )
+    if needs:
+        (folder / "blobs").mkdir()
+        subprocess.run(["truncate", f"--size={needs}", folder / "blobs/weights"], check=True)
+    return {proposal.key: proposal for proposal in propose_settings(Context(environ, Path("/")), folder)}
+
+
+ROWS = [
+    "short*|2000|(null)|240000",
+    "debug|200|gpu:h100:4(S:0-1)|360000",
+    "old|900|gpu:v100:2|100000",
+    "gpu|130|gpu:h100:4(S:0-1),tmp:9|360000+",
+    "fat|4|gpu:h100:8|2000000",
+]
+
+
+@pytest.mark.parametrize(
+    ("weights", "srun", "expected"),
+    [
+        ("", "", ["gpu", "gpu:1", "30G"]),
+        ("60G", "", ["gpu", "gpu:1", "68G"]),
+        ("400G", "", ["fat", "gpu:1", "408G"]),
+        ("", 'case "$*" in *=gpu:1*) exit 1; esac', ["gpu", "gpu:h100:1", "30G"]),
+        ("", 'case "$*" in *--mem*) exit 1; esac', ["gpu", "gpu:1", None]),
+        ("", 'case "$*" in *--gres*) exit 1; esac', ["short", "none", "14G"]),
+        ("", "exit 1", ["gpu", "gpu:1", "30G"]),
+    ],
+)
+def test_the_allocation_is_the_best_that_holds_the_model_and_is_accepted(tmp_path, weights, srun, expected):
+    proposed = propose_for(tmp_path, ROWS, srun, weights, old="State=DOWN")
+    assert [
+        getattr(proposed.get(f"scheduler.{key}"), "value", None) for key in ("partition", "gres", "mem")
+    ] == expected
+    assert proposed["limits.max_nodes"].value == 16 and "scheduler.account_discovery" not in proposed
+
+
+def test_a_refusal_that_nobody_can_be_asked_about_is_written_with_a_warning(capsys):
+    proposals = [Proposal("scheduler.gres", "gpu:1", "")]
+    assert settle_allocation(proposals, lambda _: "Invalid qos.", may_ask=False) == proposals
+    assert "would not start the model's allocation. Invalid qos." in capsys.readouterr().err
+
+
+@given(st.integers(1, 10**6))
+def test_a_time_reads_back_as_it_was_written(minutes):
+    assert walltime.minutes(walltime.text(minutes)) == minutes
+
+
+@pytest.mark.parametrize(
+    ("file_systems", "variables", "expected"),
+    [
+        ({"home": "nfs4", "big": "lustre"}, {}, "{top}/big/scratch/$USER"),
+        ({"home": "nfs4", "big": "lustre", "deep": "gpfs"}, {"SCRATCH": "deep"}, "$SCRATCH"),
+        ({"home": "nfs4", "big": "xfs"}, {"SCRATCH": "deep"}, ""),
+        ({}, {"SCRATCH": "home", "WORK": "deep"}, "$WORK"),
+    ],
+)
+def test_scratch_is_a_folder_of_the_users_own_that_is_not_local_to_the_node(
+    tmp_path, file_systems, variables, expected
+):
+    for name in ("home", "deep", f"big/scratch/{user_name()}"):
+        (tmp_path / name).mkdir(parents=True)
+    table = "".join(f"x {tmp_path}/{name} {kind} rw 0 0\n" for name, kind in file_systems.items())
+    (tmp_path / "mounts").write_text(f"x / ext4 rw 0 0\n{table}")
+    environ = {name: f"{tmp_path}/{value}" for name, value in variables.items()}
+    assert find_scratch(environ, tmp_path / "home", tmp_path / "mounts") == expected.format(top=tmp_path)
+
+
+def test_the_interconnect_is_found_on_this_node_or_from_slurm(tmp_path):
+    assert interconnect_devices({"SwitchType": "(null)"}, ["(null)", "library,ibm"], tmp_path) == []
+    assert interconnect_devices({}, ["rome,hdr200"], tmp_path) == ["/dev/infiniband/*"]
+    assert interconnect_devices({"SwitchType": "switch/hpe_slingshot"}, [], tmp_path) == ["/dev/cxi*", "/dev/xpmem"]
+    (tmp_path / "hfi1_0").touch()
+    assert interconnect_devices({}, [], tmp_path) == ["/dev/hfi1*"]
+
+
+def test_software_is_found_where_modulefiles_point_and_no_folder_of_data_is_shown(tmp_path, monkeypatch):
+    monkeypatch.setattr(software, "_is_public", Path.is_dir)  # pytest's folder is closed to others
+    for name in ("a/modules/gcc", "b/sw/gcc/13/bin", "b/data", "projects/ours/tool/lib", "old/bin", "home/own/bin"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "a/modules/gcc/13.lua").write_text(
+        f'prepend_path("PATH", "{tmp_path}/b/sw/gcc/13/bin:/usr/bin")\nsetenv("DATA", "{tmp_path}/b/data")\n'
+        f"-- It was in {tmp_path}/old\nset root {tmp_path}/projects/ours/tool\nset own {tmp_path}/home/own/bin\n"
+    )
+    environ = {"HOME": f"{tmp_path}/home", "MODULESHOME": "/usr/share/lmod", "MODULEPATH": f"{tmp_path}/a/modules"}
+    found = software.software_trees(Context(environ, Path("/")))
+    assert found == [f"{tmp_path}/{name}" for name in ("a", "b/sw", "projects/ours/tool")]
 
 
 @pytest.mark.parametrize(
@@ -76,15 +167,8 @@ def test_doctor_gives_up_on_a_runtime_that_hangs(tmp_path, monkeypatch):
 
 
 def test_the_wizard_asks_again_for_what_slurm_would_refuse(tmp_path, monkeypatch, capsys):
-    listing = "echo 'up|gpu|4|gpu:4|360000|1:00:00'; echo 'down|new|4|gpu:4|360000|1:00:00'"
-    environ = environ_with_fake_programs(
-        tmp_path, salloc="", scontrol="echo 'ClusterName = big'", sinfo=listing.replace("|", "\x1f")
-    )
-    asked = [
-        proposal
-        for proposal in propose_settings(Context(environ, Path("/")))
-        if proposal.key.endswith(("partition", "mem"))
-    ]
+    proposed = propose_for(tmp_path, ["gpu|4|gpu:4|360000", "new|4|gpu:4|360000"], new="State=DOWN")
+    asked = [proposed["scheduler.partition"], proposed["scheduler.mem"]]
     monkeypatch.setattr("sys.stdin", io.StringIO("gpuu\ngpu,new\n80 GB\n80gb\n"))
     assert [proposal.value for proposal in confirm_proposals(asked)] == ["gpu,new", "80gb"]
     stderr = capsys.readouterr().err

@@ -27,6 +27,7 @@ def test_root_gets_no_privileges(monkeypatch):
 def test_apptainer_inherits_no_variable_that_could_add_a_bind():
     environ = {"PATH": "/bin", "HOME": "/h", "APPTAINER_BIND": "/", "SINGULARITY_MOUNT": "x", "APPTAINERENV_KEY": "x"}
     assert apptainer_environment(APPTAINER, environ) == {"HOME": "/h", "PATH": "/opt/bin:/bin"}
+    assert apptainer_environment(Path("/bin/singularity"), environ)["SINGULARITY_NO_OCI"] == "1"
 
 
 def test_parents_are_mounted_first_and_read_only_is_never_lifted():

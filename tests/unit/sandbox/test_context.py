@@ -82,6 +82,13 @@ def test_a_setting_through_a_link_in_the_project_is_an_error(account):
         account.context(OFA_IMAGE=account.project / "link/ofa.sif")
 
 
+def test_the_sites_scratch_through_a_link_in_the_project_is_an_error(account):
+    (account.project / "link").symlink_to(account.folder("fast"))
+    site_file = account.write("scratch.toml", f'[site]\nscratch = "{account.project}/link/$USER"')
+    with pytest.raises(SandboxError, match="OFA_SCRATCH passes through"):
+        account.context(OFA_SITE_TOML=site_file, OFA_SCRATCH="")
+
+
 def test_an_image_in_the_project_is_read_only(account):
     image = account.write("home/project/ofa.sif")
     assert access(account.context(OFA_IMAGE=image), image) == "read-only"

@@ -7,10 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ofa.config.paths import Paths
+from ofa.host.build.cache import BuildError
+from ofa.host.build.definitions import packing_options
 from ofa.sandbox import apptainer
 from ofa.sandbox.apptainer import can_join, is_setuid
 from ofa.sandbox.context import Context
-from ofa.sandbox.runtime import parse_directives
+from ofa.sandbox.repacked import mount_name, quickest_image
+from ofa.sandbox.runtime import ask_runtime, parse_directives
 
 
 class Install:
@@ -102,6 +106,54 @@ def test_the_kernel_is_asked_for_user_namespaces(limit):
     script = f'echo {limit} >/proc/sys/user/max_user_namespaces && exec "$0" -c "$1"'
     output = subprocess.check_output(["unshare", "-Ur", "sh", "-c", script, sys.executable, program], text=True)
     assert output == f"{limit > 0}\n"
+
+
+def test_only_a_mount_through_the_setuid_starter_depends_on_the_kernel(tmp_path, monkeypatch):
+    install = Install(tmp_path)
+    monkeypatch.setattr(os, "getuid", lambda: 1000)
+
+    def name(release, userns=False):
+        monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Linux", "node", release, "", "x86_64")))
+        return mount_name(ask_runtime(install.program, {}), "", userns)
+
+    unprivileged = name("4.18")
+    assert name("5.14") == unprivileged
+    (tmp_path / "elsewhere/apptainer/bin/starter-suid").write_text("starter")
+    assert len({unprivileged, name("4.18"), name("5.14")}) == 3 and name("4.18", userns=True) == unprivileged
+    (tmp_path / "elsewhere/apptainer/bin/squashfuse_ll").write_text("another build")
+    assert name("4.18", userns=True) != unprivileged
+
+
+@pytest.mark.parametrize(("folder", "is_used"), [("versions/1", True), ("versions/2", False), ("project", False)])
+def test_a_copy_is_taken_only_from_this_versions_own_folder(tmp_path, monkeypatch, folder, is_used):
+    install, image = Install(tmp_path), tmp_path / folder / "ofa.sif"
+    monkeypatch.setattr(sys, "prefix", f"{tmp_path}/versions/1/python")
+    copy = image.with_name("repacked") / mount_name(ask_runtime(install.program, {}), "", False)
+    copy.parent.mkdir(parents=True)
+    copy.touch()
+    paths = Paths.find({"OFA_SCRATCH": str(tmp_path)})
+    assert quickest_image(install.program, image, paths, {"PATH": ""}) == (copy if is_used else image)
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "compression", "expected"),
+    [
+        ("apptainer", "1.2.5-1.el8", "gzip", []),
+        ("apptainer", "1.4.0", "lz4", ["--mksquashfs-args=-comp lz4"]),
+        ("apptainer", "1.3.6", "lz4", "takes Apptainer 1.4"),
+        ("apptainer", "1.1.9", "gzip", "takes Apptainer 1.2"),
+        ("singularity", "4.3.0", "gzip", "takes Apptainer 1.2"),
+    ],
+)
+def test_a_build_passes_only_options_that_its_runtime_has(tmp_path, name, version, compression, expected):
+    program = Install(tmp_path, name).program
+    program.write_text(f"{program.read_text()}echo PACKAGE_VERSION={version}\n")
+    context = Context({"HOME": f"{tmp_path}/home", "OFA_APPTAINER": str(program)}, folder=Path("/"))
+    if isinstance(expected, list):
+        assert packing_options(context, compression) == expected
+    else:
+        with pytest.raises(BuildError, match=expected):
+            packing_options(context, compression)
 
 
 WORDS = st.from_regex(r"[a-z]{1,5}( [a-z]{1,5})?", fullmatch=True)
