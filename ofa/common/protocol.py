@@ -166,6 +166,8 @@ class Verdict(Struct):
 
 # Between the launcher and the model daemon, and from there to the model's node.
 
+WORKER_SOCKET_VARIABLE = "OFA_WORKER_SOCKET"  # where the model's node listens for steps from other login nodes
+
 
 class ModelPlan(Struct):
     """How to start the model. The daemon answers as for AcquireModel, and keeps the model while we stay connected."""
@@ -196,7 +198,7 @@ class StartModel(Struct):
 
 
 class StartWorker(Struct):
-    """The argument of model/ollama/worker.py."""
+    """The first argument of model/ollama/worker.py. A second is a listening socket, for other login nodes."""
 
     environment: Mapping[str, str]
     needs_private_network: bool = False  # under `apptainer run`, which has the host's
@@ -243,6 +245,18 @@ class ModelStatus(Struct):
 class ServerInfo(Struct):
     url: str
     key_file: str
+
+
+class Announcement(Struct):
+    """What a server or a model daemon tells the user's other login nodes (listener/heartbeats.py)."""
+
+    host: str
+    server: ServerInfo | None = None
+    model: ModelStatus | None = None
+    identity: str = ""  # as in ModelPlan
+    submitted: str = ""  # when Slurm took the job that this daemon holds
+    worker_socket: Path | None = None  # where a step of that job can reach the model
+    lender: Path | None = None  # the file of the daemon whose model this one uses
 
 
 # From the host to a workbench's process 1.

@@ -105,11 +105,12 @@ class Tunnel:
             inbox.put(_CLOSE)
 
     def _arrivals(self) -> Iterator[bytes]:
-        while data := cast("io.BufferedReader", self._incoming).read1(1 << 16):
-            # No nudge answers the near end's, and a closing frame is answered by another.
-            if data.strip(_NUDGE_BACK) if self._dial else self.busy and not data.endswith(b" \n"):
-                self._owes_nudge.set()
-            yield data
+        with suppress(ConnectionError):  # a socket is reset where a pipe would just end
+            while data := cast("io.BufferedReader", self._incoming).read1(1 << 16):
+                # No nudge answers the near end's, and a closing frame is answered by another.
+                if data.strip(_NUDGE_BACK) if self._dial else self.busy and not data.endswith(b" \n"):
+                    self._owes_nudge.set()
+                yield data
 
     def _nudge(self) -> None:
         """Send the nudges. The reading thread must not: with both pipes full, each end would wait for the other."""

@@ -17,7 +17,7 @@ from ofa.common.protocol import AuthPolicy, ServerSocket
 from ofa.common.requests import McpRequest, ServeRequest
 from ofa.config.paths import Paths, user_name
 from ofa.config.settings import Settings
-from ofa.listener.registry import registered_server, run_folder
+from ofa.listener.registry import registered_server
 
 KEY_FILE, PORT_FILE = ".ofa_api_key", ".ofa_serve_port"
 _FIRST_PORT, _PORTS = 20000, 10000  # below those that the kernel hands out
@@ -39,7 +39,7 @@ def serve_api(request: ServeRequest, paths: Paths, settings: Settings, serve: Se
         auth = AuthPolicy(key=read_or_make_key(key_file), admits="key" if request.needs_key else "owner", names=names)
         url = f"{_url(listener)}/v1"
         port_file, port = paths.scratch / PORT_FILE, f"{listener.getsockname()[1]}\n"
-        with registered_server(run_folder(paths, os.environ), url, key_file) as stopped:
+        with registered_server(paths, url, key_file) as stopped:
             atomic_write(port_file, port.encode())
             try:
                 _banner(f"Serving at {url}", listener, auth, key_file, settings, request.local_port)

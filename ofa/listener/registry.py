@@ -13,8 +13,9 @@ from pathlib import Path
 from ofa.common.errors import suppress
 from ofa.common.ipc import Channel, accept_forever, connect, hang_up, in_background, listen
 from ofa.common.processes import continue_if_stopped
-from ofa.common.protocol import GetStatus, ServerInfo, Stop
+from ofa.common.protocol import Announcement, GetStatus, ServerInfo, Stop
 from ofa.config.paths import Paths
+from ofa.listener.heartbeats import Heartbeat
 
 _ANSWER_SECONDS = 10
 
@@ -31,26 +32,33 @@ def ending_signals() -> list[signal.Signals]:
 
 
 @contextlib.contextmanager
-def registered_server(folder: Path, url: str, key_file: Path) -> Iterator[threading.Event]:
+def registered_server(paths: Paths, url: str, key_file: Path) -> Iterator[threading.Event]:
     """Answer `ofa status` during the block. `ofa stop` sets the event, sends us SIGTERM, and waits for its end."""
     stopped, ended = threading.Event(), threading.Event()
+    server = ServerInfo(url=url, key_file=str(key_file))
+
+    def stop() -> None:
+        stopped.set()
+        os.kill(os.getpid(), signal.SIGTERM)
+        ended.wait()
 
     def answer(connection: socket.socket) -> None:
         with contextlib.closing(Channel(connection)) as caller, suppress(OSError):
             request = caller.receive((GetStatus, Stop))
-            caller.send(ServerInfo(url=url, key_file=str(key_file)))
+            caller.send(server)
             if isinstance(request, Stop):
-                stopped.set()
-                os.kill(os.getpid(), signal.SIGTERM)
-                ended.wait()
+                stop()
 
-    path = folder / f"server-{os.urandom(4).hex()}.sock"
+    heartbeat = Heartbeat(paths, os.environ)
+    path = run_folder(paths, os.environ) / f"server-{os.urandom(4).hex()}.sock"
     with listen(path) as listener:
         in_background(accept_forever, listener, answer)
+        heartbeat.start(lambda: Announcement(host=socket.gethostname(), server=server), stop)
         try:
             yield stopped
         finally:
             path.unlink(missing_ok=True)
+            heartbeat.close()
             hang_up(listener)
             ended.set()
 

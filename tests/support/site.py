@@ -1,6 +1,7 @@
 """The built image, deployed on the test cluster as a site would, and a user of it."""
 
 import contextlib
+import copy
 import json
 import os
 import pwd
@@ -147,6 +148,7 @@ class User:
         }
         self.state = self.home / "scratch/.ofa"
         self._running = []
+        self._prefix = []
         self.configure("[scheduler]\nlinger_minutes = 0\n")
 
     def mkdir(self, folder):
@@ -182,12 +184,18 @@ class User:
         self.environment["OLLAMA_MODELS"] = str(weights)
         self.environment["OFA_APPTAINER"] = str(self.site.prefix / "scripted/apptainer")
 
+    def behind(self, prefix):
+        """Return the same user, with root running this in front of each command."""
+        other = copy.copy(self)
+        other._prefix = prefix
+        return other
+
     def _command(self, command, variables):
         argv = ["bash", "-c", command] if isinstance(command, str) else list(map(str, command))
         environment = {**self.environment, **variables}
         settings = [f"{name}={value}" for name, value in environment.items() if value is not None]
         identity = [f"--reuid={self.account.pw_uid}", f"--regid={self.account.pw_gid}", "--init-groups"]
-        return ["setpriv", *identity, "env", "-i", *settings, *argv]
+        return [*self._prefix, "setpriv", *identity, "env", "-i", *settings, *argv]
 
     def start(self, command, cwd=None, stdin=subprocess.DEVNULL, **variables):
         """Start a command. Its output goes to files, so a process that is left behind cannot hold the test up."""

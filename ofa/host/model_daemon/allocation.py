@@ -18,6 +18,8 @@ from ofa.common.ipc import in_background
 from ofa.common.log import log_relayed
 from ofa.common.protocol import ModelPlan, ModelStatus
 from ofa.common.tunnel import Tunnel, read_greeting
+from ofa.host.model_daemon.peers import clear_crashed
+from ofa.listener.heartbeats import BEAT_SECONDS, Peer
 from ofa.sandbox.apptainer import explain_failure
 from ofa.slurm.cancel_guard import CancelGuard
 from ofa.slurm.commands import Slurm
@@ -40,20 +42,28 @@ log = logging.getLogger(__name__)
 
 
 class Allocation:
-    """Starts a plan's command and follows it. The condition `changed` guards the state, and is notified of changes."""
+    """Starts a plan's command and follows it. The condition `changed` guards the state, and is notified of changes.
 
-    def __init__(self, plan: ModelPlan, changed: threading.Condition) -> None:
+    With a `lender`, the job is that of a daemon on another login node.
+    """
+
+    def __init__(self, plan: ModelPlan, changed: threading.Condition, lender: Peer | None = None) -> None:
         self.plan = plan
-        self.state: ModelState = "queued" if plan.allocates else "starting"
+        self.lender = lender
+        self.state: ModelState = "queued" if plan.allocates or lender else "starting"
+        self.submitted = ""  # when Slurm took the job
+        self.missed_lender = False  # it ended by itself before the lender's model was reached
         self._details: dict[str, Any] = {}  # fields of ModelStatus
         self.failure = ""
         self.was_lost = False  # it was ready, and ofa did not end it
         self._changed = changed
         self._guard = CancelGuard(plan.environment) if plan.allocates else None
         self._job = "" if plan.allocates else plan.environment.get("SLURM_JOB_ID", "")
+        if lender and lender.says.model:
+            self._job = lender.says.model.job or ""
         self._granted = not plan.allocates
         self._timed_out = False
-        self._messages: collections.deque[str] = collections.deque(maxlen=5)
+        self._messages: collections.deque[str] = collections.deque(maxlen=20)
         log.info("Starting the model: %s", shlex.join(plan.argv))
         self._process = subprocess.Popen(
             plan.argv,
@@ -69,6 +79,8 @@ class Allocation:
         self._follower = in_background(self._follow)
 
     def status(self) -> ModelStatus:
+        if self.state == "queued" and self.lender and (lent := self.lender.says.model):
+            return lent.replace(state="queued" if lent.state == "queued" else "starting")
         return ModelStatus(state=self.state, job=self._job or None, **self._details)
 
     def release(self, reason: str) -> None:
@@ -97,6 +109,8 @@ class Allocation:
         assert self._process.stdout
         stderr_reader = in_background(self._read_messages)
         ending = in_background(self._end_with_process, stderr_reader)
+        if self.lender:
+            in_background(self._watch_lender)
         if greeting := read_greeting(self._process.stdout):
             self._update("ready", worker=greeting)
             in_background(self._refresh_times)
@@ -105,6 +119,7 @@ class Allocation:
         ending.join()
         stderr_reader.join(timeout=2)
         self.was_lost = bool(greeting) and not self.failure
+        self.missed_lender = bool(self.lender) and not greeting and not self.failure
         self.failure = self.failure or self._explain(was_ready=bool(greeting))
         log.log(logging.WARNING if self.was_lost or not greeting else logging.INFO, "%s", self.failure)
         self._update("ended")
@@ -136,6 +151,7 @@ class Allocation:
                 self._granted = match[1] == "Granted"
                 if self._granted:
                     self._update("starting", reason=None, start=None)
+                    in_background(self._refresh_times)
                 else:
                     in_background(self._watch_queue)
             elif line and not _ROUTINE_LINE.match(line):
@@ -149,14 +165,21 @@ class Allocation:
             time.sleep(pause)
             pause = min(pause * 1.5, 30)
 
+    def _watch_lender(self) -> None:
+        while self.state != "ended" and self.lender and (lender := self.lender.again()):
+            self.lender = lender
+            clear_crashed([lender], self.plan.environment)
+            time.sleep(BEAT_SECONDS)
+
     def _refresh_times(self) -> None:
         if not self._job:
             return
         slurm = Slurm({**self.plan.environment, "SLURM_TIME_FORMAT": "%s"}, timeout_seconds=30)
         rows = []
         with suppress(OSError, SlurmError):
-            rows = slurm.table("squeue", [f"--jobs={self._job}"], ["%T", "%S", "%e", "%r"], polling=True)
-        for state, *times, reason in rows[:1]:
+            rows = slurm.table("squeue", [f"--jobs={self._job}"], ["%T", "%V", "%S", "%e", "%r"], polling=True)
+        for state, submitted, *times, reason in rows[:1]:
+            self.submitted = submitted
             start, end = (int(text) if text.isdecimal() else None for text in times)
             if state == "PENDING" and self.state == "queued":
                 self._update(reason=None if reason == "None" else reason, start=start)
@@ -169,6 +192,9 @@ class Allocation:
             return f"The model's job {self._job} reached its time limit, which OFA_WALLTIME sets."
         if was_ready:
             return f"The model stopped: {' '.join(lines[-2:]) or 'its job or process was ended'}"
+        if self.lender:
+            cause = " ".join(lines[-2:]) or "its job was ended"
+            return f"The model of job {self._job}, which {self.lender.says.host} holds, was not reached: {cause}"
         if any(map(_NO_CONTROLLER.search, lines)):
             return "Slurm's controller does not answer. Ask again once `sinfo` works, or use --local."
         if self._granted:

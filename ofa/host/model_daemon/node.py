@@ -8,8 +8,9 @@ import shlex
 import sys
 from pathlib import Path
 
-from ofa.common.errors import SandboxError, exit_status
-from ofa.common.protocol import StartModel, StartWorker
+from ofa.common.errors import SandboxError, exit_status, suppress
+from ofa.common.ipc import listen
+from ofa.common.protocol import WORKER_SOCKET_VARIABLE, StartModel, StartWorker
 from ofa.common.struct import decode, encode
 from ofa.config.logs import start_log
 from ofa.config.paths import Paths
@@ -43,6 +44,12 @@ def main() -> int:
         "ofa.model.ollama.worker",
         encode(StartWorker(environment=worker_variables(os.environ, _WEIGHTS))),
     ]
+    if address := os.environ.get(WORKER_SOCKET_VARIABLE):
+        with suppress(OSError):  # then other login nodes get allocations of their own
+            Path(address).unlink(missing_ok=True)
+            descriptor = listen(address).detach()
+            os.set_inheritable(descriptor, True)
+            command.append(str(descriptor))
     log.info("Starting the model's container: %s", shlex.join(command))
     os.execve(command[0], command, apptainer_environment(start.apptainer, os.environ))
 

@@ -12,7 +12,7 @@ from ofa.config.models import memory_for_weights
 from ofa.sandbox.context import Context
 from ofa.slurm.commands import Slurm, home_cluster, parse_count, with_cluster
 
-_STEP_OPTIONS = ("--nodes=1", "--ntasks=1", "--mpi=none", "--cpu-bind=none", "--export=ALL", "--chdir=/")
+STEP_OPTIONS = ("--nodes=1", "--ntasks=1", "--mpi=none", "--cpu-bind=none", "--export=ALL", "--chdir=/")
 
 
 def uses_slurm(context: Context) -> bool:
@@ -32,13 +32,13 @@ def model_plan(context: Context, is_local: bool) -> ModelPlan:
     if not is_local and "SLURMD_NODENAME" not in environ and uses_slurm(context):
         slurm = Slurm.for_context(context)
         if "SLURM_JOB_ID" in environ:  # the shell of the user's own salloc, still on the login node
-            launcher = [slurm.path("srun"), "--overlap", *_STEP_OPTIONS]
+            launcher = [slurm.path("srun"), "--overlap", *STEP_OPTIONS]
         else:
             allocates = True
             if "--exclusive" in scheduler.extra_args:  # no other user is on the node
                 start = start.replace(may_share_network=True)
             options = [*_memory_option(context, slurm), *allocation_options(context)]
-            launcher = [slurm.path("salloc"), *options, slurm.path("srun"), *_STEP_OPTIONS]
+            launcher = [slurm.path("salloc"), *options, slurm.path("srun"), *STEP_OPTIONS]
     return ModelPlan(
         argv=[*launcher, sys.executable, "-I", "-m", "ofa.host.model_daemon.node", encode(start)],
         environment=with_cluster(environ, home_cluster(environ)),

@@ -13,10 +13,13 @@ from ofa.common.errors import suppress
 from ofa.common.ipc import accept_forever, in_background, listen
 from ofa.host.model_daemon.client import CONTROL_SOCKET, LOCK, MODEL_SOCKET
 
+_WORKER_SOCKET = "worker.sock"
+
 
 class DaemonSockets:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self.worker_socket = folder / _WORKER_SOCKET  # made on the model's node, and of use only there
         self._lock: IO[str] | None = None
 
     def claim(self) -> bool:
@@ -54,5 +57,5 @@ class DaemonSockets:
             return False
 
     def _remove_sockets(self) -> None:
-        for name in (CONTROL_SOCKET, MODEL_SOCKET):
+        for name in (CONTROL_SOCKET, MODEL_SOCKET, _WORKER_SOCKET):
             (self._folder / name).unlink(missing_ok=True)

@@ -12,8 +12,8 @@ import time
 from collections.abc import Mapping
 
 from ofa.common.cores import physical_cores
-from ofa.common.errors import ModelError, exit_status
-from ofa.common.ipc import in_background
+from ofa.common.errors import ModelError, exit_status, suppress
+from ofa.common.ipc import accept_forever, in_background
 from ofa.common.log import DEBUG_VARIABLE, RELAYED, start_stream_log
 from ofa.common.protocol import StartWorker, WorkerInfo
 from ofa.common.struct import decode
@@ -55,6 +55,13 @@ class _Supervisor:
         self._server.close()
 
 
+def _serve_relay(connection: socket.socket, worker: WorkerInfo, ollama: _Supervisor) -> None:
+    """Give another login node a tunnel of its own."""
+    with suppress(OSError), connection, connection.makefile("rb") as incoming, connection.makefile("wb") as outgoing:
+        send_greeting(outgoing, worker)
+        Tunnel(incoming, outgoing, ollama.dial).run()
+
+
 def _terminate(*_: object) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it comes from Slurm, and again from Apptainer
     raise SystemExit(128 + signal.SIGTERM)
@@ -76,6 +83,9 @@ def main() -> int:
             gpus=gpus[0] if gpus else None,
             gpu_bytes=ollama.running_server().gpu_bytes,
         )
+        if sys.argv[2:]:
+            listener = socket.socket(fileno=int(sys.argv[2]))
+            in_background(accept_forever, listener, lambda connection: _serve_relay(connection, worker, ollama))
         send_greeting(sys.stdout.buffer, worker)
         tunnel = Tunnel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), ollama.dial)
         tunnel_thread = in_background(tunnel.run)

@@ -1,0 +1,31 @@
+"""Further login nodes: each has its own name, its own processes, and the same files."""
+
+import subprocess
+from pathlib import Path
+
+
+class LoginNode:
+    """Runs a user's commands in UTS and PID namespaces.
+
+    Between real hosts a socket in scratch leads nowhere, so the folders of the other nodes' sockets are covered here.
+    """
+
+    def __init__(self, user, name, others):
+        folders = [user.mkdir(user.state / "run" / other) for other in others]
+        hosts = user.write(user.home / f"{name}.hosts", f"{Path('/etc/hosts').read_text()}\n127.0.0.1 {name}\n")
+        script = f"hostname {name}; mount --bind {hosts} /etc/hosts; "
+        script += "for folder; do mount -t tmpfs -o ro tmpfs $folder; done; echo; read -r _"
+        self._process = subprocess.Popen(
+            ["unshare", "--uts", "--pid", "--mount-proc", "--kill-child", "bash", "-ec", script, "-", *folders],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        assert self._process.stdout.readline() == b"\n"
+        spaces = f"/proc/{self._process.pid}/ns"
+        enter = ["nsenter", f"--uts={spaces}/uts", f"--mount={spaces}/mnt", f"--pid={spaces}/pid_for_children"]
+        self.user = user.behind([*enter, f"--wdns={user.project}"])
+
+    def crash(self):
+        """End every process at once, so that none can clear up."""
+        if self._process.returncode is None:
+            self._process.communicate()
