@@ -11,7 +11,7 @@ from ofa.common.errors import SandboxError
 from ofa.config.paths import within
 from ofa.sandbox.guest.handshake import mount_points
 
-_MAX_LINKS = 40
+MAX_LINKS = 40
 
 
 class Mount(NamedTuple):
@@ -65,7 +65,7 @@ def with_submounts(mounts: Sequence[Mount]) -> list[Mount]:
 def first_link_within(path: Path, folders: Sequence[Path]) -> Path | None:
     """Return the first link on the way to an absolute path that lies in one of the folders, or None."""
     reached, remaining, links = Path("/"), list(path.parts), 0
-    while remaining and links < _MAX_LINKS:
+    while remaining and links < MAX_LINKS:
         step = Path(os.path.normpath(reached / remaining.pop(0)))
         if not os.path.islink(step):
             reached = step

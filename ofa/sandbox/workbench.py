@@ -24,6 +24,7 @@ from ofa.sandbox.apptainer import can_join, has_network_namespaces
 from ofa.sandbox.autorun.git_grant import git_grant
 from ofa.sandbox.container import Container, Streams
 from ofa.sandbox.context import Context
+from ofa.sandbox.etc_links import with_link_targets
 from ofa.sandbox.gpu import NO_GPUS, Gpus, visible_gpus
 from ofa.sandbox.modules import loaded_modules, modules_for_release, with_modules
 from ofa.sandbox.mounts import Mount
@@ -154,6 +155,8 @@ def workbench(
             *(Mount(device.resolve(), device, writable=True) for device in devices),
             *extra_mounts,
         ]
+        if on_host:
+            mounts = with_link_targets(context, mounts, network)
         with theirs:
             container = Container(
                 context,
