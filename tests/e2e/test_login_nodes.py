@@ -51,6 +51,16 @@ def test_a_place_in_the_queue_is_shared_and_kept_for_whoever_stays(user, nodes):
     user.assert_nothing_is_left()
 
 
+def test_a_model_that_cannot_be_reached_gives_way_to_a_new_one(user, nodes):
+    first, second = (node.user for node in nodes)
+    first.output(ASK)
+    (job,) = user.queue()
+    (user.state / "run/login1/daemon/worker.sock").unlink()
+    answer = second.run(ASK)
+    assert answer.stdout == "Hello there.\n" and "which login1 holds, was not reached" in answer.stderr, answer
+    assert len(queue := user.queue()) == 1 and queue != [job]
+
+
 @pytest.mark.parametrize("command", ["ofa stop", ASK])
 def test_the_job_of_a_crashed_node_is_released(user, nodes, command):
     first, second = (node.user for node in nodes)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import os
+from collections.abc import Sequence
 
 from ofa.cli.parser import Parser
 from ofa.common.protocol import GetStatus, Stop
 from ofa.host.model_daemon.client import ask_daemon, daemon_folder
 from ofa.host.model_daemon.peers import cancel_job
-from ofa.listener.heartbeats import ask_to_stop, find_peers, forget
+from ofa.listener.heartbeats import Peer, ask_to_stop, find_peers, forget
 from ofa.listener.registry import ask_servers, run_folder
 from ofa.sandbox.context import Context
 
@@ -25,14 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     # The servers go first, or their next request would fetch the model again.
     for server in ask_servers(run_folder(context.paths, context.environ), Stop()):
         print(f"Stopped the server at {server.url}.")
-    unanswered = {peer.path for peer in ask_to_stop([peer for peer in peers if peer.says.server])}
-    for peer in peers:
-        if peer.says.server and peer.path not in unanswered:
-            print(f"Stopped the server on {peer.says.host} at {peer.says.server.url}.")
-        elif peer.says.server:
-            forget(peer.path)
-            if not peer.is_local:
-                print(f"The server on {peer.says.host} does not answer. It has crashed, or is suspended there.")
+    _stop_other_servers([peer for peer in peers if peer.says.server])
     # So does whoever borrows a model, for the same reason.
     lenders = [peer for peer in peers if peer.says.worker_socket]
     crashed = ask_to_stop([peer for peer in peers if peer.says.model and peer not in lenders])
@@ -46,3 +40,15 @@ def run(arguments: argparse.Namespace) -> int:
     if not jobs:
         print("No model is running.")
     return 0
+
+
+def _stop_other_servers(peers: Sequence[Peer]) -> None:
+    unanswered = {peer.path for peer in ask_to_stop(peers)}
+    for peer in peers:
+        forget(peer.path)
+        if peer.is_local or not peer.says.server:  # its socket has told us more
+            continue
+        if peer.path in unanswered:
+            print(f"The server on {peer.says.host} does not answer. It has crashed, or is suspended there.")
+        else:
+            print(f"Stopped the server on {peer.says.host} at {peer.says.server.url}.")
