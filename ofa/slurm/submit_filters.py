@@ -94,6 +94,6 @@ def _size(fields: dict[str, str], options: Options) -> Options:
         gpus("tres-per-task") * parse_count(fields["NumTasks"]),
     )
     size: dict[str, str | None] = {"nodes": str(nodes), "gpus": str(total)}
-    if fields["OverSubscribe"] == "NO" or options.get("exclusive", "") is None:
-        size["exclusive"] = None
+    if fields["OverSubscribe"] == "NO" or "exclusive" in options:
+        size["exclusive"] = None if fields["OverSubscribe"] == "NO" else options["exclusive"]
     return size

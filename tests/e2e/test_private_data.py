@@ -1,5 +1,7 @@
 """A site whose PrivateData hides other users' jobs and usage, and all nodes and partitions."""
 
+import os
+
 import pytest
 from support.reconfigure import reconfigured
 from support.site import wait_for
@@ -42,3 +44,22 @@ def test_limits_hold_though_no_node_can_be_seen(user):
     assert "PENDING" in user.output(f"ofa jobs {job}")
     assert user.inside("scancel --me; srun echo ran").stdout == "ran\n"
     wait_for(lambda: not user.queue(), "an empty queue")
+
+
+def test_install_and_the_models_memory_do_without_sinfo(user):
+    program = """
+import os
+from ofa.host.install import placement, proposals
+from ofa.host.model_daemon.plan import model_plan
+from ofa.sandbox.context import Context
+context = Context(os.environ)
+found = proposals.propose_settings(context, context.paths.models)
+print(*(f"{each.key}={each.value}" for each in found), repr(placement.refusal(context, found)))
+print(*model_plan(context, False).argv)
+"""
+    user.script_model()
+    user.environment["OFA_ROOT"] = user.site.prefix
+    os.truncate(user.write(user.home / "weights/blobs/large", ""), 1000 << 20)
+    proposed, command = user.output([user.site.prefix / "current/python/bin/python3", "-Ic", program]).splitlines()
+    assert "site.name=ofatest" in proposed and "scheduler.gres=gpu:1" in proposed and proposed.endswith(" ''")
+    assert "scheduler.account_discovery=sacctmgr" in proposed and " --mem=3000M " in command

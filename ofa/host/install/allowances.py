@@ -73,6 +73,11 @@ def has_accounting(configuration: Record) -> bool:
     return "slurmdbd" in configuration.get("AccountingStorageType", "")
 
 
+def hides_nodes(configuration: Record) -> bool:
+    """Return whether PrivateData keeps the nodes or the partitions from all but Slurm's operators."""
+    return bool({"nodes", "partitions"} & set(configuration.get("PrivateData", "").split(",")))
+
+
 class _Limits(NamedTuple):
     """The records that limit a job. Of `ordered`, the first to set a limit wins. `ancestors` are its accounts."""
 

@@ -82,6 +82,14 @@ def propose_placement(
     return proposals
 
 
+def propose_unseen_placement(context: Context, has_accounting: bool) -> list[Proposal]:
+    """Return the proposals for [scheduler] where only a trial tells what there is."""
+    tell("PrivateData hides the nodes or partitions, so only the default partition is tried. Check [scheduler].")
+    account = [_account_proposal(_DEFAULT_ACCOUNT)] if has_accounting else []
+    attempts = [[Proposal("scheduler.gres", gres, "The model's GPUs"), *account] for gres in ("gpu:1", "none")]
+    return next((attempt for attempt in attempts if not _test_only(context, attempt)), attempts[0])
+
+
 def refusal(context: Context, proposals: Sequence[Proposal]) -> str:
     """Return why the model's allocation would not start with these settings, or an empty string. Submit nothing."""
     if reason := _test_only(context, proposals):
@@ -91,7 +99,7 @@ def refusal(context: Context, proposals: Sequence[Proposal]) -> str:
     try:
         allowances = find_allowances(slurm, slurm.configuration())
     except SlurmError as error:
-        return str(error)
+        return "" if "permission denied" in str(error) else str(error)  # with PrivateData, the trial must do
     is_allowed = any(
         (not scheduler.partition or allowance.partition in scheduler.partition.split(","))
         and (allowance.qos == qos if qos else allowance.is_default_qos)
@@ -170,9 +178,12 @@ def _proposals(
     if not allowance.is_default_qos:
         proposals.append(Proposal("scheduler.extra_args", [f"--qos={allowance.qos}"], "More options for salloc"))
     if has_accounting:
-        command = _account_command(allowance)
-        proposals.append(Proposal("scheduler.account_discovery", command, "A command that prints a user's account"))
+        proposals.append(_account_proposal(_account_command(allowance)))
     return proposals
+
+
+def _account_proposal(command: str) -> Proposal:
+    return Proposal("scheduler.account_discovery", command, "A command that prints a user's account")
 
 
 def _account_command(allowance: Allowance) -> str:

@@ -9,9 +9,9 @@ from pathlib import Path
 from ofa.common import walltime
 from ofa.common.errors import SlurmError, tell
 from ofa.config.settings import Limits
-from ofa.host.install.allowances import Allowance, find_allowances, has_accounting
+from ofa.host.install.allowances import Allowance, find_allowances, has_accounting, hides_nodes
 from ofa.host.install.interconnect import interconnect_devices, step_folders
-from ofa.host.install.placement import propose_placement
+from ofa.host.install.placement import propose_placement, propose_unseen_placement
 from ofa.host.install.proposal import Proposal
 from ofa.host.install.scratch import find_scratch
 from ofa.host.install.software import software_trees
@@ -26,12 +26,15 @@ def propose_settings(context: Context, weights: Path) -> list[Proposal]:
     features: list[str] = []
     if (slurm := Slurm.for_context(context)).is_configured():
         try:
-            configuration, features = slurm.configuration(), slurm.column("sinfo", [], "%f")
+            configuration, features = slurm.configuration(), slurm.column("sinfo", [], "%f", check=False)
             proposals.append(Proposal("site.name", configuration["ClusterName"], "The cluster's name"))
             proposals.append(Proposal("site.login_host", socket.getfqdn(), "The host that users ssh to"))
-            allowances = find_allowances(slurm, configuration)
-            proposals += propose_placement(context, allowances, weights, has_accounting(configuration))
-            proposals += _limits(allowances)
+            if hides_nodes(configuration) and not features:
+                proposals += propose_unseen_placement(context, has_accounting(configuration))
+            else:
+                allowances = find_allowances(slurm, configuration)
+                proposals += propose_placement(context, allowances, weights, has_accounting(configuration))
+                proposals += _limits(allowances)
         except SlurmError as error:
             tell(f"Slurm gave no answer, so [scheduler] keeps its defaults: {error}")
     if scratch := find_scratch(context.environ, context.paths.home):

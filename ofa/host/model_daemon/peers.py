@@ -11,7 +11,7 @@ from ofa.common.errors import OfaError, SlurmError, suppress
 from ofa.common.protocol import ModelPlan
 from ofa.config.paths import Paths
 from ofa.listener.heartbeats import BEAT_SECONDS, Peer, ask_to_stop, find_peers, forget
-from ofa.slurm.commands import Slurm
+from ofa.slurm.commands import Slurm, home_cluster
 
 _JOB_ID_SECONDS = 5
 
@@ -62,7 +62,7 @@ def clear_crashed(daemons: Sequence[Peer], environ: Mapping[str, str]) -> None:
 def cancel_job(peer: Peer, environ: Mapping[str, str]) -> None:
     """Cancel the job that a daemon which does not answer has left, if any, and forget that daemon."""
     if job := _queued_job(peer, environ):
-        Slurm(environ).output("scancel", [job])
+        _slurm(environ).output("scancel", [job])
     forget(peer.path)
 
 
@@ -71,6 +71,9 @@ def _queued_job(peer: Peer, environ: Mapping[str, str]) -> str | None:
     job = peer.says.model and peer.says.model.job
     if not job or not peer.says.submitted:
         return None
-    slurm = Slurm({**environ, "SLURM_TIME_FORMAT": "%s"})
-    rows = slurm.table("squeue", [f"--user={os.getuid()}", "--all"], ["%A", "%V"])
+    rows = _slurm(environ).table("squeue", [f"--user={os.getuid()}", "--all"], ["%A", "%V"])
     return job if [job, peer.says.submitted] in rows else None
+
+
+def _slurm(environ: Mapping[str, str]) -> Slurm:
+    return Slurm({**environ, "SLURM_TIME_FORMAT": "%s"}).on_cluster(home_cluster(environ))

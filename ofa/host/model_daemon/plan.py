@@ -75,10 +75,11 @@ def _memory_option(context: Context, slurm: Slurm) -> list[str]:
         return []
     try:
         key, value = ("PartitionName", scheduler.partition) if scheduler.partition else ("Default", "YES")
-        partition = next((fields for fields in slurm.show("partition") if fields.get(key) == value), {})
+        partitions = slurm.show("partition", check=False)  # PrivateData may hide these, and the nodes
+        partition = next((fields for fields in partitions if fields.get(key) == value), {})
         settings = [*partition.items(), *slurm.configuration().items()]  # the partition's come first, and win
         selection = ["--exact", "--noconvert", f"--partition={partition.get('PartitionName', '')}"]
-        node_sizes = slurm.column("sinfo", selection, "%m")
+        node_sizes = slurm.column("sinfo", selection, "%m", check=False)
     except SlurmError:  # salloc will say what is wrong
         return []
     defaults = [
@@ -87,7 +88,7 @@ def _memory_option(context: Context, slurm: Slurm) -> list[str]:
     if not defaults or any("DefMemPerGPU" in f"{key}={value}" for key, value in settings):
         return []
     key, megabytes = defaults[0]
-    wanted = min(needed, max(map(parse_count, node_sizes), default=0))
+    wanted = min(needed, max(map(parse_count, node_sizes), default=needed))
     tasks = max(scheduler.ntasks_per_node, 1) if key == "DefMemPerCPU" else 1
     return [f"--mem={wanted}M"] if wanted > int(megabytes) * tasks else []
 
