@@ -43,6 +43,7 @@ class SchedulerSettings(NamedTuple):
     idle_minutes: float = 30.0
     linger_minutes: float = 2.0
     plugin_options: tuple[str, ...] = ()
+    wrapper_mb: int = 128  # added to each job's memory on each node
 
 
 class ModuleSettings(NamedTuple):

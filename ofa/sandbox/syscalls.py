@@ -11,7 +11,6 @@ _COMMON = {"io_uring_setup": 425, "pidfd_open": 434, "openat2": 437, "pidfd_getf
 # The numbers on x86-64, and then on AArch64, which lacks the older calls.
 _NUMBERS = {
     "prctl": (157, 167),
-    "setns": (308, 268),
     "unshare": (272, 97),
     "seccomp": (317, 277),
     "rt_sigaction": (13, 134),
@@ -49,7 +48,7 @@ _NUMBERS = {
     "link": (86,),
 }
 _MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}  # the audit code, and the column above
-_PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 24, 38
+_PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 4, 38
 
 
 def audit_architecture() -> int:
@@ -82,9 +81,3 @@ def forbid_inspection() -> None:
 def forbid_new_privileges() -> None:
     """Keep setuid programs and file capabilities from giving this process or its children more rights."""
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
-
-
-def drop_capabilities_at_exec(last_capability: int) -> None:
-    """Empty the bounding set, so that no program started from here keeps the user namespace's capabilities."""
-    for capability in range(last_capability + 1):
-        call("prctl", _PR_CAPBSET_DROP, capability)

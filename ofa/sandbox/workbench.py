@@ -12,7 +12,7 @@ import glob
 import os
 import socket
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -76,8 +76,13 @@ def workbench_environment(context: Context) -> dict[str, str]:
     }
 
 
-def with_filters(context: Context, command: Command, network: bool = False) -> Command:
-    """Return the command with the network filters and the GPU variables that this node calls for."""
+def with_filters(
+    context: Context, command: Command, network: bool = False, environ: Mapping[str, str] | None = None
+) -> Command:
+    """Return the command with the network filters and the GPU variables that this node calls for.
+
+    `environ` is that of the task which is to run it, if that is not this process.
+    """
     network = network or context.settings.sandbox.network == "host"
     blocked = not network and not has_network_namespaces()
     gated = False
@@ -86,7 +91,7 @@ def with_filters(context: Context, command: Command, network: bool = False) -> C
 
         gated = connect_filter.is_supported()
     environment = dict(command.environment)
-    if (gpus := _gpus(context)).flags:
+    if (gpus := _gpus(environ or context.environ)).flags:
         libraries = filter(None, [environment.get("LD_LIBRARY_PATH"), "/.singularity.d/libs"])
         environment.update(gpus.environment, LD_LIBRARY_PATH=":".join(libraries))
     return command.replace(environment=environment, gated=gated, blocked=blocked)
@@ -169,7 +174,7 @@ def workbench(
                 streams=streams,
                 shared=[broker, theirs],
                 descriptors=descriptors,
-                gpus=_gpus(context),
+                gpus=_gpus(context.environ),
                 root=host_software.root(context) if on_host else None,
                 shielded=for_job and can_join(context.apptainer(), context),
             )
@@ -206,5 +211,5 @@ def _trash_masks(context: Context) -> list[Mount]:
     ]
 
 
-def _gpus(context: Context) -> Gpus:
-    return visible_gpus(context.environ) if "SLURMD_NODENAME" in context.environ else NO_GPUS
+def _gpus(environ: Mapping[str, str]) -> Gpus:
+    return visible_gpus(environ) if "SLURMD_NODENAME" in environ else NO_GPUS

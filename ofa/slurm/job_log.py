@@ -16,7 +16,6 @@ from ofa.common.state_files import read_state
 from ofa.sandbox.context import Context
 from ofa.sandbox.workbench import run_in_workbench
 from ofa.slurm.ledger import Ledger
-from ofa.slurm.spool import JOIN_SOCKETS
 
 _APPEND = 'cat >>"$1" || cat >>"$2"'
 _MAX_BYTES = 1 << 20
@@ -63,6 +62,4 @@ def copy_late_lines(context: Context, ledger: Ledger) -> None:
             return
         for note in (note for note in notes if note.stem not in running):
             copy_slurm_lines(context, note)
-            for leftover in context.project_state(JOIN_SOCKETS).glob(f"{note.stem}-*"):  # a killed job's socket
-                leftover.unlink(missing_ok=True)
             note.unlink(missing_ok=True)

@@ -21,7 +21,6 @@ from ofa.sandbox.context import Context
 
 SCRIPT = "script"  # the file in a spool that holds the batch script
 ADMITTED = "admitted"  # the file that the broker adds once the job has passed the site's limits
-JOIN_SOCKETS = "doors"  # the folder beside the spools where tasks find their batch script's workbench
 _REQUEST = "request.json"
 _FORMAT = 1
 _ARGV_KEY = "words"  # the stored name of `argv`, which queued jobs depend on
@@ -45,6 +44,7 @@ class JobRequest(NamedTuple):
     slurm_temporary_folder: str = "/tmp"  # where PMIx tells MPI to keep its files
     is_job: bool = True  # false for a step in an allocation that exists already
     submit_line: str = ""  # the caller's command line, for sacct to show
+    slurm_overrides: Mapping[str, str] = {}  # shown in place of these variables of Slurm's
 
     def write_spool(self, context: Context) -> Path:
         """Make a new spool that holds this request, and return its path."""

@@ -144,7 +144,7 @@ def test_the_install_has_the_manual_that_its_site_file_names(admin):
 def test_the_launcher_imports_from_one_file(admin):
     """On Lustre, each module's own file would cost every start, and every rank of a job, several round trips."""
     program = (
-        "import sys; before = {*sys.modules}; import ofa.host.chat, ofa.cli.commands.exec, ofa.slurm.node.task;"
+        "import sys; before = {*sys.modules}; import ofa.host.chat, ofa.cli.commands.exec, ofa.slurm.node.step;"
         "print(*{type(getattr(sys.modules[name], '__loader__', 0)).__name__ for name in {*sys.modules} - before})"
     )
     loaders = admin.output([admin.prefix / "current/python/bin/python3", "-I", "-c", program]).split()

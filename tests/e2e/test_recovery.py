@@ -168,14 +168,15 @@ def test_a_purge_spares_a_running_job_and_is_named_for_a_queued_one(user):
     assert "scratch was purged" in user.output(["ofa", "jobs", queued])
 
 
-@pytest.mark.parametrize("victim", ["wrapper", "escort"])
+@pytest.mark.parametrize("victim", ["task", "monitor", "holder"])
 def test_a_job_whose_host_side_is_killed_ends_completely_and_names_the_signal(user, victim):
     job = user.inside(f"sbatch --parsable --wrap '{WAITS}'").stdout.strip()
     wait_for((user.project / "begun").exists, "the job")
-    both = injectors.pids(user, injectors.JOB_BROKER)
-    escort = int(user.output(["pgrep", "--parent", ",".join(map(str, both)), "--full", "ofa.slurm.job"]))
-    (wrapper,) = set(both) - {escort}
-    os.kill(escort if victim == "escort" else wrapper, signal.SIGKILL)
+    (holder,) = injectors.pids(user, injectors.JOB_BROKER)
+    both = injectors.pids(user, r"^\S+/ofa-task ")
+    monitor = int(user.output(["pgrep", "--parent", ",".join(map(str, both)), "--exact", "ofa-task"]))
+    (task,) = set(both) - {monitor}
+    os.kill({"task": task, "monitor": monitor, "holder": holder}[victim], signal.SIGKILL)
     wait_for(lambda: not user.queue(), "the job's end")
     assert "killed by SIGKILL" in user.output(["ofa", "jobs", job])
     user.assert_nothing_is_left()

@@ -11,7 +11,7 @@ from support.terminal import say
 # Takes the one listener that a process can have, so that ofa finds none, as on an old kernel.
 WITHOUT_NOTIFICATION = (
     "import os, sys; from ofa.sandbox import seccomp; "
-    "os.set_inheritable(seccomp.notify_host(False, False), True); os.execvp('ofa', sys.argv[1:])"
+    "os.set_inheritable(seccomp.open_listener(), True); os.execvp('ofa', sys.argv[1:])"
 )
 
 

@@ -6,6 +6,7 @@ import socket
 import subprocess
 
 from ofa.common.ipc import in_background
+from ofa.common.protocol import Command
 from ofa.sandbox import seccomp
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.supervisor.file_watch import FileWatch
@@ -21,7 +22,8 @@ def started(project, command, may_lose=False):
         return may_lose
 
     def install_filter():
-        socket.send_fds(theirs, [b"calls"], [seccomp.notify_host(connections=False, files=True)])
+        watched = Command(argv=(), environment={}, folder="/", watched=True)
+        socket.send_fds(theirs, [b"calls"], [seccomp.install(*seccomp.command_filter(watched))])
 
     ours, theirs = socket.socketpair()
     with project.undo.recording_command() as mark, ours, theirs:

@@ -35,16 +35,11 @@ def exec_command(command: Command, to_host: socket.socket) -> NoReturn:
         environment = {**command.environment, "PWD": command.folder}
         if command.relayed:
             with socket.socket() as listener:
-                listener.bind((b"127.0.0.1", 0))  # as text, it would need a codec to be imported
-                listener.listen(128)
+                listen_for_relay(listener, command.relayed, environment)
                 socket.send_fds(to_host, [b"relay"], [listener.fileno()])
-                for name in command.relayed:
-                    environment[name] = f"{environment[name].rpartition(':')[0]}:{listener.getsockname()[1]}"
-        seccomp.block_keyrings()
+        listener_fd = seccomp.install(*seccomp.command_filter(command))
         if command.gated or command.watched:
-            socket.send_fds(to_host, [b"calls"], [seccomp.notify_host(command.gated, command.watched)])
-        if command.blocked:
-            seccomp.block_network()
+            socket.send_fds(to_host, [b"calls"], [listener_fd])
         to_host.close()
         close_all_but(command.descriptors)
         for number in (*JOB_SIGNALS, signal.SIGPIPE, signal.SIGXFSZ):
@@ -64,6 +59,14 @@ def exec_command(command: Command, to_host: socket.socket) -> NoReturn:
         cause = getattr(error, "strerror", error)
         os.write(2, os.fsencode(f"ofa: {failing_part}: {cause} in the workbench.\n"))
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+def listen_for_relay(listener: socket.socket, variables: Sequence[str], environment: dict[str, str]) -> None:
+    """Listen on a free port of the socket's loopback, and put that port at the end of each of the variables."""
+    listener.bind((b"127.0.0.1", 0))  # as text, it would need a codec to be imported
+    listener.listen(128)
+    for name in variables:
+        environment[name] = f"{environment[name].rpartition(':')[0]}:{listener.getsockname()[1]}"
 
 
 def close_all_but(kept: Sequence[int]) -> None:

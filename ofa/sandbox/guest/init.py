@@ -36,7 +36,7 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # for the orphans of commands that join from outside
     command = lifeline.receive(Command)
     if command is None:
-        os._exit(0)
+        os._exit(128 + signal.SIGHUP)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     from ofa.sandbox.guest.exec_command import exec_command
 

@@ -79,7 +79,7 @@ def can_watch_files() -> bool:
 
     def attempt() -> None:  # a filter binds only the thread that installs it
         try:
-            listener = seccomp.notify_host(connections=False, files=False)
+            listener = seccomp.open_listener()
             try:
                 syscalls.call("process_vm_readv", os.getpid())  # of nothing, to see that it is allowed
                 _answer(listener, 0, 0, _CONTINUE)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ofa.sandbox.context import Context
 from ofa.slurm.broker.admission import Admission, Approver
 from ofa.slurm.broker.caller import Caller
+from ofa.slurm.broker.memory import MemoryAllowance
 from ofa.slurm.broker.request import build_request
 from ofa.slurm.clusters import cluster_names, earliest_start
 from ofa.slurm.commands import Slurm, home_cluster
@@ -48,6 +49,7 @@ class BrokerContext:
         self.slurm = Slurm.for_context(context).on_cluster(cluster)
         self.ledger = Ledger(context, self.slurm)
         self.admission = Admission(context, self.slurm, self.ledger, hooks.approve, may_give_network)
+        self.memory = MemoryAllowance(self.slurm, context.settings.scheduler.wrapper_mb)
         self.queue_changes = 0  # how many commands have changed the queue
 
     @functools.cached_property

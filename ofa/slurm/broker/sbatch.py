@@ -54,6 +54,8 @@ def sbatch(
     request = request._replace(may_have_network=broker.admission.approve_job(grammar, options, shown_script, notes))
     if caller.has_disconnected(0):
         return 1
+    options, asked_memory = broker.memory.for_job(options)
+    request = request._replace(slurm_overrides=asked_memory)
     job_id, spool = _submit(broker, caller, grammar.command_line(options), options, script, request)
     broker.note_submission(caller, job_id)
     cluster = broker.slurm.cluster

@@ -1,6 +1,6 @@
 """srun. The real one runs on the host with the caller's streams, and never gets the caller's command.
 
-Each task that it starts is a wrapper (node/task.py), which runs that command in a workbench. A step may run only in the
+Each task that it starts is a wrapper (node/task.c), which runs that command in a workbench. A step may run only in the
 broker's own job, in another job of this project, or in the model's allocation.
 """
 
@@ -13,7 +13,6 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -28,6 +27,7 @@ from ofa.slurm.broker.sbatch import job_name
 from ofa.slurm.broker.step_fit import fits_in_job
 from ofa.slurm.commands import log_call
 from ofa.slurm.grammar import Grammar, Options, merge_options
+from ofa.slurm.node.addresses import task_argv, task_variables
 from ofa.slurm.options import HETEROGENEOUS, VARIABLES
 from ofa.slurm.spool import JobRequest, expand_filename
 from ofa.slurm.submit_filters import refuse_moved_allocation
@@ -62,6 +62,8 @@ def srun(
         allowed = broker.admission.approve_step(nodes, job_id, shlex.join(operands))
         origin = caller.environment.get("SLURM_SUBMIT_DIR", caller.folder)
         request = request._replace(is_job=False, may_have_network=allowed, submit_folder=origin)
+        if nodes > 1:  # on the batch script's node, the tasks share its wrapper
+            options = {**options, **broker.memory.for_step(merge_options(inherited, options), environ)}
         return step.run(request, options, _job_variables(environ, caller.environment))
     options = merge_options(inherited, options)
     if job_id:
@@ -71,10 +73,12 @@ def srun(
         allowed = broker.admission.approve_step(job.nodes, job_id, shlex.join(operands))
         return step.run(request._replace(is_job=False, may_have_network=allowed), options, {}, job_id)
     with broker.hooks.borrow_model_job() as model:
-        if model and fits_in_job(broker.slurm, model.id, model.gpus, options):
-            return step.run(request._replace(is_job=False), {**options, "overlap": None}, {}, model.id)
+        as_step = {**options, **broker.memory.for_step(options)}
+        if model and fits_in_job(broker.slurm, model.id, model.gpus, as_step):
+            return step.run(request._replace(is_job=False), {**as_step, "overlap": None}, {}, model.id)
     allowed = broker.admission.approve_job(grammar, options, shlex.join(operands))
-    return step.run(request._replace(may_have_network=allowed), options, {})
+    options, asked_memory = broker.memory.for_job(options)
+    return step.run(request._replace(may_have_network=allowed, slurm_overrides=asked_memory), options, {})
 
 
 def _job_variables(job_environment: Mapping[str, str], caller_environment: Mapping[str, str]) -> dict[str, str]:
@@ -114,7 +118,7 @@ class _Step:
         placement = [f"--jobid={job_id}"] if job_id else []
         argv = [self._broker.slurm.path("srun"), *self._grammar.command_line(options)]
         argv += [*self._stream_arguments, *placement]
-        argv += ["--export=ALL", f"--chdir={spool}", sys.executable, "-I", "-m", "ofa.slurm.node.task", str(spool)]
+        argv += ["--export=ALL", f"--chdir={spool}", *task_argv(self._broker.context, spool)]
         with contextlib.ExitStack() as stack:
             if not request.is_job:
                 stack.callback(shutil.rmtree, spool, ignore_errors=True)
@@ -125,7 +129,7 @@ class _Step:
                 stdout=streams[1],
                 stderr=streams[2],
                 cwd=spool,
-                env={**variables, **self._broker.slurm.environment},
+                env={**variables, **self._broker.slurm.environment, **task_variables(self._broker.context)},
                 start_new_session=True,
             )
             stack.callback(lambda: log_call(argv, process.wait(), started))

@@ -3,33 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import socket
 import threading
 import time
 from pathlib import Path
 
-from ofa.common.errors import SlurmError, exit_status, suppress
-from ofa.common.ipc import accept_forever, listen
+from ofa.common.errors import OfaError, SlurmError, exit_status, suppress
+from ofa.common.ipc import accept_forever
+from ofa.config.paths import Paths
 from ofa.sandbox.modules import modules_for_release, with_modules
 from ofa.sandbox.mounts import Mount
 from ofa.slurm.commands import Slurm
 from ofa.slurm.job_log import copy_slurm_lines, register_log
 from ofa.slurm.ledger import Ledger
 from ofa.slurm.limits import check_limits
-from ofa.slurm.node.runner import NodeRunner, join_socket
-from ofa.slurm.spool import SCRIPT
-from ofa.slurm.usage import UsageMeter
+from ofa.slurm.node.addresses import job_address, task_argv
+from ofa.slurm.node.holder import TaskConnection, become_holder, listening
+from ofa.slurm.node.runner import NodeRunner, stream_files
+from ofa.slurm.spool import SCRIPT, JobRequest, check_spool
+from ofa.slurm.usage import UsageMeter, job_nodes
 
 _SCRIPT_INSIDE = Path("/var/spool/slurm_script")
 _LOG_SECONDS = 0.5
+_loading = threading.Lock()
 
 
 def run_job() -> int:
     """Run the job's script, copy Slurm's own lines to its log, and record and return its status."""
     runner = NodeRunner()
+    task = _hand_over_to_task(runner) if runner.can_join else None
     context, job_id = runner.context, os.environ["SLURM_JOB_ID"]
-    note = register_log(context, job_id, runner.spool, os.path.join(runner.request.folder, runner.stream_files()[2]))
+    note = register_log(
+        context, job_id, runner.spool, os.path.join(runner.request.folder, stream_files(runner.request, os.environ)[2])
+    )
     copy_lock = threading.Lock()
 
     def follow_log() -> None:
@@ -41,17 +49,19 @@ def run_job() -> int:
                     copy_slurm_lines(context, note)
 
     runner.add_service(follow_log)
-    status = exit_status(lambda: _run_script(runner))
+    status = exit_status(lambda: _run_script(runner, task))
     with copy_lock:
         copy_slurm_lines(context, note)
     if status == 0:
         note.unlink(missing_ok=True)
     with suppress(OSError):  # a full or purged scratch must not turn a success into a failure
         (runner.spool / f"{job_id}.status").write_text(str(status))
+    if task:  # Slurm ends us once the task exits, so it has waited until now
+        task.refuse("")  # this fails it only if its script never started
     return status
 
 
-def _run_script(runner: NodeRunner) -> int:
+def _run_script(runner: NodeRunner, task: TaskConnection | None) -> int:
     requeued = "SLURM_RESTART_COUNT" in os.environ
     if requeued:
         _check_limits_again(runner)
@@ -63,27 +73,53 @@ def _run_script(runner: NodeRunner) -> int:
         argv = with_modules(modules_for_release(runner.context.settings.modules), argv)
     meter = UsageMeter(runner.context)
     runner.add_service(meter.keep_ticking)
+    append = runner.request.append or requeued
     try:
-        with (
-            runner.open_workbench([Mount(runner.spool / SCRIPT, _SCRIPT_INSIDE)]) as namespace_fds,
-            contextlib.ExitStack() as stack,
-        ):
-            if runner.can_join:
-                address = join_socket(runner.context)
-                address.unlink(missing_ok=True)
-                listener = listen(address)
-                stack.callback(address.unlink, missing_ok=True)
-                runner.add_service(
-                    lambda: accept_forever(listener, lambda task: _send_namespaces(task, runner, namespace_fds))
-                )
-            return runner.run(namespace_fds, argv, runner.request.append or requeued)
+        with runner.open_workbench([Mount(runner.spool / SCRIPT, _SCRIPT_INSIDE)]), contextlib.ExitStack() as stack:
+            if task is None:
+                return runner.run_alone(argv, append)
+            with suppress(OSError):  # another user has taken the name, so each step gets its own workbench
+                listener = stack.enter_context(listening(job_address(runner.context)))
+                runner.add_service(lambda: accept_forever(listener, functools.partial(_serve_step_task, runner)))
+            runner.start_services()
+            return runner.run_joined(task, runner.request, argv, append)
     finally:
         meter.tick()
 
 
-def _send_namespaces(task: socket.socket, runner: NodeRunner, namespace_fds: list[int]) -> None:
-    with task, suppress(OSError):
-        socket.send_fds(task, [b"%d" % runner.has_network], namespace_fds)
+def _hand_over_to_task(runner: NodeRunner) -> TaskConnection:
+    """Fork. The process that Slurm started becomes task.c, and its child goes on as the holder."""
+    argv, (ours, theirs) = task_argv(runner.context, runner.spool), socket.socketpair()
+    if os.fork():
+        theirs.set_inheritable(True)
+        os.execve(argv[0], argv, {**os.environ, "OFA_HOLDER_FD": str(theirs.fileno())})
+    theirs.close()
+    become_holder()
+    return TaskConnection(ours)
+
+
+def _serve_step_task(runner: NodeRunner, connection: socket.socket) -> None:
+    """Let a task of one of this job's steps share our workbench, so that /tmp and localhost are shared as usual."""
+    with connection, suppress(OSError, OfaError):
+        task = TaskConnection(connection)
+        request = _load_step(task.spool, runner.context.paths)
+        has_network = request.may_have_network and job_nodes(task.environ) > 1
+        is_alike = (request.project, has_network) == (runner.request.project, runner.has_network)
+        # A step's own folders can be bound only in a new workbench.
+        if is_alike and not request.is_job and not runner.step_folders(task.environ):
+            runner.serve_task(task, request)
+
+
+def _load_step(spool: Path, paths: Paths) -> JobRequest:
+    """Read a step's request once for all of its tasks."""
+    with _loading:
+        return _load_checked(spool, paths)
+
+
+@functools.lru_cache(maxsize=16)
+def _load_checked(spool: Path, paths: Paths) -> JobRequest:
+    check_spool(spool, paths)
+    return JobRequest.load(spool)
 
 
 def _check_limits_again(runner: NodeRunner) -> None:

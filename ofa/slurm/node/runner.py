@@ -11,24 +11,24 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from ofa.common.errors import SandboxError, SlurmError, exit_status, suppress
+from ofa.common.errors import OfaError, SandboxError, SlurmError, exit_status, suppress
 from ofa.common.ipc import in_background
 from ofa.common.protocol import Command
 from ofa.config.paths import Paths
 from ofa.sandbox.apptainer import can_join
 from ofa.sandbox.context import Context
 from ofa.sandbox.guest.exec_command import JOB_SIGNALS
-from ofa.sandbox.join import JoinedCommand
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.supervisor import connect_filter
 from ofa.sandbox.workbench import Workbench, with_filters, workbench
 from ofa.slurm.environment import variables_from_slurm
 from ofa.slurm.node import pmi
-from ofa.slurm.spool import ADMITTED, JOIN_SOCKETS, JobRequest, check_spool, expand_filename
+from ofa.slurm.node.holder import TaskConnection
+from ofa.slurm.spool import ADMITTED, JobRequest, check_spool, expand_filename
 from ofa.slurm.usage import job_nodes
 
 _ADMISSION_SECONDS = 120
@@ -65,34 +65,23 @@ class NodeRunner:
             raise SandboxError(" ".join(self.context.view.notices))
         self.can_join = can_join(self.context.apptainer(), self.context)
         self.has_network = self.request.may_have_network and job_nodes(os.environ) > 1
-        self._pmix_port = pmi.pmix_port(os.environ)
-        if self._pmix_port and not (
-            connect_filter.is_supported() or self.context.settings.sandbox.allow_unguarded_pmix
-        ):
-            raise SandboxError(
-                "Before Linux 5.6, a task could have Slurm's PMIx server delete files outside the sandbox. "
-                "Use --mpi=pmi2, or accept that with sandbox.allow_unguarded_pmix."
-            )
         self._services: list[Callable[[], object]] = []
         self._workbench: Workbench | None = None
-        self._pmi2: tuple[socket.socket, socket.socket] | None = None
-        if "PMI_FD" in os.environ:
-            self._pmi2 = socket.socketpair()
+        self._namespace_fds: list[int] = []
+        self._pmi2 = socket.socketpair() if "PMI_FD" in os.environ and not self.can_join else None
 
-    def stream_files(self) -> list[str]:
-        """Return the names of the input, output and error files. An empty name means Slurm's own stream."""
-        request = self.request
-        return [expand_filename(name, os.environ) for name in (request.input, request.output, request.error)]
-
-    def step_folders(self) -> list[Path]:
-        """Return the folders that the site's plug-ins made for this step (sandbox.step_folders)."""
+    def step_folders(self, environ: Mapping[str, str]) -> list[Path]:
+        """Return the folders that the site's plug-ins made for a step (sandbox.step_folders)."""
         names = self.context.settings.sandbox.step_folders
-        return [Path(os.environ[name]) for name in names if os.environ.get(name)]
+        return [Path(environ[name]) for name in names if environ.get(name)]
 
     @contextlib.contextmanager
-    def open_workbench(self, extra_mounts: Sequence[Mount] = ()) -> Iterator[list[int]]:
-        """Start a workbench, and yield the descriptors of its root and its namespaces."""
-        mounts = [*extra_mounts, *(Mount(path.resolve(), path, writable=True) for path in self.step_folders())]
+    def open_workbench(self, extra_mounts: Sequence[Mount] = ()) -> Iterator[None]:
+        """Start the workbench, with a broker of its own among the services."""
+        mounts = [
+            *extra_mounts,
+            *(Mount(path.resolve(), path, writable=True) for path in self.step_folders(os.environ)),
+        ]
         node = {"%n": os.environ["SLURMD_NODENAME"], "%h": socket.gethostname().partition(".")[0]}
         temporary = re.sub("%[nh]", lambda match: node[match[0]], self.request.slurm_temporary_folder)
         with workbench(
@@ -102,64 +91,76 @@ class NodeRunner:
             network=self.has_network,
             for_job=True,
             temporary_at=[temporary],
-            descriptors=[self._pmi2[0].fileno()] if self._pmi2 and not self.can_join else [],
+            descriptors=[self._pmi2[0].fileno()] if self._pmi2 else [],
         ) as opened:
             self._workbench = opened
             self.add_service(lambda: self._serve_slurm(opened.broker))
-            yield socket.recv_fds(opened.guest_socket, 16, 16)[1]
+            self._namespace_fds = socket.recv_fds(opened.guest_socket, 16, 16)[1]
+            yield
 
     def add_service(self, service: Callable[[], object]) -> None:
-        """Register a background task. No thread may start until Apptainer and the command have been forked."""
+        """Register a background task. No thread may start until Apptainer has been forked."""
         self._services.append(service)
 
     def start_services(self) -> None:
         while self._services:
             in_background(self._services.pop())
 
-    def run(self, namespace_fds: Sequence[int], argv: Sequence[str], append: bool) -> int:
-        """Run the command in the workbench, passing on signals. Return its status, which is negative for a signal."""
-        command = self._command(argv, append)
-        relay = functools.partial(pmi.relay_pmix, port=self._pmix_port) if self._pmix_port else None
-        if self._pmi2:
-            server = socket.socket(fileno=int(os.environ["PMI_FD"]))
-            self.add_service(functools.partial(pmi.relay_pmi2, self._pmi2[1], server))
-        if self.can_join:
-            joined_command = JoinedCommand(namespace_fds, command, relay)
-            send, wait = joined_command.signal, joined_command.wait
-        else:
-            assert self._workbench
-            self._workbench.start(command.replace(own_terminal=False), relay)
-            send, wait = self._workbench.container.signal, self._workbench.container.wait
-        for number in JOB_SIGNALS:
-            signal.signal(number, lambda received, _: send(received))
-        self.start_services()
-        return wait()
+    def serve_task(self, task: TaskConnection, request: JobRequest | None = None) -> None:
+        """Run a step's task in the open workbench. The step is this runner's own unless another request is given."""
+        request = request or self.request
+        try:
+            self.run_joined(task, request, request.argv, request.append or shares_files(request, task.environ))
+        except OfaError as error:
+            task.refuse(str(error))
 
-    def _command(self, argv: Sequence[str], append: bool) -> Command:
-        request = self.request
+    def run_joined(self, task: TaskConnection, request: JobRequest, argv: Sequence[str], append: bool) -> int:
+        """Have a task join the workbench and run `argv`. Return its status, which is negative for a signal."""
+        command = self._command(request, argv, append, task.environ).replace(own_terminal=task.has_terminal)
+        return task.run(self._namespace_fds, command)
+
+    def run_alone(self, argv: Sequence[str], append: bool) -> int:
+        """Run `argv` as the workbench's only command, where nothing can join one. Pass signals on to it."""
+        assert self._workbench
+        command, container = self._command(self.request, argv, append, os.environ), self._workbench.container
+        if self._pmi2:
+            theirs, ours = self._pmi2
+            environment = {**command.environment, "PMI_FD": str(theirs.fileno())}
+            command = command.replace(environment=environment, descriptors=[theirs.fileno()])
+            self.add_service(functools.partial(pmi.relay_pmi2, ours, socket.socket(fileno=int(os.environ["PMI_FD"]))))
+        port = pmi.pmix_port(os.environ)
+        self._workbench.start(command, functools.partial(pmi.relay_pmix, port=port) if port else None)
+        for number in JOB_SIGNALS:
+            signal.signal(number, lambda received, _: container.signal(received))
+        self.start_services()
+        return container.wait()
+
+    def _command(self, request: JobRequest, argv: Sequence[str], append: bool, environ: Mapping[str, str]) -> Command:
+        """Return the command of the task to which Slurm gave the variables `environ`."""
         environment = {
             **request.environment,
-            **variables_from_slurm(os.environ),
+            **variables_from_slurm(environ),
+            **request.slurm_overrides,
             "SLURM_SUBMIT_DIR": request.submit_folder,
         }
-        descriptors = [self._pmi2[0].fileno()] if self._pmi2 else []
-        if descriptors:
-            environment["PMI_FD"] = str(descriptors[0])
-        if self._pmix_port:
+        if pmi.pmix_port(environ):
+            if not (connect_filter.is_supported() or self.context.settings.sandbox.allow_unguarded_pmix):
+                raise SandboxError(
+                    "Before Linux 5.6, a task could have Slurm's PMIx server delete files outside the sandbox. "
+                    "Use --mpi=pmi2, or accept that with sandbox.allow_unguarded_pmix."
+                )
             environment.update(pmi.PMIX_SETTINGS)
         environment["BASH_ENV_"] = environment.pop("BASH_ENV", "")  # it is for the job's bash, not for _REDIRECT's
-        redirect = ["/bin/bash", "--norc", "-c", _REDIRECT, "ofa", *self.stream_files(), "append" if append else ""]
+        files = stream_files(request, environ)
         command = Command(
-            argv=[*redirect, *argv],
+            argv=["/bin/bash", "--norc", "-c", _REDIRECT, "ofa", *files, "append" if append else "", *argv],
             environment=environment,
             folder=request.folder,
-            own_terminal=os.isatty(0),
-            descriptors=descriptors,
-            relayed=pmi.address_variables(os.environ),
+            relayed=pmi.address_variables(environ),
             umask=request.umask,
             soft_limits=[(resource.RLIMIT_STACK, request.stack_limit)],
         )
-        return with_filters(self.context, command, self.has_network)
+        return with_filters(self.context, command, self.has_network, environ)
 
     def _serve_slurm(self, listener: socket.socket) -> None:
         """Answer the Slurm commands that the job itself runs."""
@@ -168,9 +169,15 @@ class NodeRunner:
         Broker(self.context, may_give_network=self.request.may_have_network).serve(listener)
 
 
-def join_socket(context: Context) -> Path:
-    """Return the socket at which a job's tasks on this node can join its batch script's workbench."""
-    return context.project_state(JOIN_SOCKETS) / f"{os.environ['SLURM_JOB_ID']}-{os.environ['SLURMD_NODENAME']}"
+def stream_files(request: JobRequest, environ: Mapping[str, str]) -> list[str]:
+    """Return the names of a task's input, output and error files. An empty name means Slurm's own stream."""
+    return [expand_filename(name, environ) for name in (request.input, request.output, request.error)]
+
+
+def shares_files(request: JobRequest, environ: Mapping[str, str]) -> bool:
+    """Return whether several tasks write to one file. Then none may empty it, since another may have begun."""
+    names = filter(None, (request.output, request.error))
+    return environ["SLURM_STEP_NUM_TASKS"] != "1" and not all(re.search(r"%[0-9]*t", name) for name in names)
 
 
 def _wait_for_admission(spool: Path) -> None:
