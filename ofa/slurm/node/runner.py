@@ -25,6 +25,7 @@ from ofa.sandbox.guest.exec_command import JOB_SIGNALS
 from ofa.sandbox.mounts import Mount
 from ofa.sandbox.supervisor import connect_filter
 from ofa.sandbox.workbench import Workbench, with_filters, workbench
+from ofa.slurm.commands import parse_count
 from ofa.slurm.environment import variables_from_slurm
 from ofa.slurm.node import pmi
 from ofa.slurm.node.holder import TaskConnection
@@ -150,6 +151,10 @@ class NodeRunner:
                     "Use --mpi=pmi2, or accept that with sandbox.allow_unguarded_pmix."
                 )
             environment.update(pmi.PMIX_SETTINGS)
+        if job_nodes(environ) == 1 and environ["SLURMD_NODENAME"] != socket.gethostname().partition(".")[0]:
+            # With only a loopback, Open MPI 5's mpirun crashes on a node whose name in Slurm is not its host name.
+            slots = parse_count(environ.get("SLURM_TASKS_PER_NODE", "1"))
+            environment.update(PRTE_MCA_ras="^slurm", PRTE_MCA_prte_default_dash_host=f"localhost:{slots}")
         environment["BASH_ENV_"] = environment.pop("BASH_ENV", "")  # it is for the job's bash, not for _REDIRECT's
         files = stream_files(request, environ)
         command = Command(
