@@ -62,7 +62,7 @@ def test_each_further_rank_costs_under_a_megabyte(user):
 def test_a_signal_for_the_task_alone_reaches_its_command_once(user):
     """That is how Slurm signals a step under cgroups."""
     script = "trap 'echo got >>signals' USR1 URG; touch up; until [ -e end ]; do sleep 0.1; done"
-    step = user.start(["ofa", "exec", "--", "srun", "bash", "-c", script])
+    step = user.start(["ofa", "exec", "--", "srun", "-w", "node1", "bash", "-c", script])
     wait_for((user.project / "up").exists, "the task")
     task = min(pid for pid, command in user.processes().items() if re.match(r"\S+ofa-task ", command))
     for count, number in enumerate((signal.SIGUSR1, signal.SIGURG), start=1):
@@ -70,4 +70,4 @@ def test_a_signal_for_the_task_alone_reaches_its_command_once(user):
         wait_for(lambda count=count: user.run("cat signals").stdout.count("got") == count, "the trap")
     user.output("sleep 0.5; touch end")
     assert step.finish().status == 0 and user.read("signals") == "got\ngot\n"
-    assert list(Path("/dev/shm").glob(f"ofa-task-{user.account.pw_uid}-*")) == []
+    assert user.output("srun -w node1 ls /dev/shm").count(f"ofa-task-{user.account.pw_uid}-") == 0

@@ -154,7 +154,7 @@ class NodeRunner:
         if job_nodes(environ) == 1 and environ["SLURMD_NODENAME"] != socket.gethostname().partition(".")[0]:
             # With only a loopback, Open MPI 5's mpirun crashes on a node whose name in Slurm is not its host name.
             slots = parse_count(environ.get("SLURM_TASKS_PER_NODE", "1"))
-            environment.update(PRTE_MCA_ras="^slurm", PRTE_MCA_prte_default_dash_host=f"localhost:{slots}")
+            environment.update(PRTE_MCA_ras="^slurm", PRTE_MCA_prte_set_default_slots=str(slots))
         environment["BASH_ENV_"] = environment.pop("BASH_ENV", "")  # it is for the job's bash, not for _REDIRECT's
         files = stream_files(request, environ)
         command = Command(

@@ -20,6 +20,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -222,6 +223,12 @@ static _Noreturn void exec_command(int holder, const struct frame *frame) {
     _exit(error == ENOENT ? NOT_FOUND : CANNOT_RUN);
 }
 
+/* Unmap the code that has run. All tasks share its pages, but Slurm may count them once for each process. */
+static void shrink(void) {
+    extern char __executable_start[], etext[];
+    madvise(__executable_start, etext - __executable_start, MADV_DONTNEED);
+}
+
 static _Noreturn void exit_like(int status) {
     if (WIFSIGNALED(status)) {
         sigset_t only;
@@ -255,6 +262,7 @@ static _Noreturn void monitor(int holder, const struct frame *workbench) {
     sigemptyset(&awaited);
     sigaddset(&awaited, SIGCHLD);
     sigaddset(&awaited, SIGRTMAX);
+    shrink();
     int status;
     for (siginfo_t info; waitpid(child, &status, WNOHANG) != child;) {
         if (sigwaitinfo(&awaited, &info) != SIGRTMAX) continue;
@@ -297,6 +305,7 @@ int main(int argc, char **argv) {
     pid_t child = must(fork(), "start its command");
     if (child == 0) monitor(holder, &reply);
     for (int index = 0; index < reply.fd_count; index++) close(reply.fds[index]);
+    shrink();
     int status;
     while (waitpid(child, &status, WNOHANG) != child) {
         int number = sigwaitinfo(&all, NULL);
