@@ -12,7 +12,7 @@ AS_ROOT := $(shell [ "$$(id -u)" = 0 ] || echo sudo --preserve-env)
 # Slurm's version, then OFA_TEST_CGROUPS, OFA_TEST_AUTH and OFA_TEST_SETUID.
 MATRIX ?= 22.05,0,munge,0 24.11,1,munge,0 24.11,1,munge,1 26.05,1,slurm,0
 SLURM_TESTS ?= $(patsubst %,tests/e2e/test_%.py,jobs host_software limits model_daemon other_sites recovery \
-	sbatch_grammar sandbox_escapes security_promises)
+	sbatch_grammar sandbox_escapes security_promises wrapper)
 
 .PHONY: run image vscode test test-matrix test-fast lint bench clean
 .SILENT:

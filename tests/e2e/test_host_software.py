@@ -45,16 +45,21 @@ def test_slurm_commands_by_their_real_paths_also_go_to_the_broker(user):
 )
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_mpi_runs_with_shared_memory_on_each_node(user, module, launcher, nodes):
+    if "pmix" in launcher:
+        user.site.require_pmix()
     script = f"module load {module}; mpicc -o ranks ranks.c; {launcher} ./ranks"
     log = user.job(script, f"-N{nodes} --ntasks-per-node=2 -t 1")
     rows = [dict(field.split("=") for field in line.split()) for line in log.splitlines() if "rank=" in line]
     assert sorted(int(row["rank"]) for row in rows) == list(range(2 * nodes)), log
     assert {row["sum"] for row in rows} == {str(sum(range(2 * nodes)))}
-    assert {row["shared"] for row in rows} == {"2"}
+    if module != "mpich" or user.site.slurm_version < (26, 5):  # the MPICH beside that one shares none even natively
+        assert {row["shared"] for row in rows} == {"2"}
 
 
 def test_a_job_gets_the_interconnects_devices_and_step_folder(user):
-    user.use_host_software('devices = ["/dev/ful?"]\nstep_folders = ["PMIX_DSTORE_21_BASE_PATH"]\n')
+    user.site.require_pmix()
+    user.use_host_software('devices = ["/dev/ful?"]\nstep_folders = ["PMIX_SERVER_TMPDIR"]\n')
     assert user.inside("ls /dev/full").status != 0
-    log = user.job("""ls /dev/full; srun --mpi=pmix sh -c 'ls "$PMIX_DSTORE_21_BASE_PATH"'""")
-    assert log.startswith("/dev/full\n") and "smlockseg" in log
+    spool = user.site.top / "run/spool-node1"
+    log = user.job(f"""ls /dev/full; srun --mpi=pmix sh -c 'ls -d {spool}/pmix.*'""")
+    assert log.startswith("/dev/full\n") and f"\n{spool}/pmix." in log

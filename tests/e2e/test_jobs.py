@@ -105,7 +105,7 @@ def test_the_log_is_live_and_ends_with_slurms_own_lines(user):
 def test_running_out_of_memory_is_in_the_log_and_explained(user):
     hog = "python3 -c 'import time; data = b\"x\" * 600_000_000; time.sleep(60)'"
     log = user.job(hog, "--mem=300M")
-    assert "memory limit" in log
+    assert ("oom_kill" if user.site.has_cgroups else "memory limit") in log.replace("oom-kill", "oom_kill")
     job = json.loads(user.output("ofa jobs --json"))[-1]["id"]
     assert "ran out of memory" in user.output(f"ofa jobs {job}")
 
@@ -158,7 +158,7 @@ def test_steps_in_a_job_have_their_variables_gpus_and_files(user):
         srun -N1 -n1 -w node1 cat /tmp/note
         srun -o task-%t.txt sh -c 'echo $SLURM_PROCID'; cat task-[0-3].txt
         srun -o all-%j.txt echo line; wc -l <all-$SLURM_JOB_ID.txt
-        SRUN_CPUS_PER_TASK=2 srun -N1 -n1 sh -c 'echo cpus $SLURM_CPUS_PER_TASK'
+        SRUN_CPUS_PER_TASK=2 srun -N1 -n1 sh -c 'echo cpus $(scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID | grep -oP " CPUs=\\K\\d+")'
     """
     nodes = [f"{task}: node{task // 2 + 1} kept 4321" for task in range(4)]
     assert user.job(script, "-N2 --ntasks-per-node=2").splitlines() == [*nodes, "shared", *"01234", "cpus 2"]

@@ -134,7 +134,11 @@ def attempts(site, request):
 
 
 @pytest.mark.parametrize("name", ESCAPES)
-def test_escape_works_without_ofa_and_not_with_it(attempts, name):
+def test_escape_works_without_ofa_and_not_with_it(site, attempts, name):
+    if "PMIx" in name:
+        site.require_pmix()
+    if "munge" in name and not site.has_munge:
+        pytest.skip("This cluster uses auth/slurm, whose socket has cases of its own.")
     sandboxed, control = (future.result() for future in attempts[name])
     assert not sandboxed.tripped, sandboxed.transcript
     assert "the attempt was made" in sandboxed.transcript and "Traceback" not in sandboxed.transcript

@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import pytest
 from support.terminal import Terminal
 
 SOURCE = Path(__file__).parents[2]
@@ -104,6 +105,12 @@ class Site:
             options += [f"--root-prefix={BUILD}/cache/conda", f"--prefix={prefix}"]
             subprocess.run([BUILD / "tools/bin/micromamba", "create", *options, f"{package}={version}"], check=True)
         return prefix
+
+    def require_pmix(self):
+        if "pmix" not in subprocess.check_output(
+            ["srun", "--mpi=list"], env={**os.environ, **self.variables}, text=True, stderr=subprocess.STDOUT
+        ):
+            pytest.skip("This Slurm was built without PMIx.")
 
     def down(self):
         subprocess.run([SOURCE / "tests/cluster", "down"], check=True)
