@@ -7,12 +7,13 @@ DEV := build/dev
 CLIENTS := build/clients
 # Ours come last, so that a site's own Apptainer is the one used.
 BUILD := PATH="$$PATH:$(CURDIR)/$(TOOLS)/bin:$(CURDIR)/$(TOOLS)/env/bin" $(TOOLS)/env/bin/python -m ofa build
+PYTEST = $(DEV)/bin/python -m pytest --numprocesses $(WORKERS) --dist loadfile
 # The test cluster has daemons and users, which takes root.
 AS_ROOT := $(shell [ "$$(id -u)" = 0 ] || echo sudo --preserve-env)
 # Slurm's version, then OFA_TEST_CGROUPS, OFA_TEST_AUTH and OFA_TEST_SETUID.
 MATRIX ?= 22.05,0,munge,0 24.11,1,munge,0 24.11,1,munge,1 26.05,1,slurm,0
 SLURM_TESTS ?= $(patsubst %,tests/e2e/test_%.py,jobs host_software limits model_daemon other_sites recovery \
-	sbatch_grammar sandbox_escapes security_promises wrapper)
+	sbatch_grammar sandbox_escapes security_promises slurm_differential wrapper)
 
 .PHONY: run image vscode test test-matrix test-fast lint bench clean
 .SILENT:
@@ -29,14 +30,20 @@ vscode: $(TOOLS)/done
 
 test: GPU = cpu
 test: image $(DEV)/done $(CLIENTS)/done
-	$(AS_ROOT) $(DEV)/bin/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+ifdef ARGS
+	$(AS_ROOT) $(PYTEST) $(ARGS)
+else
+	$(AS_ROOT) $(PYTEST) $(addprefix --ignore=,$(SLURM_TESTS))
+	$(AS_ROOT) tests/tree 24.11 env OFA_TEST_CLUSTER=ofa-matrix $(PYTEST) $(SLURM_TESTS)
+	$(AS_ROOT) tests/tree 24.11 --stop
+endif
 
 test-matrix: GPU = cpu
 test-matrix: image $(DEV)/done
 	failed=; for row in $(MATRIX); do \
 		set -- $$(echo $$row | tr , ' '); echo "ofa: Slurm $$1, cgroups $$2, auth/$$3, setuid $$4" >&2; \
 		$(AS_ROOT) tests/tree $$1 env OFA_TEST_CLUSTER=ofa-matrix OFA_TEST_CGROUPS=$$2 OFA_TEST_AUTH=$$3 \
-			OFA_TEST_SETUID=$$4 $(DEV)/bin/python -m pytest --numprocesses $(WORKERS) --dist loadfile \
+			OFA_TEST_SETUID=$$4 $(PYTEST) \
 			$(SLURM_TESTS) $(ARGS) || failed="$$failed $$row"; \
 	done; [ -z "$$failed" ] || { echo "ofa: These failed:$$failed" >&2; exit 1; }
 

@@ -9,9 +9,9 @@ STARTS = {
     "ofa exec -- true": "ofa exec -- true",
     "ofa search": "ofa search arrays",
     "One task, the model held already": "ofa 'what is an array?'",
-    "A job step, on its node": "srun --chdir=$SPOOL {trace} $PYTHON -I -m ofa.slurm.node.task",
+    **{f"A step of {count}, on its node": f"srun -O -N1 -n{count} --chdir=$SPOOL {{trace}} $TASK" for count in (1, 16)},
 }
-TRACE = "strace --seccomp-bpf --follow-forks --decode-fds=path --trace=%file --output=$HOME/trace"
+TRACE = "strace --seccomp-bpf --follow-forks --decode-fds=path --trace=%file --output-append-mode --output=$HOME/trace"
 
 
 def counts(trace, folders):
@@ -35,12 +35,13 @@ def main():
         unpack_image(user)
         user.output("ofa hello && ofa exec -- srun true")
         (spool,) = user.state.glob("projects/*/jobs/*")
-        user.environment.update(
-            SPOOL=spool, PYTHON=(user.site.prefix / "current/python/bin/python3").resolve(), OFA_ROOT=user.site.prefix
-        )
+        python = (user.site.prefix / "current/python").resolve()
+        user.environment.update(SPOOL=spool, OFA_ROOT=user.site.prefix, OFA_STEP_SOCKET="/dev/shm/ofa-benchmark")
         places = {"the install": [user.site.prefix], "home and scratch": [user.home, "/var/state", "/var/home"]}
         print(f"Files opened / calls that name a path, in {' and in '.join(places)}")
         for label, command in STARTS.items():
+            (user.home / "trace").unlink(missing_ok=True)
+            command = command.replace("$TASK", f"{python}/libexec/ofa-task {python}/bin/python3 {spool}")
             user.output(command.format(trace=TRACE) if "{trace}" in command else f"{TRACE} {command}")
             trace = (user.home / "trace").read_text(errors="replace")
             cells = ("{} / {}".format(*counts(trace, folders)) for folders in places.values())

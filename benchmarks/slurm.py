@@ -62,6 +62,16 @@ def commands(user):
         print(f"  {label:36} {native * 1000:7.1f} ms {ours * 1000:7.1f} ms  {(ours - native) * 1000:+.1f} ms")
 
 
+def ranks(user):
+    def read(output):
+        start, *times = map(float, output.split())
+        return {"128 ranks, until the last one runs": [max(times) - start]}
+
+    command = "sh -c 'date +%s.%N; srun --overcommit -N1 -n128 date +%s.%N'"
+    for label, (native, ours) in side_by_side(user, command, read, rounds=5).items():
+        print(f"  {label:36} {native:8.2f} s {ours:8.2f} s  {ours - native:+.2f} s")
+
+
 def mpi(user):
     def read(output):
         rows = [line.split() for line in output.splitlines() if line.startswith("latency")]
@@ -80,9 +90,11 @@ def main():
     with deployed_user() as user:
         print(f"{'Slurm, medians':38} {'native':>10} {'ofa':>10}")
         commands(user)
+        ranks(user)
         user.use_host_software()
         print('With sandbox.software = "host"')
         commands(user)
+        ranks(user)
         mpi(user)
 
 

@@ -158,12 +158,13 @@ def test_steps_in_a_job_have_their_variables_gpus_and_files(user):
         srun -N1 -n1 -w node1 cat /tmp/note
         srun -o task-%t.txt sh -c 'echo $SLURM_PROCID'; cat task-[0-3].txt
         srun -o all-%j.txt echo line; wc -l <all-$SLURM_JOB_ID.txt
-        SRUN_CPUS_PER_TASK=2 srun -N1 -n1 sh -c 'echo cpus $(scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID | grep -oP " CPUs=\\K\\d+")'
+        SRUN_CPUS_PER_TASK=2 srun -N1 -n1 sh -c 'scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID' | grep -ow CPUs=.
     """
     nodes = [f"{task}: node{task // 2 + 1} kept 4321" for task in range(4)]
-    assert user.job(script, "-N2 --ntasks-per-node=2").splitlines() == [*nodes, "shared", *"01234", "cpus 2"]
+    assert user.job(script, "-N2 --ntasks-per-node=2").splitlines() == [*nodes, "shared", *"01234", "CPUs=2"]
     script = "echo $CUDA_VISIBLE_DEVICES; srun -n2 --gpus-per-task=1 sh -c 'echo $CUDA_VISIBLE_DEVICES' | sort"
-    assert user.job(script, "--gres=gpu:2 -n2").splitlines() == ["0,1", "0", "1"]
+    second = "0" if user.site.has_cgroups else "1"  # a cgroup shows a task only its own GPU
+    assert user.job(script, "--gres=gpu:2 -n2").splitlines() == ["0,1", "0", second]
 
 
 def test_a_job_can_submit_a_job_and_run_many_steps_at_once(user):

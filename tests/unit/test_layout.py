@@ -82,7 +82,7 @@ def test_no_process_is_forked_with_preexec_fn():
 @pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
 def test_the_map_names_only_files_that_exist(page):
     root = PACKAGE.parent
-    named = re.findall(r"`([a-z_]+/[a-z_/]*(?:\.py)?)`", (root / page).read_text())
+    named = re.findall(r"`([a-z_]+/[a-z_/]*(?:\.py|\.c)?)`", (root / page).read_text())
     places = (root, PACKAGE, PACKAGE / "model", root / "tests/unit")
     missing = {name for name in named if not any((place / name).exists() for place in places)}
     assert len(named) > 10 and missing <= {"ofa/cli/commands/quota.py"}  # the example of a new command
