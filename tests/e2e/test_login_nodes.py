@@ -4,7 +4,7 @@ import os
 import time
 
 import pytest
-from support.login_nodes import LoginNode
+from support.login_nodes import FIRST, SECOND, LoginNode
 from support.site import wait_for
 
 ASK = "ofa --no-rag hi"
@@ -14,7 +14,7 @@ ASK = "ofa --no-rag hi"
 def nodes(user):
     user.script_model({"text": "Hello there."})
     user.configure("[scheduler]\nlinger_minutes = 5\n")
-    both = [LoginNode(user, "login1", ["login2"]), LoginNode(user, "login2", ["login1"])]
+    both = [LoginNode(user, FIRST, [SECOND]), LoginNode(user, SECOND, [FIRST])]
     yield both
     for node in both:
         node.crash()
@@ -25,12 +25,14 @@ def test_the_model_and_the_server_are_found_shared_and_stopped(user, nodes):
     server = first.start("ofa --serve")
     job = wait_for(lambda: (status := second.model_status())["state"] == "ready" and status["job"], "the model")
     shown = second.output("ofa status")
-    assert f"(job {job})" in shown and "held by login1" in shown and "Serving on login1 at http://127.0.0.1:" in shown
+    assert (
+        f"(job {job})" in shown and f"held by {FIRST}" in shown and f"Serving on {FIRST} at http://127.0.0.1:" in shown
+    )
     assert second.model_status()["url"] is None  # that port on this host may be anyone's
     answer = second.run(ASK)
     assert (answer.stdout, user.queue()) == ("Hello there.\n", [job]), answer
     stopped = second.output("ofa stop")
-    assert "Stopped the server on login1" in stopped and stopped.count(f"Stopped the model of job {job}.") == 1
+    assert f"Stopped the server on {FIRST}" in stopped and stopped.count(f"Stopped the model of job {job}.") == 1
     assert server.finish().status == 0
     user.assert_nothing_is_left()
     assert list(user.state.glob("heartbeats/*")) == []
@@ -55,9 +57,9 @@ def test_a_model_that_cannot_be_reached_gives_way_to_a_new_one(user, nodes):
     first, second = (node.user for node in nodes)
     first.output(ASK)
     (job,) = user.queue()
-    (user.state / "run/login1/daemon/worker.sock").unlink()
+    (user.state / f"run/{FIRST}/daemon/worker.sock").unlink()
     answer = second.run(ASK)
-    assert answer.stdout == "Hello there.\n" and "which login1 holds, was not reached" in answer.stderr, answer
+    assert answer.stdout == "Hello there.\n" and f"which {FIRST} holds, was not reached" in answer.stderr, answer
     assert len(queue := user.queue()) == 1 and queue != [job]
 
 
@@ -69,7 +71,7 @@ def test_the_job_of_a_crashed_node_is_released(user, nodes, command):
     nodes[0].crash()
     (heartbeat,) = user.state.glob("heartbeats/*.json")
     os.utime(heartbeat, (time.time() - 60,) * 2)
-    assert user.queue() == [job] and "login1, which does not answer" in second.output("ofa status")
+    assert user.queue() == [job] and f"{FIRST}, which does not answer" in second.output("ofa status")
     second.output(command)
     wait_for(lambda: job not in user.queue(), "the release")
     assert len(user.queue()) == (command == ASK) and not heartbeat.exists()

@@ -1,7 +1,9 @@
 """Further login nodes: each has its own name, its own processes, and the same files."""
 
 import subprocess
-from pathlib import Path
+
+# Slurm's controller looks up the name of a host that asks for a job. Both of these are read as 127.0.0.1.
+FIRST, SECOND = "0x7f000001", "2130706433"
 
 
 class LoginNode:
@@ -12,9 +14,7 @@ class LoginNode:
 
     def __init__(self, user, name, others):
         folders = [user.mkdir(user.state / "run" / other) for other in others]
-        hosts = user.write(user.home / f"{name}.hosts", f"{Path('/etc/hosts').read_text()}\n127.0.0.1 {name}\n")
-        script = f"hostname {name}; mount --bind {hosts} /etc/hosts; "
-        script += "for folder; do mount -t tmpfs -o ro tmpfs $folder; done; echo; read -r _"
+        script = f"hostname {name}; for folder; do mount -t tmpfs -o ro tmpfs $folder; done; echo; read -r _"
         self._process = subprocess.Popen(
             ["unshare", "--uts", "--pid", "--mount-proc", "--kill-child", "bash", "-ec", script, "-", *folders],
             stdin=subprocess.PIPE,
