@@ -135,3 +135,25 @@ def test_each_option_of_this_slurm_is_taken_or_refused_by_name(user, command):
         except SlurmError as error:
             unknown += [spelling] * ("not available" in str(error))
     assert unknown == []
+
+
+def test_seff_agrees_with_accounting(user):
+    job = user.output("sbatch --parsable -W -c2 --mem=1G -o /dev/null --wrap 'sleep 2; exit 4' || true").strip()
+    wait_for(lambda: user.output(f"sacct -nPj {job} -o state").split() == ["FAILED"] * 2, "accounting")
+    elapsed, memory = user.output(f"sacct -nPj {job}.batch -o elapsedraw,maxrss --units=M").strip().split("|")
+    result = user.inside(f"seff {job}; seff 999999")
+    report = dict(line.split(": ") for line in result.stdout.splitlines())
+    assert (report["Job ID"], report["State"], report["Cores per node"]) == (job, "FAILED (exit code 4)", "2")
+    assert report["CPU Efficiency"].endswith(f"of 00:00:{2 * int(elapsed):02} core-walltime")
+    size, unit = report["Memory Utilized"].split()
+    assert float(size) / {"KB": 1024, "MB": 1}[unit] == pytest.approx(float(memory.rstrip("M")), abs=0.02)
+    assert "of 1.00 GB" in report["Memory Efficiency"] and result.status == 2
+
+
+def test_get_user_env_gives_the_sandboxes_own_variables_and_runs_no_login_file(user):
+    for name in (".profile", ".bash_profile", ".bashrc"):
+        user.write(user.home / name, "touch ~/ran; export FROM_LOGIN=1\n")
+    user.use_host_software()
+    script = "#SBATCH --export=NONE\n#SBATCH --get-user-env=L60\nmodule load greeter && greet $FROM_LOGIN"
+    assert user.job(script) == "hello from a module\n"
+    assert not (user.home / "ran").exists()
