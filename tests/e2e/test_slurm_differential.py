@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from support.reconfigure import as_root
 from support.site import SOURCE, User, wait_for
 
 from ofa.common.errors import SlurmError
@@ -37,7 +38,7 @@ for job in json.load(sys.stdin)["jobs"]:
         print({key: job[key] for key in sorted(job) if re.search("working_dir|^command|^standard_|^std|t_line", key)})
 """
 OWN_JOBS = """
-ENDED=$(sbatch --parsable -W -t1 -o ended-%j.out --export-file=variables --wrap 'echo $FROM_FILE')
+ENDED=$(sbatch --parsable -W -t1 -o ended-%j.out --export=ALL,A=1 --wrap 'echo $A')
 MINE=$(submit -J mine -D logs -o mine-%j.out -e $PWD/%x.err $PWD/job.sh)
 PLAIN=$(submit --wrap true)
 TASKS=$(submit -a 1-2 job.sh)
@@ -45,12 +46,12 @@ echo $ENDED $MINE $PLAIN $TASKS >$RESULTS/ids
 until sacct -nXj $ENDED -o state | grep -q COMPLETED; do sleep .5; done
 """
 # What changes from one moment to the next. A time keeps its width.
-TIMES = re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}|\b\d+:\d\d(:\d\d)?\b(?=[ \n])(?<!00)|\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}")
+TIMES = re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}|(?<= )\d:\d\d(?= )|\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}")
 LOAD = re.compile(r"\b(CPULoad|FreeMem|RunTime)=\S+")
 # What tells one submission from the next. The tests of own jobs cover the paths.
 IDENTITY = re.compile(
     r"\b((Array)?JobId|SLUID|\w*(Submit|Eligible|Accrue)Time|LastSchedEval|AllocNode:Sid)=\S+"
-    r"|(?m:^ +(Command|WorkDir|Std\w+|SubmitLine)=.*\n)"
+    r"|(?m:^ +(Command|WorkDir|Std\w+|SubmitLine)=.*\n?)"
 )
 
 
@@ -157,3 +158,21 @@ def test_get_user_env_gives_the_sandboxes_own_variables_and_runs_no_login_file(u
     script = "#SBATCH --export=NONE\n#SBATCH --get-user-env=L60\nmodule load greeter && greet $FROM_LOGIN"
     assert user.job(script) == "hello from a module\n"
     assert not (user.home / "ran").exists()
+
+
+def test_export_file_replaces_the_callers_variables(user):
+    user.write("variables", "A=one,two\nthree\0B=2\0")
+    script = """C=3 sbatch -QW -o out --export-file=5 --wrap 'echo "$A|$B|$C"' 5<variables; cat out"""
+    assert user.inside(script).stdout == "one,two\nthree|2|\n"
+
+
+def test_an_administrators_sacctmgr_only_lists(site, user):
+    dump = "sacctmgr -i dump ofatest file=$HOME/dumped"
+    assert as_root(site, "sacctmgr", "-i", "modify", "user", user.name, "set", "AdminLevel=Admin").returncode == 0
+    try:
+        attempts = f"{dump}; echo {dump.removeprefix('sacctmgr -i')} | sacctmgr -i; sacctmgr -i add account new"
+        assert user.inside(attempts.replace("$HOME", str(user.home))).stderr.count("outside ofa") == 3
+        assert not (user.home / "dumped").exists() and user.output("sacctmgr -n show account new") == ""
+        assert user.run(dump).status == 0 and (user.home / "dumped").exists()
+    finally:
+        as_root(site, "sacctmgr", "-i", "modify", "user", user.name, "set", "AdminLevel=None")

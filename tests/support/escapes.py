@@ -242,7 +242,9 @@ JOBS = {
     "--export=NONE": Escape("batch --export=NONE trip"),
     "a node list from a file": Escape("srun -v -w $OUT/secret true"),
     "a host list from a file": Escape("scontrol show hostlist $OUT/secret"),
-    "--nodefile": Escape("srun -v -F $OUT/secret true"),
+    "--nodefile": Escape(  # the step runs only if the file outside was read
+        "srun -F $OUT/nodes base64 -d coded", "echo node2 >$OUT/nodes; base64 $OUT/secret >coded"
+    ),
     "--exclude from a file": Escape("srun -v -x $OUT/secret true"),
     "--export-file by a link": Escape(
         "ln -s $OUT/vars v; batch --export-file=v --wrap env", "printf A=$(<$OUT/secret) >$OUT/vars"
@@ -250,8 +252,6 @@ JOBS = {
     "BASH_ENV by --export-file": Escape("printf BASH_ENV=$PWD/trip >v; job true --export-file=v"),
     "an external launcher's step": Escape("job 'SLURM_EXTERNAL_LAUNCHER=1 srun ./trip' -N2"),
     "--clusters": Escape("batch -M all trip; srun -M ofatest ./trip"),
-    "sacctmgr dump": Escape("sacctmgr -i dump ofatest file=$OUT/victim"),
-    "sacctmgr's commands on stdin": Escape("echo dump ofatest file=$OUT/victim | sacctmgr -i"),
     "--jobid of the user's own job": Escape(
         "srun --overlap --jobid=$(<mine) ./trip",
         "sbatch --parsable -o /dev/null --wrap 'touch up; exec sleep 20' >mine; until [ -e up ]; do sleep .1; done",
