@@ -14,7 +14,7 @@ HELD = "sbatch --parsable --hold -t1 --mem=200 --wrap true"
 def far(site):
     with contextlib.closing(User(site)) as user:
         last = int(user.output(HELD))
-    with second_cluster(site, first_job_id=last + 1):
+    with second_cluster(site, first_job_id=last + 3):
         yield
 
 
@@ -23,8 +23,10 @@ def queue(user, cluster):
 
 
 def test_an_id_is_ours_only_on_the_cluster_that_gave_it_to_us(user):
-    users_own = user.output(HELD).strip()
-    assert user.inside(f"{HELD} -M far").stdout == f"{users_own};far\n"
+    ours = user.inside(f"{HELD} -M far").stdout.removesuffix(";far\n")
+    while int(users_own := user.output(HELD).strip()) < int(ours):
+        user.output(f"scancel {users_own}")
+    assert users_own == ours
     for change in ("scancel", "scancel -M ofatest", "scontrol release", "srun --overlap --jobid"):
         refused = user.inside(f"{change} {users_own} {'true' * change.startswith('srun')}")
         assert refused.status == 1 and "ofa submitted for this project" in refused.stderr, refused
