@@ -59,7 +59,10 @@ IDENTITY = re.compile(
 def user(site):
     with contextlib.closing(User(site)) as user:
         limits = "max_active_jobs = 9999\nmax_jobs_per_day = 9999\nmax_node_hours_per_day = 99999\n"
-        user.configure(f'[sandbox]\nsoftware = "host"\n[limits]\n{limits}max_time = "2-00:00:00"\n')
+        unchanged = (
+            '[sandbox]\nsoftware = "host"\n[scheduler]\nwrapper_mb = 0\n'  # or ofa would add to each job's memory
+        )
+        user.configure(f'{unchanged}[limits]\n{limits}max_time = "2-00:00:00"\n')
         yield user
 
 
