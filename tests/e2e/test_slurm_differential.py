@@ -119,7 +119,8 @@ def test_each_command_line_gives_the_same_answer_with_ofa(user):
         f"$ {line}\n{text}with ofa:\n{sandboxed[line]}" for line, text in native.items() if sandboxed[line] != text
     ]
     assert not differences, "\n".join(differences)
-    assert len(native) >= 300 and sum(text.endswith("status 0\n") for text in native.values()) >= 250
+    # Lines that fail in both ways prove little, so most must succeed, even on the oldest Slurm.
+    assert len(native) >= 300 and sum(text.endswith("status 0\n") for text in native.values()) > 0.75 * len(native)
 
 
 @pytest.mark.parametrize("command", sorted(OPTIONS.keys() - {"seff"}))
