@@ -27,6 +27,7 @@ from ofa.sandbox.context import Context
 from ofa.sandbox.gpu import NO_GPUS, Gpus
 from ofa.sandbox.mounts import Mount, with_submounts
 from ofa.sandbox.repacked import quickest_image
+from ofa.sandbox.runtime import recall_runtime
 
 Streams = tuple[int, int, int]
 _GRACE_SECONDS = 5
@@ -146,9 +147,12 @@ def describe_fatal_signal(status: int) -> str:
 
 def _hide_apptainer_workspace(context: Context, apptainer: Path, mounts: Sequence[Mount]) -> list[Mount]:
     """Return mounts that hide the writable tree in which Apptainer builds a container, if a bind would show it."""
+    runtime = recall_runtime(apptainer, apptainer_environment(apptainer, context.environ), context.paths)
+    if not (session := runtime.build.get("SESSIONDIR")):
+        return []
+    workspace = Path(os.path.realpath(session)).parent
     return [
         Mount(context.paths.state_folder("root", "empty"), mount.target / workspace.relative_to(mount.source))
-        for workspace in apptainer.parent.parent.glob("var/*/mnt")
         for mount in mounts
         if within(workspace, mount.source)
     ]

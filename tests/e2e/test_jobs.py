@@ -241,6 +241,14 @@ def test_under_a_setuid_apptainer_tasks_share_a_workbench_if_it_can_have_a_user_
     assert len(namespaces) == 2 and len(set(namespaces)) == workbenches, namespaces
 
 
+def test_a_bind_may_hold_an_apptainer_that_a_wrapper_starts(user):
+    real = user.site.apptainer.resolve()
+    wrapper = user.write(user.home / "w/apptainer", f'#!/bin/sh\nPATH={real.parent}:$PATH exec {real} "$@"', 0o755)
+    user.configure(f'[sandbox]\nread_only = ["{real.parents[1]}"]\n')
+    result = user.inside(f"ls {real}; ls -A {real.parents[1]}/var/apptainer/mnt", OFA_APPTAINER=wrapper)
+    assert (result.status, result.stdout) == (0, f"{real}\n"), result
+
+
 def test_what_a_job_will_lack_is_pointed_out(user):
     script = "source ~/miniconda3/bin/activate\ncp /scratch/other/data .\nssh node2 date\nsrun singularity exec x.sif y"
     user.write("job.sh", f"#!/bin/bash\n{script}\nls {user.project}/in /usr/lib\n")
