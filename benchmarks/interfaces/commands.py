@@ -84,12 +84,12 @@ def _(user, size):
     return command(user, "ofa check case", "passed: one step")
 
 
-@case("Install", "`unpack` and `ofa install`, from the SIF alone")
+@case("Install", "`unpack` and `ofa install --no-repack`, from the SIF alone")
 def _(user, _size):
     shutil.copyfile(BUILD / "ofa.sif", user.project / "ofa.sif")
     user.environment.update(PATH=f"{user.site.apptainer.parent}:/usr/bin:/bin", OFA_SITE_TOML=None)
     steps = "apptainer run -B $P ofa.sif unpack $P && $P/bin/ofa install $P --image ofa.sif --non-interactive"
-    install = command(user, f"P=$HOME/apps; mkdir $P && {steps}", "Installed")
+    install = command(user, f"P=$HOME/apps; mkdir $P && {steps} --no-repack", "Installed")
     return lambda: (install(), shutil.rmtree(user.home / "apps"))[0]
 
 

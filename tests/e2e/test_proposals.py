@@ -50,17 +50,17 @@ def restricted(admin):
     configuration = admin.site.top / "etc/slurm.conf"
     original = configuration.read_text()
     try:
+        manage(ACCOUNTING, check=True)  # first, since a partition cannot name a QOS that does not exist
         with controller_down(admin):
             configuration.write_text(
                 re.sub("(?m)^PartitionName=.*", r"\g<0> DenyAccounts=vision", original) + PARTITIONS
             )
-        manage(ACCOUNTING, check=True)
         wait_for_nodes()
         yield
     finally:
-        manage(UNDO_ACCOUNTING, check=False)
         with controller_down(admin):
             configuration.write_text(original)
+        manage(UNDO_ACCOUNTING, check=False)
         wait_for_nodes()
 
 
