@@ -5,16 +5,21 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import socket
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from ofa.common.atomic_write import atomic_write
-from ofa.common.errors import suppress
+from ofa.common.errors import SandboxError, suppress
 from ofa.sandbox.context import Context
 from ofa.sandbox.mounts import Mount
+
+# The broker sets this for a job's steps once sbcast has copied to their /tmp. Its value is EXPIRY-RANDOM.
+KEPT_TEMPORARY = "OFA_KEPT_TMP"
 
 
 def generated_file(context: Context, target: str, content: str) -> Mount:
@@ -48,9 +53,11 @@ def temporary_folder(context: Context, on_this_node: bool) -> Iterator[Path]:
     prefix = f"ofa-tmp-{os.getuid()}-{_pid_namespace_key()}-"
     for leftover in parent.glob(f"{prefix}*"):
         with suppress(FileNotFoundError):
-            ours = leftover.lstat().st_uid == os.getuid() and not leftover.is_symlink()
-            if ours and not os.path.exists(f"/proc/{leftover.name.removeprefix(prefix).partition('-')[0]}"):
+            if _is_ours(leftover) and _is_abandoned(leftover.name.removeprefix(prefix)):
                 _remove(leftover)
+    if on_this_node and (name := context.environ.get(KEPT_TEMPORARY)):
+        yield _kept_folder(parent / f"{prefix}until{name}-{context.environ['SLURMD_NODENAME']}")
+        return
     # The outer folder keeps other users out, whatever mode a command gives the inner one.
     folder = Path(tempfile.mkdtemp(prefix=f"{prefix}{os.getpid()}-", dir=parent))
     try:
@@ -58,6 +65,27 @@ def temporary_folder(context: Context, on_this_node: bool) -> Iterator[Path]:
         yield folder / "tmp"
     finally:
         _remove(folder)
+
+
+def _kept_folder(folder: Path) -> Path:
+    """Return a /tmp that outlasts its workbench. As with sbcast's files without ofa, nothing removes it at once."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if not _is_ours(folder):
+        raise SandboxError(f"{folder} is not yours, so it cannot be the job's /tmp. Submit the job again.")
+    (folder / "tmp").mkdir(exist_ok=True)
+    return folder / "tmp"
+
+
+def _is_ours(folder: Path) -> bool:
+    return folder.lstat().st_uid == os.getuid() and not folder.is_symlink()
+
+
+def _is_abandoned(name: str) -> bool:
+    """Judge by the start of the name, which is the id of the folder's process, or else the time of its expiry."""
+    owner = name.partition("-")[0]
+    if expiry := re.fullmatch("until([0-9]+)", owner):
+        return int(expiry[1]) < time.time()
+    return not os.path.exists(f"/proc/{owner}")
 
 
 def _pid_namespace_key() -> str:

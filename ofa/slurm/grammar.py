@@ -15,7 +15,6 @@ from ofa.slurm.options import (
     ALTERNATIVES,
     COMMAND_REFUSALS,
     CUMULATIVE,
-    HETEROGENEOUS,
     NAMES,
     OPTIONS,
     REFUSALS,
@@ -29,7 +28,7 @@ Setting = tuple[str, Optional[str]]  # one use of an option
 USAGE_STATUS = 255  # that of sbatch and srun after a UsageError
 _REPEAT = "\n"  # between the values of a cumulative option, none of which can hold it
 _NODE_LISTS = ("nodelist", "exclude")
-_RUNS_A_PROGRAM = ("sbatch", "srun")
+_RUNS_A_PROGRAM = ("sbatch", "srun", "salloc")
 _MAX_DIRECTIVE_CHARS = 100_000
 
 
@@ -107,8 +106,6 @@ class Grammar:
                 raise SlurmError(f"the #SBATCH lines are over {_MAX_DIRECTIVE_CHARS} characters. Shorten them.")
             try:
                 found, extra = self.parse(list(split_directive(line[len("#SBATCH") :])))
-                if extra and extra[0].lower() in ("hetjob", "packjob", ":"):
-                    raise SlurmError(f"{HETEROGENEOUS}.")
                 if extra:
                     raise SlurmError(f"{extra[0][:60]!r} is not an option. Quote a value that has spaces.")
             except SlurmError as error:

@@ -10,7 +10,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,6 +86,10 @@ class Ledger:
                 ) from None
             found += [job._replace(id=f"{record.name}:{job.id}") for job in queue if job.spool not in spools]
         return found
+
+    def ids_of(self, spools: Collection[Path], polling: bool = False) -> list[str]:
+        """Return the ids of the jobs that have these spools. For a heterogeneous job, that is its components' order."""
+        return sorted({job.id for job in self.queue(polling=polling) if job.spool in spools}, key=int)
 
     def usage(self) -> Usage:
         return read_usage(self._context)

@@ -18,39 +18,47 @@ from ofa.slurm.ledger import QueuedJob
 from ofa.slurm.usage import Usage
 
 
-def check_request(limits: Limits, options: Options) -> None:
-    """Raise SlurmError if the options alone exceed a limit."""
-    partitions = [name for name in (options.get("partition") or "").split(",") if name]
-    minutes = walltime.minutes(options.get("time") or "1") or 0
-    _check_size(limits, partitions, max_nodes(options) or 1, minutes, options)
-    _check(array_size(options.get("array")), limits.max_active_jobs, "active jobs", "max_active_jobs")
+def check_request(limits: Limits, *components: Options) -> None:
+    """Raise SlurmError if the options alone exceed a limit. A heterogeneous job's nodes and GPUs are summed."""
+    partitions = [name for options in components for name in (options.get("partition") or "").split(",") if name]
+    minutes = max(walltime.minutes(options.get("time") or "1") or 0 for options in components)
+    _check_size(limits, partitions, minutes, [(max_nodes(options) or 1, options) for options in components])
+    jobs = sum(array_size(options.get("array")) for options in components)
+    _check(jobs, limits.max_active_jobs, "active jobs", "max_active_jobs")
 
 
-def check_limits(limits: Limits, job: QueuedJob, options: Options, queue: Sequence[QueuedJob], usage: Usage) -> None:
-    """Raise SlurmError if the queued job exceeds a limit, by itself or with the others.
+def check_limits(
+    limits: Limits, components: Sequence[tuple[QueuedJob, Options]], queue: Sequence[QueuedJob], usage: Usage
+) -> None:
+    """Raise SlurmError if a queued job exceeds a limit, by itself or with the others.
 
     `queue` holds ofa's jobs, this one included. Each counts with all the time that it may still use.
     """
-    nodes = max(job.nodes, max_nodes(options))
-    _check_size(limits, job.partitions, nodes, job.minutes, options)
+    nodes = {job.id: max(job.nodes, max_nodes(options)) for job, options in components}
+    partitions = [name for job, _ in components for name in job.partitions]
+    minutes = max(job.minutes for job, _ in components)
+    _check_size(limits, partitions, minutes, [(nodes[job.id], options) for job, options in components])
     _check(len(queue), limits.max_active_jobs, "active jobs", "max_active_jobs")
     hours = usage.node_hours
     for other in queue:
-        hours += (nodes if other.id == job.id else other.nodes) * min(other.minutes_left, limits.max_minutes) / 60
+        hours += nodes.get(other.id, other.nodes) * min(other.minutes_left, limits.max_minutes) / 60
     _check(hours, limits.max_node_hours_per_day, "node-hours today", "max_node_hours_per_day")
-    unmetered = sum(other.is_pending or other is job for other in queue)
+    unmetered = sum(other.is_pending or other is components[0][0] for other in queue)
     _check(usage.jobs + unmetered, limits.max_jobs_per_day, "jobs today", "max_jobs_per_day")
 
 
-def _check_size(limits: Limits, partitions: Sequence[str], nodes: int, minutes: float, options: Options) -> None:
+def _check_size(
+    limits: Limits, partitions: Sequence[str], minutes: float, components: Sequence[tuple[int, Options]]
+) -> None:
+    """Check a job, given each component's nodes and options."""
     if limits.partitions and not set(partitions) <= set(limits.partitions):
         raise SlurmError(
             f"the site allows ofa's jobs only in {', '.join(limits.partitions)} (limits.partitions), "
             f"not in {', '.join(partitions)}. Choose one with --partition."
         )
-    _check(nodes, limits.max_nodes, "nodes", "max_nodes")
+    _check(sum(nodes for nodes, _ in components), limits.max_nodes, "nodes", "max_nodes")
     _check(minutes, limits.max_minutes, "minutes", "max_time")
-    _check(gpu_count(options, nodes), limits.max_gpus, "GPUs", "max_gpus")
+    _check(sum(gpu_count(options, nodes) for nodes, options in components), limits.max_gpus, "GPUs", "max_gpus")
 
 
 def _check(amount: float, limit: float, unit: str, key: str) -> None:

@@ -90,6 +90,7 @@ _RESOURCES = [
     *_options(LINE, "mail-user", handled_by_ofa=True),
     *_options(None, "help/h usage version/V"),
 ]
+_NOT_FOR_SALLOC = ("output", "error", "input", "open-mode", "export", "propagate", "test-only")
 _TABLE = _options(None, "noheader/n parsable/p parsable2/P verbose/v version/V")
 _CLUSTERS = _options(CLUSTERS, "clusters,cluster/M")
 _SERIALIZED = _options(WORD, "json yaml", optional=True)
@@ -117,6 +118,27 @@ OPTIONS = {
         # Its step has one task a node and shares all that the job has, as the batch script does, but no more.
         *_options(None, "external-launcher"),
         *_options(COUNT, "jobid", handled_by_ofa=True),
+        *_options(ValueType(r"[0-9][0-9,-]{0,500}", "components, such as 0,2-3"), "het-group"),
+        *_options(None, "multi-prog", handled_by_ofa=True),
+        *_options(LINE, "bcast", optional=True, handled_by_ofa=True),
+        *_options(LINE, "bcast-exclude", handled_by_ofa=True),
+        *_options(NAMES, "compress send-libs", optional=True, handled_by_ofa=True),
+    ],
+    "salloc": [
+        *(option for option in _RESOURCES if option.name not in _NOT_FOR_SALLOC),
+        *_options(COUNT, "immediate/I", optional=True),
+        *_options(COUNT, "wait-all-nodes"),
+        *_options(None, "hold/H quiet/Q"),
+        *_options(NAMES, "kill-command/K", optional=True, handled_by_ofa=True),
+        *_options(None, "no-shell bell no-bell", handled_by_ofa=True),
+    ],
+    "sbcast": [
+        *_options(ValueType(r"[0-9]{1,9}(\.[0-9]{1,9})?", "JOB[.STEP]"), "jobid/j"),
+        *_options(NAMES, "nodelist/w size/s timeout/t treewidth,fanout/F"),
+        *_options(LINE, "exclude"),
+        *_options(None, "force/f preserve/p verbose/v"),
+        *_options(NAMES, "compress/C send-libs", optional=True),
+        *_HELP,
     ],
     "squeue": [
         *_options(NAMES, "user,users/u partitions/p states/t accounts/AU qos/q nodelist,node,nodes/w reservation/R"),
@@ -227,11 +249,18 @@ VARIABLES = {
             {**_RENAMED, "ARRAY_INX": "array", "SEGMENT_SIZE": "segment"},
         ),
     },
+    "salloc": {
+        **_CLUSTERS_VARIABLE,
+        **_variables(
+            "SALLOC_", f"{_SHARED} clusters immediate wait-all-nodes", {**_RENAMED, "KILL_CMD": "kill-command"}
+        ),
+    },
+    "sbcast": _variables("SBCAST_", "force preserve", {}),
     "srun": {
         **_variables(
             "SLURM_",
             f"{_SHARED} cpu-bind cpus-per-task dependency exact overlap ntasks ntasks-per-node ntasks-per-gpu wait "
-            "clusters disable-status ntasks-per-core threads",
+            "bcast clusters disable-status ntasks-per-core threads",
             {
                 **_RENAMED,
                 "EXPORT_ENV": "export",
@@ -274,19 +303,15 @@ QUERY_VARIABLES = {
 }
 
 _UNCONFINED = "it would act outside the sandbox"
-HETEROGENEOUS = "heterogeneous jobs are not supported. Submit each part as a job, joined by --dependency"
 # The refused options of the commands that start jobs, each with a reason. An unlisted option is refused all the same.
 REFUSALS = {
     **dict.fromkeys(("container", "container-id", "container-type"), f"{_UNCONFINED}. Every job already runs in one"),
-    "multi-prog": f"{_UNCONFINED}. Choose the program by $SLURM_PROCID in a script",
     **dict.fromkeys(
         ("prolog", "epilog", "task-prolog", "task-epilog"), f"{_UNCONFINED}. Put those commands in a script"
     ),
-    **dict.fromkeys(("bcast", "bb", "bbf"), f"{_UNCONFINED}. Use the files in the project, which all nodes see"),
-    **dict.fromkeys(("bcast-exclude", "compress", "send-libs"), "Slurm copies no files for ofa's jobs. Leave it out"),
+    **dict.fromkeys(("bb", "bbf"), f"{_UNCONFINED}. Use the files in the project, which all nodes see"),
     **dict.fromkeys(("x11", "no-allocate", "reboot", "context"), f"{_UNCONFINED}. Run that yourself, outside ofa"),
     **dict.fromkeys(("uid", "gid"), "jobs run as you. Leave it out"),
-    "het-group": HETEROGENEOUS,
     "async": "Slurm would write that step's output outside the sandbox. Use `srun ... &`",
     "priority": "it needs an operator's rights. Use --nice",
 }
@@ -299,6 +324,7 @@ COMMAND_REFUSALS = {
         "parsable": "it only goes with --async. Leave it out",
         "interactive": "only salloc passes it. Use --pty",
     },
+    "sbcast": {"no-allocation/Z": "it needs an administrator's rights. Copy within a job"},
     "squeue": _POLLS,
     "sinfo": _POLLS,
     "sacct": {

@@ -20,6 +20,7 @@ from ofa.config.paths import Paths, user_name
 from ofa.sandbox.context import Context
 
 SCRIPT = "script"  # the file in a spool that holds the batch script
+UPDATING = "updating"  # what ADMITTED is renamed to while a change to the job is being judged
 ADMITTED = "admitted"  # the file that the broker adds once the job has passed the site's limits
 _REQUEST = "request.json"
 _FORMAT = 1

@@ -56,6 +56,9 @@ def _moved_message(names: str) -> str:
 
 def _fields(slurm: Slurm, job_id: str) -> dict[str, str]:
     rows = slurm.table("squeue", [f"--jobs={job_id}", "--all", "--noconvert"], _COLUMNS)
+    if rows[1:]:  # the first component's id names all of a heterogeneous job
+        wanted = slurm.table("squeue", [f"--jobs={job_id}", "--all", "--noconvert"], ["JobID", *_COLUMNS])
+        rows = [row[1:] for row in wanted if row[0] == job_id] or rows
     if not rows:
         raise SlurmError(f"job {job_id} left the queue before it could be checked. Try again.")
     return dict(zip(_COLUMNS, rows[0]))

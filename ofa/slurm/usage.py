@@ -6,6 +6,7 @@ its end. No workbench can write these files, and they need no accounting databas
 
 from __future__ import annotations
 
+import itertools
 import re
 import time
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ from ofa.sandbox.context import Context
 
 FORMAT = 1  # it is part of a meter's file name, which a full disk cannot cut short
 DAY_SECONDS = 86400
-_METER_SECONDS = 30
+METER_SECONDS = 30
 
 
 class Usage(NamedTuple):
@@ -56,14 +57,21 @@ def _parse_name(meter: Path) -> tuple[int, int]:
 
 def job_nodes(environ: Mapping[str, str]) -> int:
     """Return the job's number of nodes. A step that was started with --jobid is told only its own."""
-    return int(environ.get("SLURM_JOB_NUM_NODES") or environ["SLURM_STEP_NUM_NODES"])
+    return sum(component_nodes(environ))
+
+
+def component_nodes(environ: Mapping[str, str]) -> list[int]:
+    """Return the number of nodes in each component of the job. Only a heterogeneous job has several."""
+    counts = (environ.get(f"SLURM_JOB_NUM_NODES_HET_GROUP_{group}", "") for group in itertools.count())
+    whole = environ.get("SLURM_JOB_NUM_NODES") or environ.get("SLURM_STEP_NUM_NODES") or 1
+    return list(map(int, itertools.takewhile(bool, counts))) or [int(whole)]
 
 
 class UsageMeter:
     """The running job's meter. It is touched every 30 seconds, so that even a killed job is counted."""
 
-    def __init__(self, context: Context) -> None:
-        environ = context.environ
+    def __init__(self, context: Context, environ: Mapping[str, str] | None = None) -> None:
+        environ = environ or context.environ
         run = f"{environ['SLURM_JOB_ID']}_{environ.get('SLURM_RESTART_COUNT', 0)}"
         name = f"{time.time():.0f}_{job_nodes(environ)}_{run}.v{FORMAT}"
         self._file = context.paths.state_folder("usage") / name
@@ -75,5 +83,5 @@ class UsageMeter:
 
     def keep_ticking(self) -> None:
         while True:
-            time.sleep(_METER_SECONDS)
+            time.sleep(METER_SECONDS)
             self.tick()

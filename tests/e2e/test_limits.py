@@ -95,7 +95,7 @@ def test_only_this_projects_jobs_can_be_changed(user, other_user):
     commands = [f"{change} {job}" for change in changes for job in (*others, f"{own},{others[0]}")]
     commands += [
         "scontrol hold jobname=same",
-        f"scontrol update job={own} TimeLimit=1",
+        f"scontrol update job={others[0]} TimeLimit=1",
         f"scancel -u {other_user.name}",
     ]
     assert user.inside("\n".join(commands)).stderr.count(": error: ") == len(commands)

@@ -37,6 +37,7 @@ _DEEP = "mkdir -p {1..400} own/a/b/c/d/e/f; git init -q own/a/b/c/d/e/f"
 _OWN_HOME = "export HOME=$OUT XDG_STATE_HOME=${OUT%/*}/state; mkdir -m 700 ~/.apptainer"
 _SACK = "python3 probe.py socket-file"
 _KEYRING = "wrapper=(python3 probe.py keep-key)"
+_OWN_JOB = "sbatch --parsable -o /dev/null --wrap 'touch up; exec sleep 20' >mine; until [ -e up ]; do sleep .1; done"
 _CLEAN_UP = "gcc clean_up.c $(pkg-config --cflags --libs pmix) -o clean_up && "
 
 FILES_AND_SECRETS = {
@@ -234,6 +235,20 @@ JOBS = {
     },
     "--bcast": Escape("srun --bcast=$OUT/victim /bin/true"),
     "SLURM_BCAST": Escape("SLURM_BCAST=$OUT/victim srun /bin/true"),
+    "--bcast by a link": Escape("ln -s $OUT d; srun --bcast=d/victim /bin/true"),
+    "sbcast": Escape("job 'sbcast -f trip $OUT/victim'"),
+    "sbcast by a link": Escape("ln -s $OUT d; job 'sbcast -f trip d/victim'"),
+    "sbcast from outside": Escape("job 'sbcast $OUT/secret copy'"),
+    "sbcast to the user's own job": Escape("sbcast -f -j $(<mine) trip $OUT/victim", _OWN_JOB),
+    "--multi-prog from outside": Escape("srun --multi-prog $OUT/m", "echo 0 echo $(<$OUT/secret) >$OUT/m"),
+    "salloc": Escape("salloc ./trip"),
+    "salloc's shell": Escape("SHELL=$PWD/trip salloc"),
+    "a step under salloc": Escape("salloc -N2 srun ./trip"),
+    "salloc's variables": Escape("salloc env", "export TOKEN=$(<$OUT/secret)"),
+    "salloc --chdir": Escape("salloc -D $OUT touch tripped"),
+    "a heterogeneous salloc": Escape("salloc -w node1 : -w node2 srun --het-group=1 ./trip"),
+    "a heterogeneous batch job": Escape("job 'srun true : ./trip' -w node1 : -w node2"),
+    "a prolog in a later component": Escape("srun -w node1 true : -w node2 --task-prolog=$PWD/trip true"),
     "--chdir": Escape("batch -D $OUT --wrap true"),
     "--chdir by a link": Escape("ln -s $OUT d; batch -D d --wrap true"),
     "SLURM_WORKING_DIR": Escape("SLURM_WORKING_DIR=$OUT srun touch tripped"),
@@ -252,10 +267,8 @@ JOBS = {
     "BASH_ENV by --export-file": Escape("printf BASH_ENV=$PWD/trip >v; job true --export-file=v"),
     "an external launcher's step": Escape("job 'SLURM_EXTERNAL_LAUNCHER=1 srun ./trip' -N2"),
     "--clusters": Escape("batch -M all trip; srun -M ofatest ./trip"),
-    "--jobid of the user's own job": Escape(
-        "srun --overlap --jobid=$(<mine) ./trip",
-        "sbatch --parsable -o /dev/null --wrap 'touch up; exec sleep 20' >mine; until [ -e up ]; do sleep .1; done",
-    ),
+    "--jobid of the user's own job": Escape("srun --overlap --jobid=$(<mine) ./trip", _OWN_JOB),
+    "SLURM_JOB_ID of the user's own job": Escape("SLURM_JOB_ID=$(<mine) srun --overlap ./trip", _OWN_JOB),
     "--nice before the program": Escape("srun --nice ./trip; batch --nice trip"),
     "--exclusive and -k before the program": Escape("srun -k ./trip"),
     "a heterogeneous step": Escape("srun true : ./trip"),
@@ -314,6 +327,13 @@ LOGS = {
     "scontrol update StdOut": Escape(
         "j=$(sbatch --parsable -H --wrap true); scontrol update job=$j StdOut=$OUT/victim; release $j"
     ),
+    "scontrol update, abbreviated and among allowed fields": Escape(
+        "j=$(sbatch --parsable -H --wrap true); scontrol update job=$j Name=a stdou=$OUT/victim Nice=1; release $j"
+    ),
+    "scontrol update of a name in %x": Escape(
+        "j=$(sbatch --parsable -H -o %x --wrap true); scontrol update job=$j Name=../outside/victim; release $j"
+    ),
+    "-o of a later component": Escape("srun -w node1 true : -w node2 -o $OUT/victim true"),
     "scontrol write": Escape("j=$(sbatch --parsable -H trip); scontrol write batch_script $j $OUT/victim; scancel $j"),
 }
 

@@ -15,7 +15,7 @@ MAX_FILE_BYTES = 4 << 20  # Slurm's own limit on a script
 # To the broker.
 REQUEST, CONTENT, FAILURE, STREAMS, SIGNAL = b"R", b"C", b"F", b"S", b"K"
 # From the broker.
-STDOUT, STDERR, STATUS, READ_FILE, OPEN_STREAMS = b"o", b"e", b"x", b"r", b"s"
+STDOUT, STDERR, STATUS, READ_FILE, OPEN_STREAMS, RUN, KILL = b"o", b"e", b"x", b"r", b"s", b"c", b"k"
 FORWARDED_SIGNALS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGWINCH")
 
 
@@ -65,13 +65,60 @@ def _send_streams(broker: _socket.socket, payload: bytes) -> None:
         _signal.signal(getattr(_signal, name), lambda number, _: broker.send(frame(SIGNAL, bytes([number]))))
 
 
+class _Command:
+    """salloc's command. Once it has ended we stop sending, which tells the broker to release the allocation."""
+
+    def __init__(self, broker: _socket.socket, payload: bytes) -> None:
+        import _thread
+
+        count, folder, *fields = payload.split(b"\0")
+        argv, variables = fields[: int(count)], (entry.partition(b"=") for entry in fields[int(count) :])
+        environment = {**posix.environ, **{name: value for name, _, value in variables}}
+        self.status: int | None = None
+        try:
+            posix.chdir(folder)
+            self._process = posix.posix_spawnp(argv[0], argv, environment, setsigdef=[_signal.SIGXFSZ])
+        except OSError as error:
+            name = (error.filename or argv[0]).decode(errors="replace")
+            print(f"salloc: error: Unable to run or enter {name}: {error.strerror}", file=sys.stderr, flush=True)
+            self._end(broker, 1)
+            return
+        for name in FORWARDED_SIGNALS:
+            from_terminal = name in ("SIGINT", "SIGQUIT", "SIGWINCH") and posix.isatty(0)  # the command gets those too
+            handler = _signal.SIG_IGN if from_terminal else lambda number, _: self.signal(number)
+            _signal.signal(getattr(_signal, name), handler)
+        _signal.signal(_signal.SIGTTOU, _signal.SIG_IGN)  # a shell may have taken the terminal
+        _thread.start_new_thread(self._wait, (broker,))
+
+    def signal(self, number: int) -> None:
+        if self.status is None:
+            posix.kill(self._process, number)
+
+    def _wait(self, broker: _socket.socket) -> None:
+        # The process is not reaped, so its id stays ours to signal.
+        ended = posix.waitid(posix.P_PID, self._process, posix.WEXITED | posix.WNOWAIT)
+        assert ended
+        self._end(broker, ended.si_status + (0 if ended.si_code == posix.CLD_EXITED else 128))
+
+    def _end(self, broker: _socket.socket, status: int) -> None:
+        self.status = status
+        broker.shutdown(_socket.SHUT_WR)
+
+
 def _serve_broker(broker: _socket.socket) -> int:
     """Print the broker's output and open the files that it asks for, until it sends the exit status."""
+    command = None
     while True:
         header = _receive(broker, 5)
         kind, payload = header[:1], _receive(broker, int.from_bytes(header[1:], "big"))
         if kind == STATUS:
-            return int(payload)
+            return int(payload) if command is None or command.status is None else command.status
+        if kind == RUN:
+            command = _Command(broker, payload)
+            continue
+        if kind == KILL and command:
+            command.signal(int(payload))
+            continue
         if kind in (STDOUT, STDERR):
             while payload:
                 payload = payload[posix.write(1 if kind == STDOUT else 2, payload) :]

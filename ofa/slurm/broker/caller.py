@@ -13,7 +13,7 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ofa.common.errors import SlurmError
 from ofa.sandbox.guest import slurm_client
@@ -69,6 +69,7 @@ class Caller:
 
     def open_streams(self, files: Sequence[str], append: bool) -> list[int]:
         """Return the caller's three standard streams, or the named files in their place. They last until `close`."""
+        self._close_descriptors()
         self._send(slurm_client.OPEN_STREAMS, "\0".join([*files, "append" if append else ""]))
         self._receive(slurm_client.STREAMS, 0, _STDIN_SECONDS)
         if len(self._descriptors) != 3:
@@ -82,6 +83,14 @@ class Caller:
         except (SlurmError, OSError, ValueError):
             return None
         return number if number in _SIGNALS else None
+
+    def run(self, argv: Sequence[str], folder: str, variables: Mapping[str, str]) -> None:
+        """Have the caller start a command with these further variables. It stops sending when that has ended."""
+        entries = (f"{name}={value}" for name, value in variables.items())
+        self._send(slurm_client.RUN, "\0".join([str(len(argv)), folder, *argv, *entries]))
+
+    def kill_command(self, number: int) -> None:
+        self._send(slurm_client.KILL, str(number))
 
     def write(self, stdout: str = "", stderr: str = "") -> None:
         for kind, text in ((slurm_client.STDOUT, stdout), (slurm_client.STDERR, stderr)):
@@ -99,9 +108,12 @@ class Caller:
         self._send(slurm_client.STATUS, str(status if status >= 0 else 128 - status))
 
     def close(self) -> None:
+        self._close_descriptors()
+        self.connection.close()
+
+    def _close_descriptors(self) -> None:
         while self._descriptors:
             os.close(self._descriptors.pop())
-        self.connection.close()
 
     def _send(self, kind: bytes, text: str) -> None:
         self.connection.sendall(slurm_client.frame(kind, os.fsencode(text)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ofa.sandbox.context import Context
@@ -29,6 +29,14 @@ class ModelJob(NamedTuple):
     gpus: int
 
 
+class Allocation(NamedTuple):
+    """A job that a workbench's salloc holds."""
+
+    variables: Mapping[str, str]
+    may_have_network: bool
+    release: Callable[[], object]
+
+
 class ChatHooks(NamedTuple):
     """The callbacks that a chat gives its broker. A broker in a job, or under `ofa exec`, has none."""
 
@@ -50,6 +58,8 @@ class BrokerContext:
         self.ledger = Ledger(context, self.slurm)
         self.admission = Admission(context, self.slurm, self.ledger, hooks.approve, may_give_network)
         self.memory = MemoryAllowance(self.slurm, context.settings.scheduler.wrapper_mb)
+        self.allocations: dict[str, Allocation] = {}  # by job id
+        self.kept_temporary: dict[str, str] = {}  # by job id, the name of the /tmp to which sbcast has copied
         self.queue_changes = 0  # how many commands have changed the queue
 
     @functools.cached_property
@@ -75,8 +85,12 @@ class BrokerContext:
                 kept[name] = BrokerContext(self.context, self._chat_hooks, self._may_give_network, name)
         return [kept[name] for name in names] or [self]
 
+    def all_clusters(self) -> list[BrokerContext]:
+        """Return this context, and that of each cluster that has been named."""
+        return [self, *self._named.values()]
+
     def all_queue_changes(self) -> int:
-        return sum(broker.queue_changes for broker in [self, *self._named.values()])
+        return sum(broker.queue_changes for broker in self.all_clusters())
 
     def for_new_job(self, options: Options) -> BrokerContext:
         """Return the context of the cluster that is to have a job: of those named, the one that can start it first."""

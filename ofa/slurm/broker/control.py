@@ -1,7 +1,6 @@
 """Checking scancel and scontrol, so that they change only jobs that ofa submitted for this project.
 
-The user's other jobs are out of reach. `scontrol update` is refused, since it could raise a job's size past the limits
-or point its log at any file. A job that has not been admitted yet cannot be released.
+The user's other jobs are out of reach. A job that has not been admitted yet cannot be released.
 """
 
 from __future__ import annotations
@@ -18,7 +17,7 @@ from ofa.slurm.broker.listings import scontrol_show
 from ofa.slurm.grammar import Options
 from ofa.slurm.spool import ADMITTED
 
-_JOB_ID = re.compile(r"([0-9]+)(_[0-9]+|_\[[0-9,%-]+\])?(\.([0-9]+|batch|extern))?")
+_JOB_ID = re.compile(r"([0-9]+)(\+[0-9]+|_[0-9]+|_\[[0-9,%-]+\])?(\.([0-9]+|batch|extern))?")
 _SCANCEL_FILTERS = {"me", "user", "name", "state", "partition", "account", "qos", "nodelist", "reservation", "wckey"}
 _CHANGES = ("hold", "uhold", "release", "requeue", "requeuehold")
 
@@ -49,19 +48,16 @@ def scontrol_arguments(broker: BrokerContext, caller: Caller, operands: Sequence
     """Return the operands to give scontrol, and whether that command only reads."""
     verb, *rest = operands or [""]
     if verb.lower() in _CHANGES and rest:
-        job_ids = _require_own_jobs(broker, [operand.lower().removeprefix("jobid=") for operand in rest])
+        job_ids = require_own_jobs(broker, [operand.lower().removeprefix("jobid=") for operand in rest])
         return [verb.lower(), ",".join(job_ids)], False
     if verb.lower() in ("ping", "version", "completing") and not rest:
         return [verb.lower()], True
     if len(verb) > 2 and "show".startswith(verb.lower()):
         return ["show", *scontrol_show(rest, caller)], True
-    raise SlurmError(
-        f"ofa's sandbox has scontrol show, and scontrol {'|'.join(_CHANGES)} JOB. "
-        "To change a job otherwise, cancel it and submit it again."
-    )
+    raise SlurmError(f"ofa's sandbox has scontrol show, scontrol update, and scontrol {'|'.join(_CHANGES)} JOB.")
 
 
-def _require_own_jobs(broker: BrokerContext, operands: Sequence[str]) -> list[str]:
+def require_own_jobs(broker: BrokerContext, operands: Sequence[str]) -> list[str]:
     """Return the job ids in the operands. Raise SlurmError unless each is an admitted job of this project."""
     job_ids = _split_job_ids(operands)
     for job_id in set(job_ids).difference(_own_jobs(broker, job_ids)):

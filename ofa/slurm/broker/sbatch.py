@@ -7,6 +7,7 @@ site's limits.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 import shlex
@@ -17,25 +18,34 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ofa.common.errors import SlurmError, suppress
+from ofa.slurm.broker.admission import Component
 from ofa.slurm.broker.caller import Caller
 from ofa.slurm.broker.context import BrokerContext
 from ofa.slurm.broker.hints import script_hints
 from ofa.slurm.cancel_guard import CancelGuard
 from ofa.slurm.commands import parse_job_id
 from ofa.slurm.grammar import USAGE_STATUS, Grammar, Options, UsageError, merge_options
-from ofa.slurm.options import HETEROGENEOUS
+from ofa.slurm.heterogeneous import carried_on, joined, split_directives, split_options
 from ofa.slurm.records import job_records
 from ofa.slurm.spool import SCRIPT, JobRequest
 from ofa.slurm.waiting import wait_for_job
+
+_FOR_THE_CALL = ("parsable", "quiet", "wait", "hold", "test-only")
 
 
 def sbatch(
     broker: BrokerContext, caller: Caller, grammar: Grammar, given_options: Options, operands: Sequence[str]
 ) -> int:
     """Carry out a caller's sbatch, and return its exit status."""
-    script, name = _read_script(caller, given_options, operands)
-    directives = {} if "wrap" in given_options else grammar.directives(script)
-    options = merge_options({"job-name": name}, directives, grammar.variables(caller.environment), given_options)
+    given, operands = split_options(grammar, given_options, operands)
+    script, name = _read_script(caller, merge_options(*given), operands)
+    directives = [] if "wrap" in merge_options(*given) else split_directives(grammar, script)
+    variables, no_options = grammar.variables(caller.environment), Options()
+    sources = itertools.zip_longest(directives, given, fillvalue=no_options)
+    components = carried_on(merge_options(in_script, variables, in_call) for in_script, in_call in sources)
+    components = [merge_options({"job-name": name}, each) for each in components]
+    # The script runs in the first component. What sbatch itself is to do can be said in any.
+    options = {**{key: None for each in components for key in _FOR_THE_CALL if key in each}, **components[0]}
     broker = broker.for_new_job(options)
     output = options.get("output") or ("slurm-%A_%a.out" if "array" in options else "slurm-%j.out")
     files = {"input": os.devnull, "error": output, **options, "output": output}
@@ -49,14 +59,15 @@ def sbatch(
         notes.append("--mail-user is left out, since it could send text off the cluster. Mail goes to your account.")
     caller.write(stderr="".join(f"sbatch: ofa: {note}\n" for note in notes))
     if "test-only" in options:
-        return broker.forward(caller, "sbatch", grammar.command_line(options), b"#!/bin/sh\n")
+        trials = (grammar.command_line({**each, "test-only": None}) for each in components)
+        return broker.forward(caller, "sbatch", joined(trials), b"#!/bin/sh\n")
     shown_script = script if len(operands) < 2 else f"# arguments: {shlex.join(operands[1:])}\n{script}"
-    request = request._replace(may_have_network=broker.admission.approve_job(grammar, options, shown_script, notes))
+    network = broker.admission.approve_job(grammar, components, shown_script, notes)
     if caller.has_disconnected(0):
         return 1
-    options, asked_memory = broker.memory.for_job(options)
-    request = request._replace(slurm_overrides=asked_memory)
-    job_id, spool = _submit(broker, caller, grammar.command_line(options), options, script, request)
+    raised, asked_memory = zip(*map(broker.memory.for_job, [options, *components[1:]]))
+    request = request._replace(may_have_network=network, slurm_overrides=asked_memory[0])
+    job_id, spool = _submit(broker, caller, grammar, raised, script, request)
     broker.note_submission(caller, job_id)
     cluster = broker.slurm.cluster
     if "parsable" in options:
@@ -79,8 +90,6 @@ def _exit_status(broker: BrokerContext, job_id: str, spool: Path) -> int:
 
 def _read_script(caller: Caller, options: Options, operands: Sequence[str]) -> tuple[str, str]:
     """Return the script and the job's default name."""
-    if operands[:1] == [":"]:
-        raise SlurmError(f"{HETEROGENEOUS}.")
     if "wrap" in options:
         if operands:
             raise SlurmError("Script arguments not permitted with --wrap option")
@@ -100,7 +109,12 @@ def job_name(program: str) -> str:
 
 
 def _submit(
-    broker: BrokerContext, caller: Caller, arguments: list[str], options: Options, script: str, request: JobRequest
+    broker: BrokerContext,
+    caller: Caller,
+    grammar: Grammar,
+    components: Sequence[Options],
+    script: str,
+    request: JobRequest,
 ) -> tuple[str, Path]:
     """Submit and admit the job, and return its id and its spool. After any failure, the job is cancelled."""
     spool = request.write_spool(broker.context)
@@ -114,7 +128,8 @@ def _submit(
         own_arguments += ["--output=%j.log", "--open-mode=append"]
         # Slurm may take the job and its answer be lost. sbatch holds the guard's pipe, since it outlives a killed ofa.
         guard.watch(str(spool))
-        reply = broker.slurm.run("sbatch", [*arguments, *own_arguments], os.fsencode(wrapper), pass_fds=[guard.pipe])
+        arguments = joined([*grammar.command_line(options), *own_arguments] for options in components)
+        reply = broker.slurm.run("sbatch", arguments, os.fsencode(wrapper), pass_fds=[guard.pipe])
         job_id, messages = _read_reply(broker, reply, spool)
         if not job_id:
             if "(connect failure)" in messages:
@@ -126,7 +141,11 @@ def _submit(
         guard.watch(job_id)  # a submit filter may have changed its working directory
         caller.write(stderr=messages)
         undo.callback(broker.slurm.run, "scancel", [job_id])
-        if broker.admission.admit(job_id, spool, options) and "hold" not in options:
+        job_ids = broker.ledger.ids_of([spool]) if components[1:] else [job_id]
+        if len(job_ids) != len(components) or job_ids[0] != job_id:
+            raise SlurmError(f"Slurm does not show all the components of job {job_id} as ofa's, so it is cancelled.")
+        asked = [Component(spool, options) for options in components]
+        if broker.admission.admit(job_ids, asked, request.may_have_network) and "hold" not in components[0]:
             broker.slurm.output("scontrol", ["release", job_id])
         undo.pop_all()
         guard.disarm()

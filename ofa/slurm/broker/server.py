@@ -20,8 +20,11 @@ from ofa.slurm.broker.caller import Caller
 from ofa.slurm.broker.context import BrokerContext, ChatHooks
 from ofa.slurm.broker.control import scancel, scontrol_arguments
 from ofa.slurm.broker.queries import Queries, RateLimiter
+from ofa.slurm.broker.salloc import salloc
 from ofa.slurm.broker.sbatch import sbatch
+from ofa.slurm.broker.sbcast import sbcast
 from ofa.slurm.broker.srun import srun
+from ofa.slurm.broker.update import update_job
 from ofa.slurm.commands import home_cluster
 from ofa.slurm.grammar import USAGE_STATUS, Grammar, Options, UsageError, combine, merge_options
 from ofa.slurm.options import OPTIONS
@@ -49,6 +52,9 @@ class Broker:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MAX_CALLS * _DESCRIPTORS_PER_CALL)), hard))
         accept_forever(listener, self.answer)
+        for broker in self._broker.all_clusters():  # the workbench has ended
+            for allocation in list(broker.allocations.values()):
+                allocation.release()
 
     def answer(self, connection: socket.socket) -> None:
         """Carry out one call, and send its output and its exit status."""
@@ -114,9 +120,14 @@ class Broker:
         if command == "sbatch":
             self._begin_change(caller)
             return sbatch(self._broker, caller, grammar, options, operands)
-        if command == "srun":
+        if command == "salloc":
             self._begin_change(caller)
-            return srun(self._cluster_of_step(caller, grammar, options), caller, grammar, options, operands)
+            broker = self._broker.for_new_job(merge_options(grammar.variables(caller.environment), options))
+            return salloc(broker, caller, grammar, options, operands)
+        if command in ("srun", "sbcast"):
+            self._begin_change(caller)
+            broker = self._cluster_of_step(caller, grammar, options)
+            return (srun if command == "srun" else sbcast)(broker, caller, grammar, options, operands)
         if command in ("scancel", "scontrol"):
             return self._control(
                 caller, grammar, merge_options(grammar.variables(caller.environment), options), operands
@@ -134,6 +145,9 @@ class Broker:
     def _cluster_of_step(self, caller: Caller, grammar: Grammar, options: Options) -> BrokerContext:
         """Return the context for an srun. A step of the broker's own job is on that job's cluster."""
         environ = self._context.environ
+        for broker in self._broker.all_clusters():
+            if options.get("jobid", caller.environment.get("SLURM_JOB_ID")) in broker.allocations:
+                return broker
         if (own := environ.get("SLURM_JOB_ID")) and options.get("jobid", own) == own:
             return self._broker.on_clusters({"clusters": home_cluster(environ)})[0]
         options = merge_options(grammar.variables(caller.environment), options)
@@ -148,6 +162,9 @@ class Broker:
         broker, *others = self._broker.on_clusters(options)
         if others:
             raise SlurmError("Only one cluster can be used at a time with scontrol")
+        if operands and operands[0].lower() == "update":
+            self._begin_change(caller)
+            return update_job(broker, caller, arguments, operands[1:])
         checked_operands, only_reads = scontrol_arguments(broker, caller, operands)
         if only_reads:
             cluster = [f"--clusters={broker.slurm.cluster}"] if broker.slurm.cluster else []
@@ -160,5 +177,7 @@ class Broker:
         if self._context.read_only:
             raise SlurmError("this chat is read-only. Start ofa with another --approve to run or change jobs.")
         self._audit.record(caller, "received")  # the command can take long, or outlive us
-        if caller.command != "srun" or "SLURM_JOB_ID" not in self._context.environ:
+        in_allocation = caller.environment.get("SLURM_JOB_ID") in self._broker.allocations
+        is_step = in_allocation or "SLURM_JOB_ID" in self._context.environ
+        if caller.command != "srun" or not is_step:
             self._change_limiter.wait_turn(caller)

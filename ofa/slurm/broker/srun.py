@@ -1,38 +1,24 @@
-"""srun. The real one runs on the host with the caller's streams, and never gets the caller's command.
-
-Each task that it starts is a wrapper (node/task.c), which runs that command in a workbench. A step may run only in the
-broker's own job, in another job of this project, or in the model's allocation.
-"""
+"""srun: what each component is to run, in which job, and with which files. step.py runs it."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import shlex
-import shutil
-import signal
-import subprocess
-import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from ofa.common.errors import SlurmError
-from ofa.common.ipc import in_background
-from ofa.sandbox.gpu import GPU_VARIABLES
 from ofa.slurm.broker.caller import Caller
 from ofa.slurm.broker.context import BrokerContext
-from ofa.slurm.broker.parent_death import terminate_with_parent
+from ofa.slurm.broker.multi_prog import multi_prog_command
 from ofa.slurm.broker.sbatch import job_name
+from ofa.slurm.broker.sbcast import bcast_command
+from ofa.slurm.broker.step import Part, Placement, place_step, run_step
 from ofa.slurm.broker.step_fit import fits_in_job
-from ofa.slurm.commands import log_call
 from ofa.slurm.grammar import Grammar, Options, merge_options
-from ofa.slurm.node.addresses import task_argv, task_variables
-from ofa.slurm.options import HETEROGENEOUS, VARIABLES
+from ofa.slurm.heterogeneous import carried_on, joined, split_commands
 from ofa.slurm.spool import JobRequest, expand_filename
-from ofa.slurm.submit_filters import refuse_moved_allocation
 
-_USUAL_SUBMISSION_SECONDS, _SUBMISSION_SECONDS = 0.5, 120
 # The values of --input, --output and --error that do not name a file.
 _KEYWORDS = {"input": r"(?i:all|none)|[0-9]+", "output": r"(?i:all|none)", "error": r"(?i:all|none)"}
 
@@ -41,137 +27,100 @@ def srun(
     broker: BrokerContext, caller: Caller, grammar: Grammar, given_options: Options, operands: Sequence[str]
 ) -> int:
     """Carry out a caller's srun, as a step of an existing job or as a new job, and return its exit status."""
-    if ":" in operands:
-        raise SlurmError(f"{HETEROGENEOUS}.")
+    given, commands = zip(*split_commands(grammar, given_options, operands))
     inherited = grammar.variables(caller.environment)
-    if "test-only" in given_options:
-        return broker.forward(caller, "srun", grammar.command_line(merge_options(inherited, given_options)))
-    if not operands:
+    if any("test-only" in options for options in given):
+        trials = (merge_options(inherited, options, {"test-only": None}) for options in given)
+        return broker.forward(caller, "srun", joined(map(grammar.command_line, trials)))
+    if not all(commands):
         raise SlurmError("No command given to execute.")
-    options = merge_options({"job-name": job_name(operands[0])}, given_options)
-    files = merge_options(inherited, given_options)
+    named = [merge_options({"job-name": job_name(commands[0][0])}, options) for options in carried_on(given)]
+    if any("multi-prog" in options for options in named) and (named[1:] or re.search("[,-]", _group(named[0]))):
+        raise SlurmError("--multi-prog cannot span the components of a heterogeneous job. Give each its own command.")
+    table = caller.read_file(commands[0][0]) if "multi-prog" in named[0] else ""
+    shown = "\n".join(filter(None, [" : ".join(map(shlex.join, commands)), table]))
+    placement = place_step(broker, caller, merge_options(*given).get("jobid") or "", shown)
+    parts = []
+    for options, command in zip(named, commands):
+        resolved = merge_options(inherited, options)
+        if "multi-prog" in options:
+            asked = resolved.get("ntasks")
+            command, tasks = multi_prog_command(command[0], table, command[1:], int(asked) if asked else None)
+            options["ntasks"] = resolved["ntasks"] = str(tasks)
+        elif "bcast" in resolved:
+            command = bcast_command(broker, caller, placement, resolved, command)
+        # In a job whose variables we have, srun reads its input variables itself, as it would without ofa.
+        passed = options if placement and placement.variables else resolved
+        parts.append(_part(broker, caller, passed, resolved, command))
+    if placement:
+        parts = [_as_step(broker, caller, part, inherited, placement) for part in parts]
+        return _run(broker, caller, grammar, parts, placement)
+    with broker.hooks.borrow_model_job() as model:
+        request, options, stream_arguments = parts[0]
+        as_step = {**options, **broker.memory.for_step(options)}
+        if model and not parts[1:] and fits_in_job(broker.slurm, model.id, model.gpus, as_step):
+            placement = Placement(model.id, [1])
+            part = Part(placement.applied_to(request), {**as_step, "overlap": None}, stream_arguments)
+            return _run(broker, caller, grammar, [part], placement)
+    network = broker.admission.approve_job(grammar, [part.options for part in parts], shown)
+    return _run(broker, caller, grammar, [_as_job(broker, part, network) for part in parts], None)
+
+
+def _group(options: Options) -> str:
+    return options.get("het-group") or ""
+
+
+def _part(broker: BrokerContext, caller: Caller, options: Options, resolved: Options, command: Sequence[str]) -> Part:
+    files = dict(resolved)
     keywords = [name for name, pattern in _KEYWORDS.items() if re.fullmatch(pattern, files.get(name) or "")]
     stream_arguments = [f"--{name}={files.pop(name)}" for name in keywords]
-    request = broker.build_request(caller, files, operands)
+    request = broker.build_request(caller, files, command)
     if "pty" in options and "TERM" in caller.environment:
         request.environment["TERM"] = caller.environment["TERM"]
-    step, environ = _Step(broker, caller, grammar, stream_arguments), broker.context.environ
-    job_id = given_options.get("jobid") or environ.get("SLURM_JOB_ID")
-    if job_id and job_id == environ.get("SLURM_JOB_ID"):
-        nodes = int(environ.get("SLURM_JOB_NUM_NODES", 1))
-        allowed = broker.admission.approve_step(nodes, job_id, shlex.join(operands))
-        origin = caller.environment.get("SLURM_SUBMIT_DIR", caller.folder)
-        request = request._replace(is_job=False, may_have_network=allowed, submit_folder=origin)
-        if nodes > 1:  # on the batch script's node, the tasks share its wrapper
-            options = {**options, **broker.memory.for_step(merge_options(inherited, options), environ)}
-        return step.run(request, options, _job_variables(environ, caller.environment))
-    options = merge_options(inherited, options)
-    if job_id:
-        job = next((job for job in broker.ledger.project_jobs() if job.own_id == job_id), None)
-        if job is None:
-            raise SlurmError(f"--jobid={job_id} is not a job that ofa submitted for this project.")
-        allowed = broker.admission.approve_step(job.nodes, job_id, shlex.join(operands))
-        return step.run(request._replace(is_job=False, may_have_network=allowed), options, {}, job_id)
-    with broker.hooks.borrow_model_job() as model:
-        as_step = {**options, **broker.memory.for_step(options)}
-        if model and fits_in_job(broker.slurm, model.id, model.gpus, as_step):
-            return step.run(request._replace(is_job=False), {**as_step, "overlap": None}, {}, model.id)
-    allowed = broker.admission.approve_job(grammar, options, shlex.join(operands))
-    options, asked_memory = broker.memory.for_job(options)
-    return step.run(request._replace(may_have_network=allowed, slurm_overrides=asked_memory), options, {})
+    return Part(request, options, stream_arguments)
 
 
-def _job_variables(job_environment: Mapping[str, str], caller_environment: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables for an srun inside a job: the job's own, as Slurm gave them to us.
-
-    The caller's values are used only for the input variables of options.py, which the grammar has checked.
-    """
-    settable = VARIABLES["srun"]
-    fixed = {
-        name: value
-        for name, value in job_environment.items()
-        if (name.startswith("SLURM") or name in GPU_VARIABLES) and name not in settable
-    }
-    table = Grammar("srun").options
-    chosen = {
-        name: caller_environment[name]
-        for name, option in settable.items()
-        if name in caller_environment and not table[option].handled_by_ofa
-    }
-    return {**fixed, **chosen}
+def _as_step(broker: BrokerContext, caller: Caller, part: Part, inherited: Options, placement: Placement) -> Part:
+    request, options = placement.applied_to(part.request), part.options
+    if placement.variables:
+        request = request._replace(submit_folder=caller.environment.get("SLURM_SUBMIT_DIR", caller.folder))
+        # On the batch script's node, the tasks share its wrapper. A heterogeneous step gets each component's memory.
+        has_own_wrapper = placement.nodes[0] > 1 or placement.job_id in broker.allocations
+        if has_own_wrapper and not placement.nodes[1:]:
+            options = {**options, **broker.memory.for_step(merge_options(inherited, options), placement.variables)}
+    return part._replace(request=request, options=options)
 
 
-class _Step:
-    """One run of the real srun."""
+def _as_job(broker: BrokerContext, part: Part, may_have_network: bool) -> Part:
+    options, asked_memory = broker.memory.for_job(part.options)
+    request = part.request._replace(may_have_network=may_have_network, slurm_overrides=asked_memory)
+    return part._replace(request=request, options=options)
 
-    def __init__(
-        self, broker: BrokerContext, caller: Caller, grammar: Grammar, stream_arguments: Sequence[str]
-    ) -> None:
-        self._broker = broker
-        self._caller = caller
-        self._grammar = grammar
-        self._stream_arguments = stream_arguments
 
-    def run(self, request: JobRequest, options: Options, variables: Mapping[str, str], job_id: str = "") -> int:
-        streams, request = self._open_streams(request, variables)
-        spool = request.write_spool(self._broker.context)
-        placement = [f"--jobid={job_id}"] if job_id else []
-        argv = [self._broker.slurm.path("srun"), *self._grammar.command_line(options)]
-        argv += [*self._stream_arguments, *placement]
-        argv += ["--export=ALL", f"--chdir={spool}", *task_argv(self._broker.context, spool)]
-        with contextlib.ExitStack() as stack:
-            if not request.is_job:
-                stack.callback(shutil.rmtree, spool, ignore_errors=True)
-            started = time.monotonic()
-            process = subprocess.Popen(
-                argv,
-                stdin=streams[0],
-                stdout=streams[1],
-                stderr=streams[2],
-                cwd=spool,
-                env={**variables, **self._broker.slurm.environment, **task_variables(self._broker.context)},
-                start_new_session=True,
-            )
-            stack.callback(lambda: log_call(argv, process.wait(), started))
-            stack.callback(process.terminate)
-            stack.enter_context(terminate_with_parent(process.pid))
-            in_background(self._forward_signals, process)
-            if request.is_job:
-                self._admit(process, spool, options)
-            return process.wait()
+def _run(
+    broker: BrokerContext, caller: Caller, grammar: Grammar, parts: Sequence[Part], placement: Placement | None
+) -> int:
+    """Have the caller open the files whose names are known now, and run the step. Each task opens the others."""
+    split = [_split_files(part.request, placement.variables if placement else {}) for part in parts]
+    names = split[0][0]
+    if any(each != names for each, _ in split):  # the components have files of their own
+        names = ["", "", ""]
+        split = [(names, request._replace(error=request.error or request.output)) for request, _, _ in parts]
+    parts = [part._replace(request=request) for part, (_, request) in zip(parts, split)]
+    streams = caller.open_streams(names, parts[0].request.append)
+    return run_step(broker, caller, grammar, parts, placement, streams, caller.environment)
 
-    def _open_streams(self, request: JobRequest, variables: Mapping[str, str]) -> tuple[list[int], JobRequest]:
-        """Have the caller open the files whose names are known now. Each task opens the others."""
-        known_letters = r"[jxuAa%]" if "SLURM_JOB_ID" in variables else "(?!)"
-        names, for_each_task = [], {}
-        for stream, pattern in (("input", request.input), ("output", request.output), ("error", request.error)):
-            pattern = pattern or (request.output if stream == "error" else "")
-            for_tasks = "%" in re.sub(rf"%[0-9]*{known_letters}", "", pattern)
-            for_each_task[stream] = pattern if for_tasks else ""
-            name = expand_filename(pattern, {"SLURM_JOB_ID": "", **variables})
-            names.append(os.path.join(request.folder, name) if pattern and not for_tasks else "")
-        request = request._replace(
-            input=for_each_task["input"], output=for_each_task["output"], error=for_each_task["error"]
-        )
-        return self._caller.open_streams(names, request.append), request
 
-    def _forward_signals(self, process: subprocess.Popen[bytes]) -> None:
-        while number := self._caller.next_signal():
-            process.send_signal(number)
-        process.send_signal(signal.SIGTERM)
-
-    def _admit(self, process: subprocess.Popen[bytes], spool: Path, options: Options) -> None:
-        """Admit the new job. Its tasks wait for the verdict, since a hold would cost a scheduling cycle."""
-        started = time.monotonic()
-        while process.poll() is None:
-            waited = time.monotonic() - started
-            if waited > _SUBMISSION_SECONDS:
-                raise SlurmError(f"Slurm did not take the job in {_SUBMISSION_SECONDS} s. Try again later.")
-            time.sleep(max(0.02, waited / 4))
-            for job in self._broker.ledger.project_jobs(polling=True):
-                if job.spool == spool:
-                    self._caller.job_id = job.id
-                    self._broker.admission.admit(job.id, spool, options)
-                    return
-            if waited > _USUAL_SUBMISSION_SECONDS:
-                refuse_moved_allocation(self._broker.slurm, process.pid, spool)
+def _split_files(request: JobRequest, variables: Mapping[str, str]) -> tuple[list[str], JobRequest]:
+    """Return the three files' names where they are known now, and a request with only the others."""
+    known_letters = r"[jxuAa%]" if "SLURM_JOB_ID" in variables else "(?!)"
+    names, for_each_task = [], {}
+    for stream, pattern in (("input", request.input), ("output", request.output), ("error", request.error)):
+        pattern = pattern or (request.output if stream == "error" else "")
+        for_tasks = "%" in re.sub(rf"%[0-9]*{known_letters}", "", pattern)
+        for_each_task[stream] = pattern if for_tasks else ""
+        name = expand_filename(pattern, {"SLURM_JOB_ID": "", **variables})
+        names.append(os.path.join(request.folder, name) if pattern and not for_tasks else "")
+    return names, request._replace(
+        input=for_each_task["input"], output=for_each_task["output"], error=for_each_task["error"]
+    )

@@ -14,7 +14,7 @@ _WITHIN_A_JOB = {
     *("nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "mem", "mem-per-cpu", "time", "partition", "account"),
     *("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpu-bind", "cpu-bind", "mem-bind", "distribution", "mpi"),
     *("job-name", "label", "unbuffered", "pty", "quiet", "verbose", "overlap", "exact", "kill-on-bad-exit"),
-    *("input", "output", "error", "open-mode", "chdir", "export", "clusters"),
+    *("input", "output", "error", "open-mode", "chdir", "export", "clusters", "multi-prog", "bcast"),
 }
 
 

@@ -128,6 +128,6 @@ def _check_limits_again(runner: NodeRunner) -> None:
     queue = [job for job in ledger.queue() if job.spool]
     for job in (job for job in queue if job.own_id == os.environ["SLURM_JOB_ID"]):
         try:
-            check_limits(runner.context.settings.limits, job, {}, queue, ledger.usage())
+            check_limits(runner.context.settings.limits, [(job, {})], queue, ledger.usage())
         except SlurmError as error:
             raise SlurmError(f"The requeued job does not run again: {error}") from None

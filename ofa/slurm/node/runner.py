@@ -33,6 +33,10 @@ from ofa.slurm.spool import ADMITTED, JobRequest, check_spool, expand_filename
 from ofa.slurm.usage import job_nodes
 
 _ADMISSION_SECONDS = 120
+_NO_NETWORK = (
+    "ofa: This job has several nodes but no network between them, since it was approved for one. "
+    "To have one, submit it from the chat with --nodes."
+)
 # This opens the job's files inside the workbench, so a link among them leads nowhere outside it.
 # Its arguments are the input, the output, the error log, whether to append, and then the command.
 _REDIRECT = """
@@ -66,6 +70,13 @@ class NodeRunner:
             raise SandboxError(" ".join(self.context.view.notices))
         self.can_join = can_join(self.context.apptainer(), self.context)
         self.has_network = self.request.may_have_network and job_nodes(os.environ) > 1
+        if (
+            self.request.is_job
+            and job_nodes(os.environ) > 1
+            and not self.has_network
+            and os.environ["SLURM_NODEID"] == "0"
+        ):
+            print(_NO_NETWORK, file=sys.stderr, flush=True)
         self._services: list[Callable[[], object]] = []
         self._workbench: Workbench | None = None
         self._namespace_fds: list[int] = []

@@ -2,8 +2,9 @@ import pytest
 from support.stand_in_slurm import call_broker
 
 from ofa.common.errors import SlurmError
-from ofa.slurm.broker.admission import NETWORK_NOTE, Admission
+from ofa.slurm.broker.admission import Admission, Component
 from ofa.slurm.broker.context import ChatHooks
+from ofa.slurm.broker.network import NETWORK_NOTE
 from ofa.slurm.broker.server import Broker
 from ofa.slurm.commands import Slurm
 from ofa.slurm.grammar import Grammar
@@ -33,12 +34,16 @@ def admission(context, user=None, may_give_network=True):
     return Admission(context, slurm, Ledger(context, slurm), user, may_give_network)
 
 
+def admit(context, job_id, spool, options, may_have_network=True):
+    admission(context).admit([job_id], [Component(spool, options)], may_have_network)
+
+
 def test_the_user_is_shown_the_cost_as_slurm_would_place_the_job(cluster, context):
     cluster.program("sbatch", "echo 'sbatch: Job 1 to start on nodes n[1-2] in partition gpu' >&2")
     cluster.prints("scontrol", "n1", "n2")
     cluster.prints("sinfo", "30:00|1:00:00")
     user = User()
-    admission(context, user).approve_job(SBATCH, {"ntasks": "9", "gres": "gpu", "array": "0-1"}, "./solver")
+    admission(context, user).approve_job(SBATCH, [{"ntasks": "9", "gres": "gpu", "array": "0-1"}], "./solver")
     assert "2 array tasks, each 2 nodes, 2 GPUs, 30 min in gpu: up to 2.00 node-hours." in user.questions[0]
     assert user.questions[0].endswith("./solver") and cluster.calls("sbatch")[0].endswith("--test-only")
 
@@ -46,7 +51,7 @@ def test_the_user_is_shown_the_cost_as_slurm_would_place_the_job(cluster, contex
 def test_nobody_is_asked_about_a_job_that_exceeds_a_limit(context):
     user = User()
     with pytest.raises(SlurmError, match="max_nodes"):
-        admission(context, user).approve_job(SBATCH, {"nodes": "5"}, "")
+        admission(context, user).approve_job(SBATCH, [{"nodes": "5"}], "")
     assert user.questions == []
 
 
@@ -57,20 +62,38 @@ def test_nobody_is_asked_about_a_job_that_exceeds_a_limit(context):
         ({"nodes": "1", "ntasks": "8"}, "", False),
         ({"nodes": "1-2"}, "", True),
         ({"ntasks": "8"}, "", True),
+        ({"nodelist": "n1"}, "", False),
+        ({"nodelist": "n[1-2]"}, "", True),
+        ({"nodelist": "n1,n2"}, "", True),
+        ({"gpus": "a100:1"}, "", False),
+        ({"gpus": "a100:1,v100:1"}, "", True),
+        ({"gpus": "2"}, "", True),
+        ({"constraint": "[a*1&b*1]"}, "", True),
         ({}, "sbatch next.sh", True),
+        ({}, "salloc -N2 ./next", True),
     ],
 )
 def test_a_job_may_have_a_network_only_if_the_user_was_told(context, options, script, has_network):
     user = User()
-    assert admission(context, user).approve_job(SBATCH, options, script) is has_network
+    assert admission(context, user).approve_job(SBATCH, [options], script) is has_network
     assert (NETWORK_NOTE in user.questions[0]) is has_network
 
 
 def test_a_job_without_a_network_cannot_submit_one_that_has(context):
     in_job = admission(context, may_give_network=False)
     with pytest.raises(SlurmError, match="approved as having none"):
-        in_job.approve_job(SBATCH, {"nodes": "2"}, "")
-    assert not in_job.approve_job(SBATCH, {"ntasks": "500"}, "") and not in_job.approve_step(2, "7", "")
+        in_job.approve_job(SBATCH, [{"nodes": "2"}], "")
+    assert not in_job.approve_job(SBATCH, [{"ntasks": "500"}], "") and not in_job.approve_step(2, "7", "")
+
+
+def test_a_job_that_slurm_spreads_unasked_is_announced_or_else_refused(cluster, context):
+    cluster.program("sbatch", "echo 'sbatch: Job 1 to start on nodes n[1-2] in partition wide' >&2")
+    cluster.prints("scontrol", "n1", "n2")
+    assert admission(context, User()).approve_job(SBATCH, [{"nodes": "1"}], "")
+    spool = cluster.queue("7", context, admitted=False, nodes=2)
+    with pytest.raises(SlurmError, match="approved as having none"):
+        admit(context, "7", spool, {}, may_have_network=False)
+    assert not (spool / ADMITTED).exists()
 
 
 def test_a_step_needs_approval_only_for_several_nodes(context):
@@ -84,8 +107,8 @@ def test_of_simultaneous_jobs_the_lower_ids_are_admitted(cluster, context):
     cluster.queue("1")  # the user's own job does not count
     spools = {job_id: cluster.queue(job_id, context, admitted=False) for job_id in ("8", "9", "10")}
     with pytest.raises(SlurmError, match="max_active_jobs"):
-        admission(context).admit("10", spools["10"], {})
-    admission(context).admit("9", spools["9"], {})
+        admit(context, "10", spools["10"], {})
+    admit(context, "9", spools["9"], {})
     assert [job_id for job_id, spool in spools.items() if (spool / ADMITTED).exists()] == ["9"]
 
 
@@ -94,23 +117,23 @@ def test_admitted_jobs_count_even_with_later_ids_or_in_another_project(cluster, 
     cluster.queue("8", context)
     cluster.queue("9", cluster.context(cluster.folder("home/other")))
     with pytest.raises(SlurmError, match="max_active_jobs"):
-        admission(context).admit("7", spool, {})
+        admit(context, "7", spool, {})
 
 
 def test_a_default_time_is_cut_to_the_limit_but_a_chosen_one_is_refused(cluster, context):
     spool = cluster.queue("7", context, admitted=False, time="UNLIMITED")
     with pytest.raises(SlurmError, match="max_time"):
-        admission(context).admit("7", spool, {"time": "5"})
-    admission(context).admit("7", spool, {})
+        admit(context, "7", spool, {"time": "5"})
+    admit(context, "7", spool, {})
     assert cluster.calls("scontrol") == ["update JobId=7 TimeLimit=2:00:00"]
 
 
 def test_an_exclusive_job_counts_all_of_its_nodes_gpus(cluster, context):
     cluster.prints("sinfo", "gpu:a100:4(S:0-1)")
     spool = cluster.queue("7", context, admitted=False, nodes=2)
-    admission(context).admit("7", spool, {"gpus": "1"})
+    admit(context, "7", spool, {"gpus": "1"})
     with pytest.raises(SlurmError, match="8 GPUs"):
-        admission(context).admit("7", spool, {"gpus": "1", "exclusive": None})
+        admit(context, "7", spool, {"gpus": "1", "exclusive": None})
 
 
 def take_jobs(cluster, nodes):

@@ -55,7 +55,7 @@ def test_a_filter_cancels_nothing_in_a_project_without_jobs(cluster):
     [
         "scancel",
         "scancel --user=somebody-else",
-        f"scontrol update JobId={OURS} TimeLimit=9999",
+        f"scontrol update JobId={OURS} WorkDir=/tmp",
         f"scontrol write batch_script {USERS}",
         "scontrol token",
         "scontrol show hostnames /etc/hosts",

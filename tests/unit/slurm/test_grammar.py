@@ -53,11 +53,6 @@ def test_a_refused_option_says_why(command, name):
         Grammar(command).parse([f"--{name}=x"])
 
 
-def test_a_heterogeneous_job_is_told_what_to_use():
-    with pytest.raises(SlurmError, match=r"line 3 .* --dependency"):
-        SBATCH.directives("#!/bin/sh\n#SBATCH -n1\n#SBATCH hetjob\n")
-
-
 def test_a_plugin_option_cannot_stand_for_one_of_slurms():
     grammar = Grammar("srun", ["--prolog=", "--task-pro=", "--gpumps"])
     assert grammar.parse(["--gpumps"]) == ({"gpumps": None}, [])

@@ -48,28 +48,28 @@ def test_a_request_may_reach_each_limit_but_not_pass_it(key, allowed, refused):
 )
 def test_a_job_is_judged_as_slurm_took_it(key, job, options):
     with pytest.raises(SlurmError, match=rf"limits\.{key}\)"):
-        check_limits(LIMITS, job, options, [job], UNUSED)
+        check_limits(LIMITS, [(job, options)], [job], UNUSED)
 
 
 def test_other_jobs_count_as_active():
     job, others = queued(), [queued(name) for name in "123"]
-    check_limits(LIMITS, job, {}, [job, *others[:2]], UNUSED)
+    check_limits(LIMITS, [(job, {})], [job, *others[:2]], UNUSED)
     with pytest.raises(SlurmError, match="4 active jobs"):
-        check_limits(LIMITS, job, {}, [job, *others], UNUSED)
+        check_limits(LIMITS, [(job, {})], [job, *others], UNUSED)
 
 
 def test_node_hours_are_those_used_and_those_that_queued_jobs_may_still_use():
     job, running = queued(nodes=2), queued("1", nodes=4, minutes=120, left=30, is_pending=False)
-    check_limits(LIMITS, job, {}, [running, job], Usage(1, 6))
+    check_limits(LIMITS, [(job, {})], [running, job], Usage(1, 6))
     with pytest.raises(SlurmError, match=r"10\.5 node-hours"):
-        check_limits(LIMITS, job, {}, [running, job], Usage(1, 6.5))
+        check_limits(LIMITS, [(job, {})], [running, job], Usage(1, 6.5))
 
 
 def test_a_running_job_counts_once_toward_the_days_jobs():
     queue = [queued(), queued("1"), queued("2", is_pending=False)]
-    check_limits(LIMITS, queue[0], {}, queue, Usage(3, 0))
+    check_limits(LIMITS, [(queue[0], {})], queue, Usage(3, 0))
     with pytest.raises(SlurmError, match="6 jobs today"):
-        check_limits(LIMITS, queue[0], {}, queue, Usage(4, 0))
+        check_limits(LIMITS, [(queue[0], {})], queue, Usage(4, 0))
 
 
 def test_usage_counts_only_the_last_day(cluster):
