@@ -85,4 +85,4 @@ def test_the_map_names_only_files_that_exist(page):
     named = re.findall(r"`([a-z_]+/[a-z_/]*(?:\.py|\.c)?)`", (root / page).read_text())
     places = (root, PACKAGE, PACKAGE / "model", root / "tests/unit")
     missing = {name for name in named if not any((place / name).exists() for place in places)}
-    assert len(named) > 10 and missing <= {"ofa/cli/commands/quota.py"}  # the example of a new command
+    assert len(named) > 10 and missing <= {"ofa/cli/commands/quota.py", "auth/slurm"}  # an example, and a plug-in
