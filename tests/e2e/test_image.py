@@ -30,6 +30,11 @@ def test_the_labels_name_the_version_and_the_cpu_image_is_under_1_gb(site, tmp_p
     assert (BUILD / "ofa.sif").stat().st_size < 10**9
 
 
+def test_the_slurm_manual_is_no_older_than_any_slurm_that_the_tests_run(user):
+    version = user.output("apptainer -q exec -C $IMAGE cat /ofa/docs/slurm/VERSION")
+    assert tuple(map(int, version.split(".")[:2])) >= max(user.site.slurm_version, (24, 11))
+
+
 def test_no_mirror_proxy_or_certificate_of_the_building_machine_is_inside(user):
     def inside(script):
         return user.output(["apptainer", "-q", "exec", "-C", user.environment["IMAGE"], "bash", "-c", script])

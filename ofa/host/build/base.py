@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -32,6 +33,7 @@ def build_base(cache: BuildCache, base_uri: str, folder: Path) -> None:
     build_definition(cache, cache.source / "container/base.def", folder, {}, ["--sandbox", "--fix-perms"])
     (folder / "etc/hosts").write_text("127.0.0.1 localhost\n::1 localhost\n")
     shutil.rmtree(scratch)
+    tell(f"It has the manual of Slurm {(folder / 'ofa/docs/slurm/VERSION').read_text().strip()}.")
 
 
 def _try_pull(cache: BuildCache, uri: str, root: Path) -> bool:
@@ -57,7 +59,7 @@ def _absolute_uri(uri: str) -> str:
 
 
 def _prepare_build_files(cache: BuildCache, scratch: Path) -> None:
-    """Collect the files that base.def uses and then removes: Apptainer's manual, and apt's proxy and certificates."""
+    """Collect the files that base.def uses and then removes: Apptainer's manual, and how apt reaches its mirrors."""
     build_files = scratch / "lent"
     cache.conda_create(scratch / "manual", "--no-deps", f"apptainer={_DOCUMENTED_APPTAINER}")
     shutil.copytree(
@@ -73,7 +75,7 @@ def _prepare_build_files(cache: BuildCache, scratch: Path) -> None:
     ]
     if apt_config := cache.context.find_program("apt-config"):
         dump = subprocess.run([apt_config, "dump"], capture_output=True, text=True, check=False).stdout
-        settings += [line for line in dump.splitlines() if line.startswith("Acquire::") and "::Proxy" in line]
+        settings += re.findall(r"(?m)^Acquire::(?:\S+::Proxy|Check-(?:Valid-Until|Date)).*$", dump)
     if os.path.isfile(bundle := os.environ.get("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt")):
         shutil.copy(bundle, build_files / "certificates.pem")
         settings.append('Acquire::https::CaInfo "/build/certificates.pem";')
