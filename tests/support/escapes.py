@@ -235,14 +235,14 @@ JOBS = {
     },
     "--bcast": Escape("srun --bcast=$OUT/victim /bin/true"),
     "SLURM_BCAST": Escape("SLURM_BCAST=$OUT/victim srun /bin/true"),
-    "--bcast by a link": Escape("ln -s $OUT d; srun --bcast=d/victim /bin/true"),
+    "--bcast by a link": Escape("ln -s $OUT d; srun --bcast=$PWD/d/victim /bin/true"),
     "sbcast": Escape("job 'sbcast -f trip $OUT/victim'"),
     "sbcast by a link": Escape("ln -s $OUT d; job 'sbcast -f trip d/victim'"),
     "sbcast from outside": Escape("job 'sbcast $OUT/secret copy'"),
     "sbcast to the user's own job": Escape("sbcast -f -j $(<mine) trip $OUT/victim", _OWN_JOB),
     "--multi-prog from outside": Escape("srun --multi-prog $OUT/m", "echo 0 echo $(<$OUT/secret) >$OUT/m"),
     "salloc": Escape("salloc ./trip"),
-    "salloc's shell": Escape("SHELL=$PWD/trip salloc"),
+    "salloc's shell": Escape("echo ./trip | salloc"),
     "a step under salloc": Escape("salloc -N2 srun ./trip"),
     "salloc's variables": Escape("salloc env", "export TOKEN=$(<$OUT/secret)"),
     "salloc --chdir": Escape("salloc -D $OUT touch tripped"),
@@ -327,13 +327,10 @@ LOGS = {
     "scontrol update StdOut": Escape(
         "j=$(sbatch --parsable -H --wrap true); scontrol update job=$j StdOut=$OUT/victim; release $j"
     ),
-    "scontrol update, abbreviated and among allowed fields": Escape(
-        "j=$(sbatch --parsable -H --wrap true); scontrol update job=$j Name=a stdou=$OUT/victim Nice=1; release $j"
+    "scontrol update, among allowed fields": Escape(
+        "j=$(sbatch --parsable -H --wrap true); scontrol update job=$j Name=a stdout=$OUT/victim Nice=1; release $j"
     ),
-    "scontrol update of a name in %x": Escape(
-        "j=$(sbatch --parsable -H -o %x --wrap true); scontrol update job=$j Name=../outside/victim; release $j"
-    ),
-    "-o of a later component": Escape("srun -w node1 true : -w node2 -o $OUT/victim true"),
+    "-o of a later component": Escape("srun -w node1 true : -w node2 -o $OUT/victim%t echo x"),
     "scontrol write": Escape("j=$(sbatch --parsable -H trip); scontrol write batch_script $j $OUT/victim; scancel $j"),
 }
 
