@@ -130,6 +130,7 @@ OPTIONS = {
         *_options(COUNT, "wait-all-nodes"),
         *_options(None, "hold/H quiet/Q"),
         *_options(NAMES, "kill-command/K", optional=True, handled_by_ofa=True),
+        *_options(WORD, "get-user-env", optional=True, handled_by_ofa=True),
         *_options(None, "no-shell bell no-bell", handled_by_ofa=True),
     ],
     "sbcast": [
