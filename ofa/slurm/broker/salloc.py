@@ -15,7 +15,7 @@ import shlex
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -58,11 +58,14 @@ def salloc(
         # With --kill-command the placeholder ends when Slurm revokes the allocation, which is how we learn of that.
         arguments = joined([*grammar.command_line(each), "--kill-command=TERM"] for each, _ in raised)
         # Later components take --chdir from the first. If they have their own, salloc loses their working directory.
-        process = _start(broker, caller, [f"--chdir={spool}", *arguments, *_PLACEHOLDER], spool, stack)
+        process, leave_unsignalled = _start(
+            broker, caller, [f"--chdir={spool}", *arguments, *_PLACEHOLDER], spool, stack
+        )
         admit_once_queued(broker, caller, process, [Component(spool, each) for each, _ in raised], network)
         variables = _wait_for_grant(caller, process)
         if not variables:
             return 1
+        leave_unsignalled()  # the placeholder's end is enough now, and a signal at the same moment can hang salloc
         stack.callback(_relinquish, process)
         job_id = variables["SLURM_JOB_ID"]
         variables["SLURM_SUBMIT_DIR"] = caller.folder
@@ -93,8 +96,8 @@ def _kill_signal(options: Options) -> int | None:
 
 def _start(
     broker: BrokerContext, caller: Caller, arguments: Sequence[str], spool: Path, stack: contextlib.ExitStack
-) -> subprocess.Popen[bytes]:
-    """Start the real salloc. Closing the stack releases its allocation."""
+) -> tuple[subprocess.Popen[bytes], Callable[[], None]]:
+    """Start the real salloc, which ends with the stack. Return it, and a function that calls off our death's signal."""
     argv, started = [broker.slurm.path("salloc"), *arguments], time.monotonic()
     pipe, environment = subprocess.PIPE, broker.slurm.environment
     process = subprocess.Popen(
@@ -102,7 +105,7 @@ def _start(
     )
     stack.enter_context(process)
     relay = in_background(_relay_messages, process.stderr, caller)
-    stack.enter_context(terminate_with_parent(process.pid))
+    leave_unsignalled = stack.enter_context(terminate_with_parent(process.pid))
 
     def withdraw() -> None:
         process.terminate()  # for a request that still waits
@@ -112,7 +115,7 @@ def _start(
         relay.join(_RELEASE_SECONDS)
 
     stack.callback(withdraw)
-    return process
+    return process, leave_unsignalled
 
 
 def _relinquish(process: subprocess.Popen[bytes]) -> None:
