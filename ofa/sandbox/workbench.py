@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 WORKBENCH_HOME = Path("/var/home")
 HOST_ONLY_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET")
 _ALWAYS_PASSED = ("TERM", "TZ", "NO_COLOR", "SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SLURM_*")
+_FABRICS = ("infiniband", "hfi1", "cxi")  # how the device files of InfiniBand, Omni-Path and Slingshot begin
 Relay = Callable[[socket.socket], object]  # serves a socket that listens inside the workbench
 
 
@@ -144,12 +145,13 @@ def workbench(
     """
     sandbox = context.settings.sandbox
     on_host = sandbox.software == "host"
-    network = network or sandbox.network == "host" or not has_network_namespaces()
+    may_use_fabric = network or sandbox.network == "host"
+    network = may_use_fabric or not has_network_namespaces()
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     grant = git_grant(context, is_granted=".git" in unprotected)
     # The container binds the broker's socket in its own /dev/shm, so the socket has no name on the host.
     with temporary_folder(context, for_job) as temporary, socket.socket(socket.AF_UNIX) as broker, grant as granted:
-        devices = [Path(path) for pattern in sandbox.devices for path in glob.glob(pattern) if for_job]
+        devices = job_devices(sandbox.devices, may_use_fabric) if for_job else []
         mounts = [
             *(host_software.mounts(context) if on_host else ()),
             *([] if network else [hosts_file(context)]),
@@ -183,6 +185,12 @@ def workbench(
         finally:
             hang_up(broker)
             container.close()
+
+
+def job_devices(patterns: Sequence[str], has_network: bool) -> list[Path]:
+    """Return the site's device files. An interconnect's reach other nodes, so only a job with a network gets those."""
+    found = [Path(path) for pattern in patterns for path in glob.glob(pattern)]
+    return [path for path in found if has_network or not any(part.startswith(_FABRICS) for part in path.parts)]
 
 
 def run_in_workbench(context: Context, script: str, *arguments: str, stdin: bytes = b"", **options: Any) -> bytes:
