@@ -33,9 +33,9 @@ test: image $(DEV)/done $(CLIENTS)/done
 ifdef ARGS
 	$(AS_ROOT) $(PYTEST) $(ARGS)
 else
-	$(AS_ROOT) $(PYTEST) $(addprefix --ignore=,$(SLURM_TESTS))
 	$(AS_ROOT) tests/tree 24.11 env OFA_TEST_CLUSTER=ofa-matrix $(PYTEST) $(SLURM_TESTS)
 	$(AS_ROOT) tests/tree 24.11 --stop
+	$(AS_ROOT) $(PYTEST) $(addprefix --ignore=,$(SLURM_TESTS))
 endif
 
 test-matrix: GPU = cpu

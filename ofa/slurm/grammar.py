@@ -213,15 +213,15 @@ def node_list(host_file: str) -> str:
 
 
 def split_directive(line: str) -> Iterator[str]:
-    """Split an #SBATCH line as Slurm does: a backslash works within single quotes, but does not escape a space."""
+    """Split an #SBATCH line as Slurm does: a backslash escapes any character, within single quotes too."""
     argument, quote, escaped = "", "", False
     for character in line:
-        if not quote and character in " \t\r\f\v":
+        if escaped:
+            argument, escaped = argument + character, False
+        elif not quote and character in " \t\r\f\v":
             if argument:
                 yield argument
-            argument, escaped = "", False
-        elif escaped:
-            argument, escaped = argument + character, False
+            argument = ""
         elif character == "\\":
             escaped = True
         elif character == quote or (not quote and character in "'\""):

@@ -83,7 +83,7 @@ def read_back(user, argv, script, variables):
     return None if result.status else VOLATILE.sub("", result.stdout)
 
 
-def test_an_accepted_request_means_the_same_to_ofa_and_to_sbatch(user):
+def test_an_accepted_request_means_the_same_to_ofa_and_to_sbatch(site, user):
     compared = []
 
     @settings(max_examples=400)
@@ -93,6 +93,9 @@ def test_an_accepted_request_means_the_same_to_ofa_and_to_sbatch(user):
     def compare(typed, lines, exported):
         argv = [word for group in typed for word in group]
         script = "\n".join(["#!/bin/sh", *lines, "true\n"])
+        # Slurm 22.05 ends a word at an escaped space. ofa reads it as later versions do.
+        if site.slurm_version < (23, 0) and "\\ " in script:
+            return
         variables = {VARIABLE_OF[name]: value or "1" for name, value in exported if name in VARIABLE_OF}
         try:
             options, operands = GRAMMAR.parse(argv)

@@ -146,6 +146,10 @@ def take_jobs(cluster, nodes):
     )
 
 
+def changes(cluster):
+    return [call for call in cluster.calls("scontrol") if "show" not in call.split()]
+
+
 def test_slurm_gets_a_held_wrapper_and_nothing_that_the_workbench_wrote(cluster, context):
     take_jobs(cluster, nodes=1)
     script = "#!/bin/sh\n#SBATCH -t 5 -o chosen.log\n./chosen\n"
@@ -156,14 +160,14 @@ def test_slurm_gets_a_held_wrapper_and_nothing_that_the_workbench_wrote(cluster,
     assert {"--hold", "--time=5", f"--chdir={spool}"} <= set(arguments.split())
     assert f"-m ofa.slurm.job {spool}\n" in given and "chosen" not in arguments + given
     assert (spool / SCRIPT).read_text() == script and JobRequest.load(spool).environment == {"LD_PRELOAD": "chosen.so"}
-    assert cluster.calls("scontrol") == ["release 7"]
+    assert changes(cluster) == ["release 7"]
 
 
 def test_a_job_that_slurm_makes_too_large_is_cancelled_and_never_released(cluster, context):
     take_jobs(cluster, nodes=5)
     status, printed = call_broker(Broker(context), cluster.project, "sbatch", "-n500", "--wrap=true")
     assert status == 1 and "max_nodes" in printed
-    assert cluster.calls("scancel")[0] == "7" and cluster.calls("scontrol") == []
+    assert cluster.calls("scancel")[0] == "7" and changes(cluster) == []
     assert list(context.project_state("jobs").iterdir()) == []
 
 
