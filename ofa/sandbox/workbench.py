@@ -154,7 +154,8 @@ def workbench(
         devices = job_devices(sandbox.devices, may_use_fabric) if for_job else []
         mounts = [
             *(host_software.mounts(context) if on_host else ()),
-            *([] if network else [hosts_file(context)]),
+            # A job's is on its node, since each node needs another and scratch may be full by then.
+            *([] if network else [hosts_file(context, temporary.parent if for_job else None)]),
             *(Mount(temporary, Path(name), writable=True) for name in ("/tmp", "/var/tmp", *temporary_at)),
             Mount(context.project_state("home"), WORKBENCH_HOME, writable=True),
             *context.mounts(granted),

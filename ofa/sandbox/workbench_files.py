@@ -22,10 +22,9 @@ from ofa.sandbox.mounts import Mount
 KEPT_TEMPORARY = "OFA_KEPT_TMP"
 
 
-def generated_file(context: Context, target: str, content: str) -> Mount:
-    """Return a read-only mount of a file with this content."""
-    folder = context.paths.state_folder("generated")
-    path = folder / hashlib.sha256(content.encode()).hexdigest()[:16]
+def generated_file(context: Context, target: str, content: str, folder: Path | None = None) -> Mount:
+    """Return a read-only mount of a file with this content. It is kept in ofa's state, unless a folder is given."""
+    path = (folder or context.paths.state_folder("generated")) / hashlib.sha256(content.encode()).hexdigest()[:16]
     if path.exists() and path.read_bytes() != content.encode():  # a node's crash can leave it empty
         path.unlink(missing_ok=True)
     if not path.exists():
@@ -34,10 +33,10 @@ def generated_file(context: Context, target: str, content: str) -> Mount:
     return Mount(path, Path(target))
 
 
-def hosts_file(context: Context) -> Mount:
+def hosts_file(context: Context, folder: Path | None) -> Mount:
     """Return an /etc/hosts that leads the node's own name to loopback, since MPI launchers look that name up."""
     name = socket.gethostname()
-    return generated_file(context, "/etc/hosts", f"127.0.0.1 localhost {name} {name.partition('.')[0]}\n")
+    return generated_file(context, "/etc/hosts", f"127.0.0.1 localhost {name} {name.partition('.')[0]}\n", folder)
 
 
 @contextlib.contextmanager
