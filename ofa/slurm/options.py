@@ -245,7 +245,7 @@ VARIABLES = {
         "SLURM_HINT": "hint",
         **_variables(
             "SBATCH_",
-            f"{_SHARED} open-mode export output error input requeue no-requeue wait wait-all-nodes batch clusters "
+            f"{_SHARED} open-mode export output error input no-requeue requeue wait wait-all-nodes batch clusters "
             "get-user-env",
             {**_RENAMED, "ARRAY_INX": "array", "SEGMENT_SIZE": "segment"},
         ),
