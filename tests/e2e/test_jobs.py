@@ -213,7 +213,7 @@ def test_srun_from_a_chat_uses_the_models_allocation_when_it_fits(user):
     small, large, cancel = (message["content"] for message in request["messages"][-3:])
     model = user.model_status()["job"]
     assert f"job={model} gpu=0" in small
-    assert f"job={int(model) + 1} gpu=\n" in large
+    assert int(re.search(r"job=(\d+) gpu=\n", large)[1]) > int(model)
     assert "not an active job that ofa submitted" in cancel
 
 
@@ -298,6 +298,7 @@ def test_of_two_logs_a_finished_job_shows_its_output_and_a_failed_one_its_errors
 
 
 def test_the_model_waits_for_a_job_and_the_chat_announces_its_end(user):
+    user.configure("[scheduler]\nlinger_minutes = 0\nwrapper_mb = 0\n")  # trying a larger request uses up ids
     next_job = int(submit(user, "sbatch --parsable -H --wrap true")) + 2  # the model's comes between
     user.script_model(
         {"calls": [["bash", {"command": "sbatch -J solve --wrap 'sleep 2; echo Error: diverged; exit 3'"}]]},

@@ -34,7 +34,8 @@ def test_the_site_file_and_the_overrides_shape_the_allocation(user):
         'account_discovery = "echo research"\nextra_args = ["--comment=two words"]\n'
     )
     user.output(ASK, OFA_PARTITION="debug", OFA_GRES="gpu:2", OFA_JOB_NAME="my model")
-    assert user.queue("%j|%P|%m|%l|%a|%k|%b") == ["my model|debug|3G|20:00|research|two words|gres:gpu:2"]
+    gres = "gres:" if user.site.slurm_version < (23, 0) else "gres/"
+    assert user.queue("%j|%P|%m|%l|%a|%k|%b") == [f"my model|debug|3G|20:00|research|two words|{gres}gpu:2"]
     assert user.model_status()["gpus"] == "0,1"
 
 
@@ -43,7 +44,8 @@ def test_the_model_gets_exactly_its_steps_gpu(user):
     user.output("sbatch --gres=gpu:1 -o /dev/null --wrap 'sleep 100'")
     wait_for(lambda: user.queue("%T") == ["RUNNING"], "the other job")
     ready_chat(user)
-    assert [entry for entry in ollama_variables(user) if "DEVICE" in entry] == ["CUDA_VISIBLE_DEVICES=1"]
+    number = 0 if user.site.has_cgroups else 1  # a cgroup hides the other GPU
+    assert [entry for entry in ollama_variables(user) if "DEVICE" in entry] == [f"CUDA_VISIBLE_DEVICES={number}"]
 
 
 def test_a_second_ofa_shares_the_model_until_it_is_stopped(user):
@@ -101,7 +103,8 @@ def test_inside_a_job_no_other_is_made(user, wrapper):
     status = json.loads(lines[-1])
     assert lines[:-1] == ["Hello there.", status["job"]]
     assert (status["node"], status["gpus"]) == ("node1", "0")
-    user.assert_nothing_is_left()
+    # With cgroups, Slurm ends a step's daemon by SIGKILL, so it cannot remove its sockets.
+    user.assert_nothing_is_left(but_sockets=user.site.has_cgroups and wrapper.startswith("srun"))
 
 
 @pytest.mark.parametrize("way", ["--local", "kind", "no cluster"])

@@ -20,7 +20,7 @@ def test_a_project_reached_by_a_link_and_with_any_name(user, name):
 
 
 def test_apptainer_as_a_module_also_in_jobs(user):
-    script = f'#!/bin/sh\necho used >>{user.home}/used\nexec {user.site.apptainer} "$@"\n'
+    script = f'#!/bin/sh\n[ $1 = buildcfg ] || echo used >>{user.home}/used\nexec {user.site.apptainer} "$@"\n'
     user.write(user.home / "runtime/bin/apptainer", script, 0o755)
     path = f'prepend_path("PATH", "{user.home}/runtime/bin:{user.site.apptainer.parent}")'
     user.write(user.home / "modules/apptainer/1.lua", path)

@@ -260,12 +260,12 @@ class User:
         rows = [line.split(None, 2) for line in listing.decode(errors="replace").splitlines()]
         return {int(pid): command for state, pid, command in rows if not state.startswith("Z")}
 
-    def assert_nothing_is_left(self):
+    def assert_nothing_is_left(self, but_sockets=False):
         with contextlib.suppress(AssertionError):
             wait_for(lambda: not self.processes() and not self.queue(), "", seconds=20)
         assert self.processes() == {}
         assert self.queue() == []
-        assert [path for path in self.state.rglob("*") if path.is_socket()] == []
+        assert but_sockets or [path for path in self.state.rglob("*") if path.is_socket()] == []
         assert str(self.home) not in Path("/proc/self/mountinfo").read_text()
 
     def close(self):
