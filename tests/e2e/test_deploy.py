@@ -67,7 +67,7 @@ def test_two_users_work_at_once_under_lmod_and_environment_modules(admin, user, 
         module help assistant; touch $OFA_ROOT/site.toml || echo read-only
         /usr/bin/python3 -c 'import ofa_client; print("client")'
         ofa search 'job arrays'
-        OFA_NUM_PREDICT=3 ofa --no-rag 'Say hello.' </dev/null
+        OFA_NUM_PREDICT=3 OFA_TEMPERATURE=0 ofa --no-rag 'Tell me a long story.' </dev/null
         ofa stop && ofa exec -- srun id -un
     """
     users = {user: LMOD, other_user: environment_modules}

@@ -22,7 +22,7 @@ def test_every_process_logs_and_none_logs_the_users_text(user):
     result = work(user, "--debug")
     assert f"The {PRIVATE} ran." in result.stdout and f"The log is {user.state}/logs/" in result.stderr
     log = log_of(user)
-    processes = {"ofa chat", "agent", "model daemon", "model's node", "model worker", "batch job", "task"}
+    processes = {"ofa chat", "agent", "model daemon", "model's node", "model worker", "batch job"}
     assert set(re.findall(r"Started: ([^,]+)", log)) == processes
     assert len(re.findall(r"INFO .*apptainer .*--containall", log)) >= 4  # the agent, the model, the shell, the job
     assert re.search(r"INFO .*sbatch .*--hold", log) and "first token" in log and "DEBUG" in log

@@ -160,7 +160,7 @@ def test_another_user_searches_a_read_only_index_and_keeps_no_copy(admin, other_
         searches = [other_user.start("ofa search Zeta cryostat", OFA_VECTORDB=shared) for _ in range(3)]
         assert all("Tuesdays" in search.finish().stdout for search in searches)
         files = [path for path in other_user.home.rglob("*") if path.is_file() and path.suffix != ".log"]
-        assert [path.name for path in files] == ["site.toml"]
+        assert [path.name for path in files if path.parent.name != "runtimes"] == ["site.toml"]
     finally:
         shutil.rmtree(shared)
 

@@ -6,6 +6,7 @@ import shutil
 import socket
 import zipfile
 
+from playwright.sync_api import TimeoutError as PageTimeoutError
 from playwright.sync_api import expect, sync_playwright
 from support.site import SOURCE, wait_for
 
@@ -19,9 +20,15 @@ class Editor:
 
     def command(self, title):
         """Run a command from the command palette, as a user would."""
+        try:
+            self._choose(title, seconds=15)
+        except PageTimeoutError:  # a page that is still loading takes the focus, which closes the palette
+            self._choose(title, seconds=30)
+
+    def _choose(self, title, seconds):
         self.page.keyboard.press("F1")
-        self.page.locator(".quick-input-box input").fill(f">{title}")
-        self.page.locator(".quick-input-list .monaco-list-row", has_text=title).first.click()
+        self.page.locator(".quick-input-box input").fill(f">{title}", timeout=seconds * 1000)
+        self.page.locator(".quick-input-list .monaco-list-row", has_text=title).first.click(timeout=seconds * 1000)
 
     def expect(self, place, text):
         expect(self.page.locator(place)).to_contain_text(text, timeout=60_000)
