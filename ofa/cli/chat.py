@@ -9,8 +9,15 @@ from ofa import __version__
 from ofa.cli.parser import Parser, path, port
 from ofa.cli.registry import command_names, summary
 from ofa.common.errors import ConfigError
-from ofa.common.requests import ChatRequest, ListModesRequest, ModelsRequest, PrivateRequest, Request, ServeRequest
-from ofa.config.models import THINKING_LEVELS, list_models
+from ofa.common.requests import (
+    THINKING_LEVELS,
+    ChatRequest,
+    ListModesRequest,
+    ModelsRequest,
+    PrivateRequest,
+    Request,
+    ServeRequest,
+)
 
 _NAMED_AS_THEIR_FLAGS = ("code", "hpc", "openfoam", "amrex", "marbles", "quantum-computing", "vasp")
 MODES = {**{name: name for name in _NAMED_AS_THEIR_FLAGS}, "rhel9_reframe": "reframe"}  # by flag
@@ -97,6 +104,7 @@ def run(arguments: argparse.Namespace) -> int:
         from ofa.host.private import launch_private_indexing
 
         return launch_private_indexing(request)
+    from ofa.config.models import list_models
     from ofa.host.launcher import run_agent
     from ofa.sandbox.context import Context
 

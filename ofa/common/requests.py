@@ -10,6 +10,8 @@ from pathlib import Path
 
 from ofa.common.struct import Struct
 
+THINKING_LEVELS = ("off", "low", "medium", "high")
+
 
 class Request(Struct):
     handler = ""

@@ -14,7 +14,6 @@ from ofa.common.errors import ConfigError, ModelError, did_you_mean
 from ofa.config.settings import ModelSettings
 from ofa.config.toml_files import read_text
 
-THINKING_LEVELS = ("off", "low", "medium", "high")
 OLLAMA_REGISTRY = "registry.ollama.ai"
 # The smallest model that was seen to use tools. It is the fallback where Ollama's registry cannot be reached.
 SMALL_SOURCE = "hf:ibm-granite/granite-3.3-2b-instruct"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from ofa.app.session import Session
 from ofa.app.slash_commands.registry import slash_command
 from ofa.common.errors import ConfigError
-from ofa.config.models import THINKING_LEVELS, describe_models
+from ofa.common.requests import THINKING_LEVELS
+from ofa.config.models import describe_models
 
 
 @slash_command("/models", "list the models", order=160)
