@@ -18,7 +18,6 @@ from ofa.sandbox.context import Context
 from ofa.sandbox.supervisor.file_watch import file_watch
 from ofa.sandbox.supervisor.notifications import can_watch_files
 from ofa.sandbox.workbench import user_command, workbench
-from ofa.slurm.broker.server import Broker
 
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _NOT_FOUND = 127
@@ -68,9 +67,11 @@ def run(arguments: argparse.Namespace) -> int:
             sandbox.start(proxy.with_model(command), proxy.send_listener, watch)
         else:
             sandbox.start(command, watch=watch)
-        in_background(Broker(context).serve, sandbox.broker)
         for number in (*_FORWARDED, *([] if interactive else [signal.SIGWINCH])):
             signal.signal(number, lambda received, _: container.signal(received))
+        from ofa.slurm.broker.server import Broker  # only now, so that it loads while the container starts
+
+        in_background(Broker(context).serve, sandbox.broker)
         status = container.wait()
     if status == _NOT_FOUND and (argv[0] in _SHELL_BUILTINS or " " in argv[0]):
         tell(f"Only a shell can run that: `ofa exec -- bash -c {shlex.quote(' '.join(argv))}`.")
